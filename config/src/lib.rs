@@ -1,0 +1,1 @@
+//! Brownian's settings, directories and keys.

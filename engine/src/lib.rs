@@ -1,0 +1,1 @@
+//! Reacts a chemical solution to inertia or to a budget.

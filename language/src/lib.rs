@@ -1,0 +1,1 @@
+//! HOCL text to a checked program, with its values and diagnostics.

@@ -1,0 +1,1 @@
+//! Brownian's plain data, and the planner that says what must meet.

@@ -1,0 +1,2 @@
+//! Brownian's seeded simulator, network scenarios and benchmarks.
+fn main() {}

@@ -1,0 +1,1 @@
+//! A volunteer computing grid with no server, programmed in chemical rules.

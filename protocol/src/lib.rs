@@ -1,0 +1,1 @@
+//! Brownian's grid protocols as state machines with no I/O.
