@@ -1,0 +1,1 @@
+//! A naive HOCL reducer and a program generator, to check the engine and the ledger against.
