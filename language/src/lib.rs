@@ -1,1 +1,4 @@
 //! HOCL text to a checked program, with its values and diagnostics.
+
+pub mod ir;
+pub mod value;
