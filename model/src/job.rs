@@ -1,0 +1,60 @@
+//! A job as its submitter states it.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{BlobHash, JobId, Made, PeerId, Profile};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Blob {
+    pub hash: BlobHash,
+    pub bytes: u64,
+}
+
+impl Blob {
+    pub fn of(bytes: &[u8]) -> Self {
+        Self { hash: BlobHash::of(bytes), bytes: bytes.len() as u64 }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct JobOptions {
+    pub seed: u64,
+    pub keep_going: bool,
+    pub max_reactions: Option<u64>,
+    pub timeout_ms: Option<u64>,
+    /// The job waits for more molecules when it is inert, until it is closed.
+    pub open: bool,
+    /// How many peers run each step. 0 means one.
+    pub redundancy: u32,
+    /// Replay every step, however good its maker's record.
+    pub verify_all: bool,
+    /// The most molecules that a step is given before it has to, where the planner's own choice is not wanted.
+    pub bucket_molecules: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct JobSpec {
+    pub name: String,
+    pub submitter: PeerId,
+    /// Seconds since 1970 by the submitter's clock. Only shown, never trusted.
+    pub submitted: u64,
+    /// Tells two submissions of the same job apart.
+    pub nonce: u64,
+    /// The version of the engine that fixes the steps' bytes.
+    pub engine: u32,
+    pub options: JobOptions,
+    /// What a peer needs before its first step: the program, the constants that its rules use, and its kernels.
+    pub package: Vec<Blob>,
+    pub profile: Arc<Profile>,
+    /// The first solution.
+    pub first: Vec<Made>,
+}
+
+impl JobSpec {
+    pub fn id(&self) -> JobId {
+        JobId(crate::id::digest(self))
+    }
+}

@@ -1,0 +1,63 @@
+//! Rules whose reactants share a key: only buckets with overlapping key ranges meet.
+
+use std::collections::BTreeMap;
+
+use super::round::Round;
+use super::survey::{Need, Survey};
+use crate::{Demand, Meta, Spread, StepKind};
+
+const MOST_KEY_BITS: u32 = 10;
+
+fn key_range(need: &Need, meta: &Meta) -> (u32, u32) {
+    let fills = need.travelling.iter().filter_map(|&slot| meta.summary.fill(slot));
+    let ranges = fills.map(|fill| fill.keys.unwrap_or((0, u32::MAX)));
+    ranges.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or((0, u32::MAX))
+}
+
+/// The runs of two or more buckets that their key ranges chain together.
+pub(super) fn overlapping<'a>(need: &Need, buckets: impl Iterator<Item = &'a Meta>) -> Vec<Vec<&'a Meta>> {
+    let mut ranged: Vec<_> = buckets.map(|meta| (key_range(need, meta), meta)).collect();
+    ranged.sort_by_key(|&(range, _)| range);
+    let mut runs: Vec<Vec<&Meta>> = Vec::new();
+    let mut reach = 0;
+    for ((low, high), meta) in ranged {
+        match runs.last_mut() {
+            Some(run) if low <= reach => run.push(meta),
+            _ => runs.push(vec![meta]),
+        }
+        reach = reach.max(high);
+    }
+    runs.retain(|run| run.len() > 1);
+    runs
+}
+
+/// How finely to partition, so that each cell fits a step. Free buckets do not count: they may shrink first.
+pub(super) fn key_bits(survey: &Survey, demand: &Demand) -> u8 {
+    let keyed = |meta: &&&Meta| survey.rules(Spread::Keyed).any(|need| need.rule.involves(&meta.summary));
+    let (bytes, molecules) = (survey.buckets.iter().filter(keyed))
+        .filter(|meta| !survey.is_free(meta))
+        .fold((0u64, 0u64), |sum, meta| (sum.0.saturating_add(meta.bytes), sum.1.saturating_add(meta.molecules)));
+    let cells = bytes.div_ceil(demand.step_bytes.max(1)).max(molecules.div_ceil(demand.step_molecules.max(1)));
+    cells.min(1 << MOST_KEY_BITS).next_power_of_two().ilog2() as u8
+}
+
+pub(super) fn plan<'a>(round: &mut Round<'a>, need: &Need) {
+    let survey = round.survey;
+    let shift = 32 - u32::from(round.key_bits);
+    let cell = |key: u32| u64::from(key) >> shift;
+    let mut cells = BTreeMap::<u64, Vec<&Meta>>::new();
+    let mut spanning = Vec::new();
+    let settled = survey.involved(need).filter(|meta| round.may_meet(meta));
+    for meta in overlapping(need, settled).into_iter().flatten().filter(|meta| round.is_available(meta)) {
+        let (low, high) = key_range(need, meta);
+        if cell(low) == cell(high) { cells.entry(cell(low)).or_default().push(meta) } else { spanning.push(meta) }
+    }
+    for group in round.groups(&spanning, 1, |_| true) {
+        round.take(need.id, StepKind::React, group);
+    }
+    for run in cells.into_values().flat_map(|metas| overlapping(need, metas.into_iter())) {
+        for group in round.groups(&run, 2, |_| true) {
+            round.fuse(need.id, group);
+        }
+    }
+}

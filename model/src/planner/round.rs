@@ -1,0 +1,187 @@
+//! Hands out one solution's buckets to tasks, each to at most one.
+
+use std::cmp::Reverse;
+use std::collections::HashSet;
+
+use super::survey::{Need, Survey};
+use super::{keyed, pairs};
+use crate::{BucketId, Demand, Meta, Plan, Role, RuleId, Spread, StepKind, Task};
+
+/// The most buckets in one capture.
+const LARGEST_GROUP: usize = 48;
+/// While there is free work for everyone, a smaller group than this is not worth a step.
+const WORTHWHILE_GROUP: usize = 12;
+/// A bucket that has been free for this many steps goes to meetings as it is, or rules that need it would starve.
+const RESTLESS_ROUNDS: u32 = 8;
+/// After this many, a few molecules stop and wait for their partners, which may be just as restless.
+const STARVING_ROUNDS: u32 = 16;
+const FEW_MOLECULES: u64 = 16;
+const MOST_WAYS: u32 = 64;
+
+pub(super) struct Round<'a> {
+    pub survey: &'a Survey<'a>,
+    pub demand: &'a Demand,
+    pub key_bits: u8,
+    available: &'a dyn Fn(&Meta) -> bool,
+    taken: HashSet<BucketId, foldhash::fast::FixedState>,
+    free_buckets: usize,
+    tasks: Vec<Task>,
+}
+
+impl<'a> Round<'a> {
+    pub fn new(survey: &'a Survey<'a>, demand: &'a Demand, available: &'a dyn Fn(&Meta) -> bool) -> Self {
+        let key_bits = keyed::key_bits(survey, demand);
+        let free_buckets = survey.buckets.iter().filter(|meta| survey.is_free(meta)).count();
+        Self { survey, demand, key_bits, available, taken: HashSet::default(), free_buckets, tasks: Vec::new() }
+    }
+
+    pub fn plan(mut self) -> Vec<Task> {
+        let survey = self.survey;
+        survey.rules(Spread::Gather).for_each(|need| self.gather(need));
+        survey.rules(Spread::Keyed).for_each(|need| keyed::plan(&mut self, need));
+        survey.rules(Spread::Pairs).for_each(|need| pairs::plan(&mut self, need));
+        self.react_free_buckets(true);
+        if self.tasks.is_empty() && survey.buckets.iter().all(|meta| self.is_available(meta)) {
+            self.react_free_buckets(false);
+        }
+        self.tasks
+    }
+
+    pub fn is_available(&self, meta: &Meta) -> bool {
+        !self.taken.contains(&meta.id) && (self.available)(meta)
+    }
+
+    pub fn may_meet(&self, meta: &Meta) -> bool {
+        !self.survey.is_free(meta) || meta.rounds >= RESTLESS_ROUNDS
+    }
+
+    /// Cuts buckets into runs that fit a step and that `fits` accepts. A run has `least` buckets even if it is too big.
+    pub fn groups<'g>(
+        &self,
+        mut buckets: &'g [&'a Meta],
+        least: usize,
+        fits: impl Fn(&[&Meta]) -> bool,
+    ) -> Vec<&'g [&'a Meta]> {
+        let mut groups = Vec::new();
+        while buckets.len() >= least.max(1) {
+            let most = buckets.len().min(LARGEST_GROUP);
+            let too_many = (least + 1..=most).find(|&n| !(self.fits_a_step(&buckets[..n]) && fits(&buckets[..n])));
+            let (group, others) = buckets.split_at(too_many.map_or(most, |n| n - 1));
+            groups.push(group);
+            buckets = others;
+        }
+        groups
+    }
+
+    fn fits_a_step(&self, group: &[&Meta]) -> bool {
+        total(group, |meta| meta.bytes) <= self.demand.step_bytes
+            && total(group, |meta| meta.molecules) <= self.demand.step_molecules
+    }
+
+    /// Fuses a group, unless it is better left to grow while the free work lasts.
+    pub fn fuse(&mut self, rule: RuleId, group: &[&Meta]) {
+        let can_wait = self.free_buckets >= self.demand.workers.max(1) as usize
+            && group.len() < WORTHWHILE_GROUP
+            && self.fits_a_step(group)
+            && group.iter().all(|meta| !self.survey.is_free(meta))
+            && self.survey.profile.rule(rule).is_some_and(|rule| !rule.one_shot && rule.reduces);
+        if !can_wait {
+            self.take(rule, StepKind::React, group);
+        }
+    }
+
+    pub fn take(&mut self, rule: RuleId, kind: StepKind, group: &[&Meta]) {
+        self.taken.extend(group.iter().map(|meta| meta.id));
+        let keyed = self.survey.rules(Spread::Keyed).map(|need| need.id).collect();
+        let plan = Plan { kind, ways: ways(self.demand, self.free_buckets), keyed, key_bits: self.key_bits };
+        let work = match group {
+            [alone] => alone.cost.saturating_mul(alone.molecules),
+            _ if kind == StepKind::Meet => pairs::search_work(group) / 2,
+            _ => 0,
+        };
+        self.tasks.push(Task {
+            rule,
+            work: Some(work).filter(|&work| work > 0),
+            ..task(self.survey.shared, group, plan)
+        });
+    }
+
+    fn gather(&mut self, need: &Need) {
+        let survey = self.survey;
+        let has_solo_work = |meta: &Meta| survey.rules(Spread::Solo).any(|solo| solo.rule.involves(&meta.summary));
+        let mut ready: Vec<_> = (survey.involved(need))
+            .filter(|meta| self.is_available(meta) && (self.may_meet(meta) || !has_solo_work(meta)))
+            .collect();
+        ready.sort_by_key(|meta| meta.bytes);
+        for group in ready.chunks(LARGEST_GROUP).filter(|group| group.len() > 1) {
+            self.take(need.id, StepKind::React, group);
+        }
+    }
+
+    fn react_free_buckets(&mut self, let_starving_wait: bool) {
+        let survey = self.survey;
+        let mut free: Vec<_> = (survey.buckets.iter().copied())
+            .filter(|meta| survey.is_free(meta) && self.is_available(meta))
+            .filter(|meta| !(let_starving_wait && self.waits_for_partner(meta)))
+            .collect();
+        // The longest work starts first, so that it does not hold up the end. Unknown work may be the longest.
+        free.sort_by_key(|meta| {
+            Reverse(if meta.cost == 0 { u64::MAX } else { meta.cost.saturating_mul(meta.molecules) })
+        });
+        let mut spare_workers = (self.demand.idle as usize).saturating_sub(free.len());
+        for meta in free {
+            let rule = survey.profile.may_fire(&survey.shared.summary, &meta.summary).next().unwrap_or_default();
+            let long = meta.role == Role::Free && meta.cost.saturating_mul(meta.molecules) / 4 > self.demand.grain;
+            let splits = long && spare_workers > 0 && meta.molecules > 1 && self.is_only_solo_work(meta);
+            spare_workers -= usize::from(splits);
+            self.take(rule, if splits { StepKind::Split } else { StepKind::React }, &[meta]);
+        }
+    }
+
+    fn is_only_solo_work(&self, meta: &Meta) -> bool {
+        let solo = self.survey.rules(Spread::Solo).filter(|need| !need.rule.one_shot);
+        solo.flat_map(|need| &need.travelling).any(|&slot| meta.summary.count(slot) == meta.molecules)
+    }
+
+    fn waits_for_partner(&self, meta: &Meta) -> bool {
+        let survey = self.survey;
+        let has_partner = |need: &Need| {
+            need.rule.involves(&meta.summary)
+                && survey.involved(need).any(|other| other.role == Role::Free && !(self.available)(other))
+        };
+        meta.rounds >= STARVING_ROUNDS
+            && meta.molecules <= FEW_MOLECULES
+            && survey.needs.iter().any(|need| need.spread != Spread::Solo && !need.rule.reduces && has_partner(need))
+    }
+}
+
+pub(super) fn fold(parent_shared: &Meta, spend: &[&Meta], demand: &Demand) -> Task {
+    task(parent_shared, spend, Plan { kind: StepKind::Fold, ways: ways(demand, 0), ..Plan::default() })
+}
+
+fn task(shared: &Meta, spend: &[&Meta], plan: Plan) -> Task {
+    Task {
+        solution: shared.solution,
+        shared: shared.id,
+        version: shared.version,
+        spend: spend.iter().map(|meta| meta.id).collect(),
+        plan,
+        rule: RuleId::default(),
+        bytes: total(spend, |meta| meta.bytes),
+        work: None,
+    }
+}
+
+/// Enough pieces that every worker has one in hand and one to go on with.
+fn ways(demand: &Demand, free_buckets: usize) -> u32 {
+    if demand.workers <= 1 {
+        return 1;
+    }
+    let wanted = demand.workers.saturating_mul(2);
+    let free_buckets = u32::try_from(free_buckets).unwrap_or(u32::MAX).max(1);
+    wanted.div_ceil(free_buckets).max(if demand.idle > 1 { 2 } else { 1 }).min(MOST_WAYS)
+}
+
+fn total(group: &[&Meta], size: impl Fn(&Meta) -> u64) -> u64 {
+    group.iter().fold(0, |sum, meta| sum.saturating_add(size(meta)))
+}

@@ -1,0 +1,133 @@
+//! Steps, and the record of what they did.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{BucketId, Made, ReceiptId, RuleId, SolutionId};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum StepKind {
+    /// React the union of the spent buckets.
+    #[default]
+    React,
+    /// React two inert buckets, and keep them apart afterwards, marked as having met.
+    Meet,
+    /// Cut the spent buckets up, without reacting.
+    Split,
+    /// Put an inert sub-solution back into its placeholder, which is spent first, and react on.
+    Fold,
+    /// Molecules from outside. The nonce makes a repeat void.
+    Inject { nonce: u64 },
+}
+
+/// What a step does with its inputs, and how it lays out its outputs.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Plan {
+    pub kind: StepKind,
+    /// Unfinished work is cut into at most this many buckets. A host may change it before the step runs.
+    pub ways: u32,
+    /// The rules whose inert molecules are partitioned, by the top `key_bits` of their keys' hashes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub keyed: Vec<RuleId>,
+    pub key_bits: u8,
+}
+
+/// With its input buckets, all that determines a step's outputs.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Step {
+    pub solution: SolutionId,
+    /// The shared bucket that it reads, and that bucket's version.
+    pub shared: BucketId,
+    pub version: u32,
+    pub spent: Vec<BucketId>,
+    pub plan: Plan,
+    pub seed: u64,
+    /// The work at which it stops. In a receipt, `None` means that it ended by itself.
+    pub budget: Option<u64>,
+    pub keep_going: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct RuleTally {
+    pub rule: RuleId,
+    pub reactions: u64,
+    pub work: u64,
+    /// Whether its condition has met values of the right types, and of the wrong ones.
+    pub well_typed: bool,
+    pub mistyped: bool,
+}
+
+/// What one step, or many, have done.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Tally {
+    pub steps: u64,
+    pub work: u64,
+    /// Failed reactions that were set aside.
+    pub failures: u64,
+    /// Sorted by rule.
+    pub rules: Vec<RuleTally>,
+}
+
+impl Tally {
+    pub fn reactions(&self) -> u64 {
+        self.rules.iter().fold(0, |sum, rule| sum.saturating_add(rule.reactions))
+    }
+
+    pub fn add(&mut self, other: &Tally) {
+        self.steps = self.steps.saturating_add(other.steps);
+        self.work = self.work.saturating_add(other.work);
+        self.failures = self.failures.saturating_add(other.failures);
+        for theirs in &other.rules {
+            match self.rules.binary_search_by_key(&theirs.rule, |ours| ours.rule) {
+                Err(place) => self.rules.insert(place, theirs.clone()),
+                Ok(place) => {
+                    let ours = &mut self.rules[place];
+                    ours.reactions = ours.reactions.saturating_add(theirs.reactions);
+                    ours.work = ours.work.saturating_add(theirs.work);
+                    ours.well_typed |= theirs.well_typed;
+                    ours.mistyped |= theirs.mistyped;
+                }
+            }
+        }
+    }
+}
+
+/// A reaction that raised an error.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Failure {
+    pub rule: RuleId,
+    /// Where in the program's text, in bytes.
+    pub span: (u32, u32),
+    pub message: String,
+    /// The reactants as they print, cut short if they are long.
+    pub molecules: Vec<String>,
+}
+
+/// A step's record. It names no peer, so two peers that took the same step made the same receipt.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Receipt {
+    pub engine: u32,
+    pub step: Step,
+    /// A shared bucket among them, in the step's own solution, replaces the one that it read.
+    pub made: Vec<Made>,
+    pub tally: Tally,
+    /// The error that stopped the step. The outputs are the state just before it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failure: Option<Failure>,
+}
+
+impl Receipt {
+    pub fn id(&self) -> ReceiptId {
+        ReceiptId(crate::id::digest(self))
+    }
+
+    /// The receipt that adds these buckets to the root solution, once.
+    pub fn injection(engine: u32, nonce: u64, made: Vec<Made>) -> Self {
+        let plan = Plan { kind: StepKind::Inject { nonce }, ..Plan::default() };
+        Self { engine, step: Step { plan, ..Step::default() }, made, ..Self::default() }
+    }
+
+    /// Whether the step changed its solution's shared bucket.
+    pub fn writes_shared(&self) -> bool {
+        self.made.iter().any(|made| made.home == crate::Home::Own && made.description.role == crate::Role::Shared)
+    }
+}

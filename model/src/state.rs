@@ -1,0 +1,231 @@
+//! The live buckets of a job, and the one rule by which a receipt changes them.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    BucketId, Failure, Home, JobSpec, Made, Meta, Profile, Receipt, ReceiptId, Role, SolutionId, Step, StepKind, Tally,
+};
+
+/// A step that read an older version of the shared bucket than this is void.
+const VERSIONS_KEPT: usize = 256;
+
+/// Why a receipt does not apply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Rejection {
+    #[error("bucket {0} is spent, or not made yet")]
+    NotLive(BucketId),
+    #[error("shared bucket {0} is not on its solution's chain")]
+    NotOnChain(BucketId),
+    #[error("it read a shared bucket that is too old")]
+    Stale,
+    #[error("it was injected before")]
+    Repeated,
+    #[error("it is malformed: {0}")]
+    Malformed(&'static str),
+}
+
+/// What applying a receipt changed. A shared bucket that was replaced counts as spent.
+#[derive(Clone, Debug, Default)]
+pub struct Applied {
+    pub spent: Vec<Meta>,
+    pub made: Vec<Meta>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+struct Chain {
+    version: u32,
+    /// The latest shared buckets, newest first.
+    shared: VecDeque<BucketId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct State {
+    profile: Arc<Profile>,
+    live: BTreeMap<BucketId, Meta>,
+    chains: BTreeMap<SolutionId, Chain>,
+    injected: BTreeSet<u64>,
+    tally: Tally,
+    failure: Option<Failure>,
+}
+
+impl State {
+    pub fn new(spec: &JobSpec) -> Result<Self, Rejection> {
+        if check_outputs(&spec.first)? != 1 {
+            return Err(Rejection::Malformed("the first solution needs one shared bucket"));
+        }
+        let mut state = Self {
+            profile: spec.profile.clone(),
+            live: BTreeMap::new(),
+            chains: BTreeMap::new(),
+            injected: BTreeSet::new(),
+            tally: Tally::default(),
+            failure: None,
+        };
+        state.admit(Self::first_metas(spec));
+        Ok(state)
+    }
+
+    /// The buckets of a job's first solution.
+    pub fn first_metas(spec: &JobSpec) -> Vec<Meta> {
+        name_outputs(ReceiptId::default(), SolutionId::ROOT, 0, &spec.first)
+    }
+
+    /// The buckets that a receipt makes, whether or not it applies.
+    pub fn metas_made_by(id: ReceiptId, receipt: &Receipt) -> Vec<Meta> {
+        let version = receipt.step.version.saturating_add(receipt.writes_shared().into());
+        name_outputs(id, receipt.step.solution, version, &receipt.made)
+    }
+
+    pub fn profile(&self) -> &Arc<Profile> {
+        &self.profile
+    }
+
+    /// Every live bucket, by id. Once the job is inert they are its result.
+    pub fn live(&self) -> impl ExactSizeIterator<Item = &Meta> + Clone {
+        self.live.values()
+    }
+
+    pub fn get(&self, id: BucketId) -> Option<&Meta> {
+        self.live.get(&id)
+    }
+
+    /// A solution's current shared bucket.
+    pub fn shared(&self, solution: SolutionId) -> Option<&Meta> {
+        self.get(*self.chains.get(&solution)?.shared.front()?)
+    }
+
+    pub fn tally(&self) -> &Tally {
+        &self.tally
+    }
+
+    /// The first error among the receipts applied.
+    pub fn failure(&self) -> Option<&Failure> {
+        self.failure.as_ref()
+    }
+
+    /// Lets a failed job be tried again.
+    pub fn forget_failure(&mut self) {
+        self.failure = None;
+    }
+
+    pub fn has_injected(&self, nonce: u64) -> bool {
+        self.injected.contains(&nonce)
+    }
+
+    /// Applies a receipt whose id is `id`, or changes nothing.
+    pub fn apply(&mut self, id: ReceiptId, receipt: &Receipt) -> Result<Applied, Rejection> {
+        self.check(receipt)?;
+        let step = &receipt.step;
+        let replaced = receipt.writes_shared().then_some(&step.shared);
+        let spent = step.spent.iter().chain(replaced).filter_map(|id| self.live.remove(id)).collect();
+        match step.plan.kind {
+            StepKind::Fold => drop(self.chains.remove(&SolutionId(step.spent.first().copied()))),
+            StepKind::Inject { nonce } => drop(self.injected.insert(nonce)),
+            _ => {}
+        }
+        let made = Self::metas_made_by(id, receipt);
+        self.admit(made.clone());
+        self.tally.add(&receipt.tally);
+        self.failure = self.failure.take().or_else(|| receipt.failure.clone());
+        Ok(Applied { spent, made })
+    }
+
+    /// Whether a receipt applies.
+    pub fn check(&self, receipt: &Receipt) -> Result<(), Rejection> {
+        let step = &receipt.step;
+        let writes = check_outputs(&receipt.made)?;
+        if let StepKind::Inject { nonce } = step.plan.kind {
+            let plain = writes == 0 && step.spent.is_empty() && step.solution == SolutionId::ROOT && step.version == 0;
+            ensure(plain, Rejection::Malformed("an injection only adds to the root solution"))?;
+            return ensure(!self.has_injected(nonce), Rejection::Repeated);
+        }
+        ensure(writes <= 1, Rejection::Malformed("two shared buckets for one solution"))?;
+        self.check_step(step)?;
+        let current = self.shared(step.solution).is_some_and(|shared| shared.id == step.shared);
+        ensure(writes == 0 || current, Rejection::Stale)
+    }
+
+    /// Whether the receipt of this step would apply, if it left the shared bucket as it is.
+    pub fn check_step(&self, step: &Step) -> Result<(), Rejection> {
+        let spent = step.spent.iter().map(|&id| self.get(id).ok_or(Rejection::NotLive(id)));
+        let spent = spent.collect::<Result<Vec<_>, _>>()?;
+        let distinct = step.spent.iter().collect::<BTreeSet<_>>().len();
+        ensure(distinct > 0 && distinct == spent.len(), Rejection::Malformed("it spends nothing, or a bucket twice"))?;
+
+        let read = self.chains.get(&step.solution).and_then(|chain| {
+            let age = chain.version.checked_sub(step.version)?;
+            chain.shared.get(age as usize)
+        });
+        ensure(read == Some(&step.shared), Rejection::NotOnChain(step.shared))?;
+
+        let (own, roles): (&[&Meta], &[Role]) = if step.plan.kind == StepKind::Fold {
+            self.check_fold(spent[0].id, &spent[1..])?;
+            (&spent[..1], &[Role::Placeholder])
+        } else {
+            (&spent, &[Role::Free, Role::Inert])
+        };
+        let fitting = own.iter().all(|meta| meta.solution == step.solution && roles.contains(&meta.role));
+        ensure(fitting, Rejection::Malformed("it spends a bucket of another solution or role"))?;
+        ensure(own.iter().all(|meta| meta.version <= step.version), Rejection::Stale)
+    }
+
+    fn check_fold(&self, placeholder: BucketId, folded: &[&Meta]) -> Result<(), Rejection> {
+        let inner = SolutionId(Some(placeholder));
+        let whole = folded.iter().all(|meta| meta.solution == inner)
+            && self.live().filter(|meta| meta.solution == inner).count() == folded.len();
+        ensure(whole && self.is_solution_inert(inner), Rejection::Malformed("it folds less than an inert solution"))
+    }
+
+    fn admit(&mut self, made: Vec<Meta>) {
+        for meta in made {
+            if meta.role == Role::Shared {
+                let chain = self.chains.entry(meta.solution).or_default();
+                chain.version = meta.version;
+                chain.shared.push_front(meta.id);
+                chain.shared.truncate(VERSIONS_KEPT);
+            }
+            self.live.insert(meta.id, meta);
+        }
+    }
+}
+
+fn ensure(holds: bool, otherwise: Rejection) -> Result<(), Rejection> {
+    if holds { Ok(()) } else { Err(otherwise) }
+}
+
+/// Checks that each new sub-solution has a placeholder and one shared bucket. Counts the shared buckets outside them.
+fn check_outputs(made: &[Made]) -> Result<usize, Rejection> {
+    let mut own_shared = 0;
+    let mut shared_inside = BTreeMap::new();
+    for (index, made) in (0u32..).zip(made) {
+        let shared = usize::from(made.description.role == Role::Shared);
+        match made.home {
+            Home::Own => own_shared += shared,
+            Home::Inside(placeholder) => {
+                *shared_inside.get_mut(&placeholder).ok_or(Rejection::Malformed("a bucket has no placeholder"))? +=
+                    shared
+            }
+        }
+        if made.description.role == Role::Placeholder {
+            shared_inside.insert(index, 0);
+        }
+    }
+    let complete = shared_inside.values().all(|&count| count == 1);
+    ensure(complete, Rejection::Malformed("a sub-solution needs one shared bucket"))?;
+    Ok(own_shared)
+}
+
+fn name_outputs(step: ReceiptId, own: SolutionId, version: u32, made: &[Made]) -> Vec<Meta> {
+    let name = |(index, made): (u32, &Made)| {
+        let (solution, version) = match made.home {
+            _ if made.description.role == Role::Failures => (SolutionId::ROOT, 0),
+            Home::Own => (own, version),
+            Home::Inside(index) => (SolutionId(Some(BucketId { step, index })), 0),
+        };
+        Meta { id: BucketId { step, index }, solution, version, description: made.description.clone() }
+    };
+    (0..).zip(made).map(name).collect()
+}
