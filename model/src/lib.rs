@@ -11,6 +11,7 @@ mod planner;
 mod profile;
 mod receipt;
 mod state;
+pub mod trust;
 
 pub use bucket::{Description, Fill, Home, Made, Marks, Meta, Role, Summary};
 pub use id::{BadId, BlobHash, BucketId, JobId, PeerId, ReceiptId, RuleId, SlotId, SolutionId};
