@@ -36,6 +36,8 @@ pub struct Settings {
     /// Bootstrap peers of another Kademlia network, through which members find each other.
     #[serde(deserialize_with = "addresses")]
     pub rendezvous: Vec<Multiaddr>,
+    /// The protocol id of that network.
+    pub rendezvous_protocol: String,
     /// Look for members on the local network.
     pub mdns: bool,
     /// Ask the router to forward the node's ports.
@@ -66,6 +68,7 @@ impl Default for Settings {
             bootstrap: Vec::new(),
             external: Vec::new(),
             rendezvous: Vec::new(),
+            rendezvous_protocol: "/ipfs/kad/1.0.0".into(),
             mdns: true,
             upnp: false,
             hole_punching: true,
@@ -106,6 +109,8 @@ impl Settings {
             Err(format!("threads is {}, but at most {MAX_THREADS} are supported", self.threads))
         } else if self.name.chars().count() > MAX_NAME_CHARACTERS || self.name.contains(char::is_control) {
             Err(format!("name must be one line of at most {MAX_NAME_CHARACTERS} characters"))
+        } else if !self.rendezvous_protocol.starts_with('/') {
+            Err("rendezvous-protocol must start with `/`, as in \"/ipfs/kad/1.0.0\"".into())
         } else if self.max_peers == 0 {
             Err("max-peers must be at least 1".into())
         } else if self.bandwidth.into_iter().chain([self.relay_bandwidth]).any(|rate| rate < MIN_BANDWIDTH) {
