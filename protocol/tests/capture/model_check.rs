@@ -1,7 +1,7 @@
 //! Every interleaving of two requesters that want the same two buckets, on the production state machines.
 //!
 //! Messages arrive in any order. A run may also spend a budget of faults: a message lost, a message repeated, or the
-//! clock reaching a deadline at any moment.
+//! clock reaching a deadline at any moment. `EXTRA_FAULTS=1` raises every budget, at some thirty times the cost.
 
 use brownian_protocol::capture::{Ask, AttemptId, Output, Policy, Request, Standing, Verdict};
 use stateright::{Checker, Model, Property};
@@ -199,6 +199,7 @@ impl Model for Contest {
 
 fn check(holders: [usize; 2], attempts: [u8; 2], faults: u8) {
     use Policy::{Optimistic, Pessimistic};
+    let faults = faults + std::env::var("EXTRA_FAULTS").map_or(0, |extra| extra.parse().expect("a small number"));
     for policies in [[Optimistic; 2], [Pessimistic; 2], [Pessimistic, Optimistic], [Optimistic, Pessimistic]] {
         let checker = Contest { policies, holders, attempts, faults }.checker().spawn_dfs().join();
         println!("{policies:?}, holders {holders:?}: {} states", checker.unique_state_count());
@@ -208,12 +209,12 @@ fn check(holders: [usize; 2], attempts: [u8; 2], faults: u8) {
 
 #[test]
 fn two_other_peers_hold_one_bucket_each() {
-    check([2, 3], [1, 1], 1);
+    check([2, 3], [1, 1], 0);
 }
 
 #[test]
 fn each_requester_holds_one_bucket() {
-    check([0, 1], [2, 1], 2);
+    check([0, 1], [2, 1], 1);
 }
 
 #[test]
