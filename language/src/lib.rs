@@ -1,4 +1,21 @@
 //! HOCL text to a checked program, with its values and diagnostics.
+//!
+//! [`compile`] parses a text (`syntax`), resolves its names into an [`ir::Program`] (`lower`) and looks for rules that
+//! will stay silent (`warnings`). [`ops`] and [`builtin`] say what operators and built-ins do to a [`Value`].
 
+pub mod builtin;
+mod compile;
+mod diagnostic;
 pub mod ir;
+mod lower;
+pub mod number;
+pub mod ops;
+mod syntax;
 pub mod value;
+mod warnings;
+
+pub use compile::{Compiled, MAX_PROGRAM_BYTES, Query, compile, compile_items, compile_pattern, read_program};
+pub use diagnostic::{Diagnostic, Diagnostics, Severity, locate};
+pub use ir::Program;
+pub use syntax::MAX_NESTING;
+pub use value::{Value, with_stack};

@@ -1,0 +1,12 @@
+//! Text to a syntax tree. Names are not resolved here.
+
+mod declarations;
+mod expressions;
+mod lexer;
+mod parser;
+mod patterns;
+mod token;
+pub(crate) mod tree;
+
+pub use parser::MAX_NESTING;
+pub(crate) use parser::{parse_items, parse_pattern, parse_program};

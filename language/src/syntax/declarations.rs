@@ -1,0 +1,133 @@
+//! A program's declarations, and recovery from an error in one.
+
+use super::parser::{Parsed, Parser};
+use super::token::Kind;
+use super::tree::{Declaration, Declared, Expr, Name, Program, Typed};
+use crate::diagnostic::{Diagnostic, MAX_DIAGNOSTICS};
+use crate::ir::Span;
+
+impl Parser<'_> {
+    pub(super) fn program(mut self) -> Result<Program, Vec<Diagnostic>> {
+        let (mut declarations, mut errors) = (Vec::new(), Vec::new());
+        while self.at_declaration() && errors.len() < MAX_DIAGNOSTICS {
+            match self.declaration() {
+                Ok(declaration) => declarations.push(declaration),
+                Err(error) => {
+                    errors.push(error);
+                    if !self.skip_to_next_declaration() {
+                        return Err(errors);
+                    }
+                }
+            }
+        }
+        match self.first_solution() {
+            Ok((solution, solution_span)) if errors.is_empty() => {
+                return Ok(Program { declarations, solution, solution_span, rule_names: self.rule_names });
+            }
+            Err(error) if errors.len() < MAX_DIAGNOSTICS => errors.push(error),
+            _ => {}
+        }
+        Err(errors)
+    }
+
+    fn at_declaration(&self) -> bool {
+        self.fixed(0) == "let" || matches!(self.word(0), Some("param" | "input" | "extern"))
+    }
+
+    /// Goes to a line that starts, unindented, with a declaration or the solution. Tells whether there is one.
+    fn skip_to_next_declaration(&mut self) -> bool {
+        while *self.peek(0) != Kind::End {
+            if self.starts_line() && (self.at_declaration() || matches!(self.fixed(0), "<" | "⟨")) {
+                return true;
+            }
+            self.advance();
+        }
+        false
+    }
+
+    fn first_solution(&mut self) -> Parsed<(Vec<Expr>, Span)> {
+        let start = self.span();
+        if !matches!(self.fixed(0), "<" | "⟨") {
+            let help =
+                "a program is declarations, each closed by `in`, and then one solution, such as `< rule, 1, 2 >`";
+            return Err(self.expected("a declaration or the solution").help(help));
+        }
+        let items = self.bracketed(">", Self::items)?;
+        if *self.peek(0) != Kind::End {
+            return Err(self.expected("the end of the program").help("declarations go before the solution"));
+        }
+        Ok((items, self.since(start)))
+    }
+
+    fn declaration(&mut self) -> Parsed<Declaration> {
+        let keyword = self.word(0).unwrap_or("let").to_owned();
+        self.advance();
+        if keyword == "let" {
+            self.eat("rec");
+        }
+        let name = self.name()?;
+        let kind = match &*keyword {
+            "let" => self.definition(&name)?,
+            "param" => {
+                self.expect("=", "a parameter needs a default: `param n = 100 in`")?;
+                Declared::Param(self.item()?)
+            }
+            "input" => self.input()?,
+            _ => self.kernel()?,
+        };
+        self.expect("in", "every declaration ends with `in`").map_err(|e| e.also(name.span, "in this declaration"))?;
+        Ok(Declaration { name, kind })
+    }
+
+    fn definition(&mut self, name: &Name) -> Parsed<Declared> {
+        let help = "write `let name = value in`, or `let name(x, y) = value in` for a function";
+        if self.fixed(0) == "(" {
+            let parameters = self.bracketed(")", |p| p.separated(",", |p| p.pattern(true)))?;
+            self.expect("=", help)?;
+            return Ok(Declared::Function(parameters, self.item()?));
+        }
+        self.expect("=", help)?;
+        Ok(Declared::Constant(self.value_named(name)?))
+    }
+
+    fn input(&mut self) -> Parsed<Declared> {
+        if self.eat("::") {
+            return Ok(Declared::WholeFile(self.name()?));
+        }
+        if self.fixed(0) != "(" {
+            return Ok(Declared::Lines);
+        }
+        let start = self.span();
+        let columns = self.typed_names()?;
+        if columns.is_empty() {
+            let error = Diagnostic::error(self.since(start), "a table needs at least one column");
+            return Err(error.help("leave out the parentheses to read the file's lines"));
+        }
+        Ok(Declared::Table(columns))
+    }
+
+    fn kernel(&mut self) -> Parsed<Declared> {
+        let mut signature = None;
+        if self.fixed(0) == "(" {
+            let parameters = self.typed_names()?;
+            self.expect("::", "give the result's type: `extern f(x::Int)::Int from \"f.wasm\" in`")?;
+            signature = Some((parameters, self.name()?));
+        }
+        let (Some("from"), Kind::Str(path)) = (self.word(0), self.peek(1)) else {
+            return Err(self.expected("`from \"FILE.wasm\"`").help("name the module, relative to the program"));
+        };
+        let path = path.clone();
+        self.advance();
+        self.advance();
+        Ok(Declared::Extern { signature, path })
+    }
+
+    fn typed_names(&mut self) -> Parsed<Vec<Typed>> {
+        let typed = |parser: &mut Self| {
+            let name = parser.name()?;
+            parser.expect("::", &format!("give it a type, as in `{}::Int`", name.text))?;
+            Ok(Typed { name, ty: parser.name()? })
+        };
+        self.bracketed(")", |parser| parser.separated(",", typed))
+    }
+}
