@@ -219,5 +219,5 @@ fn each_requester_holds_one_bucket() {
 
 #[test]
 fn one_other_peer_holds_both() {
-    check([2, 2], [2, 1], 1);
+    check([2, 2], [1, 2], 1);
 }
