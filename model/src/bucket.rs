@@ -57,6 +57,8 @@ pub struct Marks {
     /// Sorted lineages. One of two buckets records their meeting.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub met: Vec<u64>,
+    /// Reactions per 2^20 work among its own molecules, when it was made.
+    pub vigour: u64,
 }
 
 /// The part of a meta-molecule that its maker states.

@@ -33,6 +33,8 @@ pub struct RuleProfile {
     pub reactants: Vec<SlotId>,
     /// Any two of its molecules react and leave fewer, so fused buckets never grow.
     pub reduces: bool,
+    /// It always gives fewer molecules than it takes.
+    pub shrinks: bool,
     pub orders: Vec<Order>,
     /// Rules that can want the same molecules, and whether they would partition them alike.
     pub overlaps: Vec<(RuleId, bool)>,

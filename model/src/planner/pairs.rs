@@ -4,6 +4,9 @@ use super::round::Round;
 use super::survey::{Need, Survey};
 use crate::{Fill, Meta, Order, StepKind};
 
+/// A rule that leaves fewer molecules than this in a bucket makes each one shrink well enough alone.
+const LEAST_STRAINER: u64 = 256;
+
 /// Whether a reaction may take one molecule from each bucket.
 fn unmet(survey: &Survey, need: &Need, a: &Meta, b: &Meta) -> bool {
     let version = survey.shared.version;
@@ -43,8 +46,32 @@ pub(super) fn search_work(buckets: &[&Meta]) -> u64 {
     (molecules.saturating_mul(molecules) / 2).saturating_mul(cost)
 }
 
+/// A rule that removes molecules often finds a few that remove most others, as small primes do in a sieve. Where the
+/// remains of one bucket have proved better at that than any other's, the rest meet it first, and so test far fewer
+/// pairs among themselves.
+fn strain<'a>(round: &mut Round<'a>, need: &Need) {
+    let survey = round.survey;
+    let vigour = |meta: &Meta| meta.marks_under(survey.shared.version).map_or(0, |marks| marks.vigour);
+    let candidates = survey.involved(need).filter(|meta| vigour(meta) > 0 && meta.molecules >= LEAST_STRAINER);
+    let Some(strainer) = candidates.max_by_key(|meta| vigour(meta)) else { return };
+    let mut unstrained: Vec<_> = (survey.involved(need))
+        .filter(|meta| meta.id != strainer.id && unmet(survey, need, strainer, meta) && round.is_available(meta))
+        .filter(|meta| !survey.has_solo_work(meta))
+        .collect();
+    unstrained.sort_by_key(|meta| survey.is_free(meta));
+    if let Some(&next) = unstrained.first() {
+        if round.is_available(strainer) {
+            round.take(need.id, StepKind::Meet, &[strainer, next]);
+        }
+        round.hold_back(&unstrained);
+    }
+}
+
 pub(super) fn plan<'a>(round: &mut Round<'a>, need: &Need) {
     let survey = round.survey;
+    if need.rule.shrinks && !need.rule.reduces && !need.rule.one_shot {
+        strain(round, need);
+    }
     let mut waiting: Vec<_> =
         survey.involved(need).filter(|meta| round.may_meet(meta) && round.is_available(meta)).collect();
     waiting.sort_by_key(|meta| meta.molecules);

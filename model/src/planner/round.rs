@@ -40,6 +40,7 @@ impl<'a> Round<'a> {
         survey.rules(Spread::Gather).for_each(|need| self.gather(need));
         survey.rules(Spread::Keyed).for_each(|need| keyed::plan(&mut self, need));
         survey.rules(Spread::Pairs).for_each(|need| pairs::plan(&mut self, need));
+        self.compact();
         self.react_free_buckets(true);
         if self.tasks.is_empty() && survey.buckets.iter().all(|meta| self.is_available(meta)) {
             self.react_free_buckets(false);
@@ -90,8 +91,13 @@ impl<'a> Round<'a> {
         }
     }
 
+    /// Keeps buckets out of the tasks that follow.
+    pub fn hold_back(&mut self, buckets: &[&Meta]) {
+        self.taken.extend(buckets.iter().map(|meta| meta.id));
+    }
+
     pub fn take(&mut self, rule: RuleId, kind: StepKind, group: &[&Meta]) {
-        self.taken.extend(group.iter().map(|meta| meta.id));
+        self.hold_back(group);
         let keyed = self.survey.rules(Spread::Keyed).map(|need| need.id).collect();
         let plan = Plan { kind, ways: ways(self.demand, self.free_buckets), keyed, key_bits: self.key_bits };
         let work = match group {
@@ -108,13 +114,30 @@ impl<'a> Round<'a> {
 
     fn gather(&mut self, need: &Need) {
         let survey = self.survey;
-        let has_solo_work = |meta: &Meta| survey.rules(Spread::Solo).any(|solo| solo.rule.involves(&meta.summary));
         let mut ready: Vec<_> = (survey.involved(need))
-            .filter(|meta| self.is_available(meta) && (self.may_meet(meta) || !has_solo_work(meta)))
+            .filter(|meta| self.is_available(meta) && (self.may_meet(meta) || !survey.has_solo_work(meta)))
             .collect();
         ready.sort_by_key(|meta| meta.bytes);
         for group in ready.chunks(LARGEST_GROUP).filter(|group| group.len() > 1) {
             self.take(need.id, StepKind::React, group);
+        }
+    }
+
+    /// Fuses the small leftovers of a long job, which no rule would ever bring together, so that its state stays small.
+    fn compact(&mut self) {
+        let survey = self.survey;
+        if self.free_buckets == 0 || survey.buckets.len() - self.free_buckets < LARGEST_GROUP {
+            return;
+        }
+        let must_meet = |meta: &Meta| {
+            survey.needs.iter().any(|need| need.spread != Spread::Solo && need.rule.involves(&meta.summary))
+        };
+        let small = self.demand.step_bytes / LARGEST_GROUP as u64;
+        let leftovers: Vec<_> = (survey.buckets.iter().copied())
+            .filter(|meta| meta.bytes <= small && !survey.is_free(meta) && !must_meet(meta) && self.is_available(meta))
+            .collect();
+        for group in leftovers.chunks_exact(LARGEST_GROUP) {
+            self.take(RuleId::default(), StepKind::React, group);
         }
     }
 
@@ -174,6 +197,9 @@ fn task(shared: &Meta, spend: &[&Meta], plan: Plan) -> Task {
 
 /// Enough pieces that every worker has one in hand and one to go on with.
 fn ways(demand: &Demand, free_buckets: usize) -> u32 {
+    if demand.step_molecules < u64::from(MOST_WAYS) {
+        return MOST_WAYS;
+    }
     if demand.workers <= 1 {
         return 1;
     }

@@ -63,6 +63,11 @@ impl<'a> Survey<'a> {
         meta.role == Role::Free || (meta.version != self.shared.version && lapsed())
     }
 
+    /// Whether a free bucket has molecules that may react with no partner from another.
+    pub fn has_solo_work(&self, meta: &Meta) -> bool {
+        self.is_free(meta) && self.rules(Spread::Solo).any(|solo| solo.rule.involves(&meta.summary))
+    }
+
     pub fn is_inert(&self) -> bool {
         !self.has_placeholder
             && !self.buckets.iter().any(|meta| self.is_free(meta))
