@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use model::{
+use brownian_model::{
     BucketId, Description, Home, JobSpec, Made, Plan, Receipt, Rejection, Role, SolutionId, State, Step, StepKind,
 };
 
@@ -91,5 +91,5 @@ fn an_injection_applies_once() {
 #[test]
 fn a_state_survives_its_encoding() {
     let state = state();
-    assert_eq!(cbor4ii::serde::from_slice::<State>(&model::canonical_bytes(&state)).unwrap(), state);
+    assert_eq!(cbor4ii::serde::from_slice::<State>(&brownian_model::canonical_bytes(&state)).unwrap(), state);
 }
