@@ -6,7 +6,7 @@ use std::path::Path;
 use crate::diagnostic::{Diagnostic, Diagnostics, MAX_DIAGNOSTICS};
 use crate::ir::{Body, Pattern, Program, Span};
 use crate::lower::Lowering;
-use crate::{syntax, warnings};
+use crate::{input, syntax, warnings};
 
 /// The longest program. Data belongs in an `input`.
 pub const MAX_PROGRAM_BYTES: usize = 16 << 20;
@@ -26,19 +26,17 @@ pub struct Query {
 
 /// Reads a program's text: UTF-8, or UTF-16 with a byte-order mark.
 pub fn read_program(path: &Path) -> io::Result<String> {
-    let decoder = encoding_rs_io::DecodeReaderBytesBuilder::new()
-        .strip_bom(true)
-        .utf8_passthru(true)
-        .build(std::fs::File::open(path)?);
     let mut bytes = Vec::new();
-    decoder.take(MAX_PROGRAM_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    std::fs::File::open(path)?.take(MAX_PROGRAM_BYTES as u64 + 1).read_to_end(&mut bytes)?;
     if bytes.len() > MAX_PROGRAM_BYTES {
         return Err(io::Error::new(io::ErrorKind::FileTooLarge, too_long()));
     }
-    String::from_utf8(bytes).map_err(|error| {
-        let line = 1 + error.as_bytes()[..error.utf8_error().valid_up_to()].iter().filter(|b| **b == b'\n').count();
+    let unreadable = |line| {
         io::Error::new(io::ErrorKind::InvalidData, format!("line {line} is not UTF-8; save the program as UTF-8 text"))
-    })
+    };
+    let text = input::decode(&bytes).map_err(unreadable)?;
+    // Diagnostics count only `\n` as the end of a line.
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 fn too_long() -> String {

@@ -2,14 +2,17 @@
 //!
 //! [`compile`] parses a text (`syntax`), resolves its names into an [`ir::Program`] (`lower`) and looks for rules that
 //! will stay silent (`warnings`). [`ops`] and [`builtin`] say what operators and built-ins do to a [`Value`].
+//! [`input`] reads parameters and files into values, and [`output`] writes results.
 
 pub mod builtin;
 mod compile;
 mod diagnostic;
+pub mod input;
 pub mod ir;
 mod lower;
 pub mod number;
 pub mod ops;
+pub mod output;
 mod syntax;
 pub mod value;
 mod warnings;

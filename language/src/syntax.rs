@@ -8,5 +8,6 @@ mod patterns;
 mod token;
 pub(crate) mod tree;
 
+pub(crate) use lexer::is_symbol;
 pub use parser::MAX_NESTING;
 pub(crate) use parser::{parse_items, parse_pattern, parse_program};

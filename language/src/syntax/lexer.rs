@@ -12,6 +12,11 @@ fn continues_name(c: char) -> bool {
     c.is_alphanumeric() || c == '_'
 }
 
+/// Whether `text` is one capitalised name.
+pub(crate) fn is_symbol(text: &str) -> bool {
+    text.starts_with(char::is_uppercase) && text.chars().all(continues_name)
+}
+
 /// The tokens of `text`, closed by [`Kind::End`]. With `headers`, leading `package` and `import` lines are dropped.
 pub(super) fn tokenize(text: &str, headers: bool) -> Result<Vec<Token>, Vec<Diagnostic>> {
     let mut lexer = Lexer { text, at: 0, errors: Vec::new() };
