@@ -17,7 +17,7 @@ pub use bucket::{Description, Fill, Home, Made, Marks, Meta, Role, Summary};
 pub use id::{BadId, BlobHash, BucketId, JobId, PeerId, ReceiptId, RuleId, SlotId, SolutionId};
 pub use job::{Blob, JobOptions, JobSpec};
 pub use planner::{Demand, Task};
-pub use profile::{Order, Profile, RuleProfile, Slot, Spread};
+pub use profile::{HandsOn, Order, Profile, RuleProfile, Slot, Spread};
 pub use receipt::{Failure, Plan, Receipt, RuleTally, Step, StepKind, Tally};
 pub use state::{Applied, Rejection, State};
 

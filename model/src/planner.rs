@@ -3,12 +3,13 @@
 //! Every task either reacts a free bucket, lowers the number of buckets, moves a bucket into the cells of a partition
 //! or records a meeting, so planning ends wherever the program does.
 
+mod fold;
 mod keyed;
 mod pairs;
 mod round;
 mod survey;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{BucketId, JobOptions, Meta, Plan, Role, RuleId, SolutionId, State, Step};
 use round::Round;
@@ -77,18 +78,24 @@ impl State {
         for meta in self.live() {
             solutions.entry(meta.solution).or_default().push(meta);
         }
-        let mut tasks = Vec::new();
-        for (&solution, metas) in &solutions {
-            let Some(survey) = self.survey(solution, metas.iter().copied()) else { continue };
-            match solution.0.and_then(|placeholder| self.get(placeholder)) {
-                Some(placeholder) if survey.is_inert() => {
-                    let spend: Vec<_> = [placeholder].into_iter().chain(metas.iter().copied()).collect();
-                    let parent = self.shared(placeholder.solution).filter(|_| spend.iter().all(|meta| available(meta)));
-                    tasks.extend(parent.map(|shared| round::fold(shared, &spend, demand)));
-                }
-                _ => tasks.extend(Round::new(&survey, demand, &available).plan()),
-            }
+        let surveys = solutions.iter().filter_map(|(&id, metas)| Some((id, self.survey(id, metas.iter().copied())?)));
+        let surveys: BTreeMap<_, _> = surveys.collect();
+        let (mut tasks, mut folding) = (Vec::new(), BTreeSet::<BucketId>::new());
+        let mut unfinished = Vec::new();
+        for (solution, survey) in &surveys {
+            let placeholder = solution.0.and_then(|placeholder| self.get(placeholder)).filter(|_| survey.is_inert());
+            let Some((placeholder, parent)) = placeholder.and_then(|meta| Some((meta, surveys.get(&meta.solution)?)))
+            else {
+                unfinished.push(survey);
+                continue;
+            };
+            let available = |meta: &Meta| available(meta) && !folding.contains(&meta.id);
+            let fold = fold::plan(parent, placeholder, &solutions[solution], demand, &available);
+            folding.extend(fold.iter().flat_map(|task| &task.spend));
+            tasks.extend(fold);
         }
+        let available = |meta: &Meta| available(meta) && !folding.contains(&meta.id);
+        tasks.extend(unfinished.into_iter().flat_map(|survey| Round::new(survey, demand, &available).plan()));
         tasks
     }
 

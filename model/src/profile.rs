@@ -23,6 +23,15 @@ pub struct Order {
     pub strict: bool,
 }
 
+/// A rule that takes a solution apart, and passes its rest on or drops it without looking at it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct HandsOn {
+    /// The reactant with the solution in it.
+    pub solution: SlotId,
+    /// Whether it takes anything but rules out of that solution.
+    pub takes_data: bool,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct RuleProfile {
     pub name: String,
@@ -36,6 +45,7 @@ pub struct RuleProfile {
     /// It always gives fewer molecules than it takes.
     pub shrinks: bool,
     pub orders: Vec<Order>,
+    pub hands_on: Option<HandsOn>,
     /// Rules that can want the same molecules, and whether they would partition them alike.
     pub overlaps: Vec<(RuleId, bool)>,
 }
@@ -91,6 +101,10 @@ impl Profile {
 
     pub fn is_shareable(&self, slot: SlotId) -> bool {
         self.slots.get(slot.0 as usize).is_some_and(|slot| slot.shareable)
+    }
+
+    pub fn holds_rule(&self, summary: &Summary) -> bool {
+        self.rules.iter().any(|rule| summary.count(rule.own) > 0)
     }
 
     /// How a rule spreads, given which slots may be filled from outside the shared bucket.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BucketId, Made, ReceiptId, RuleId, SolutionId};
+use crate::{BucketId, Home, Made, ReceiptId, RuleId, SolutionId};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum StepKind {
@@ -15,6 +15,9 @@ pub enum StepKind {
     Split,
     /// Put an inert sub-solution back into its placeholder, which is spent first, and react on.
     Fold,
+    /// As a fold, but the buckets of [`Plan::carried`] are not read: a rule passes them to the next phase by name.
+    /// It may also spend buckets of the parent.
+    HandOn,
     /// Molecules from outside. The nonce makes a repeat void.
     Inject { nonce: u64 },
 }
@@ -29,6 +32,9 @@ pub struct Plan {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub keyed: Vec<RuleId>,
     pub key_bits: u8,
+    /// Buckets that a hand-on moves to another solution, or drops. They keep their ids and their bytes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub carried: Vec<BucketId>,
 }
 
 /// With its input buckets, all that determines a step's outputs.
@@ -109,6 +115,9 @@ pub struct Receipt {
     pub step: Step,
     /// A shared bucket among them, in the step's own solution, replaces the one that it read.
     pub made: Vec<Made>,
+    /// Where a hand-on's carried buckets belong now, unless its rule dropped them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub carried_to: Option<Home>,
     pub tally: Tally,
     /// The error that stopped the step. The outputs are the state just before it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -128,6 +137,6 @@ impl Receipt {
 
     /// Whether the step changed its solution's shared bucket.
     pub fn writes_shared(&self) -> bool {
-        self.made.iter().any(|made| made.home == crate::Home::Own && made.description.role == crate::Role::Shared)
+        self.made.iter().any(|made| made.home == Home::Own && made.description.role == crate::Role::Shared)
     }
 }

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BucketId, Failure, Home, JobSpec, Made, Meta, Profile, Receipt, ReceiptId, Role, SolutionId, Step, StepKind, Tally,
+    BucketId, Description, Failure, Home, JobSpec, Made, Meta, Profile, Receipt, ReceiptId, Role, SolutionId, Step,
+    StepKind, Tally,
 };
 
 /// A step that read an older version of the shared bucket than this is void.
@@ -27,7 +28,8 @@ pub enum Rejection {
     Malformed(&'static str),
 }
 
-/// What applying a receipt changed. A shared bucket that was replaced counts as spent.
+/// What applying a receipt changed. A shared bucket that was replaced counts as spent, as do carried buckets that
+/// were dropped. `spent` has each bucket as the step saw it, which is what a replay needs.
 #[derive(Clone, Debug, Default)]
 pub struct Applied {
     pub spent: Vec<Meta>,
@@ -120,14 +122,22 @@ impl State {
         self.check(receipt)?;
         let step = &receipt.step;
         let replaced = receipt.writes_shared().then_some(&step.shared);
-        let spent = step.spent.iter().chain(replaced).filter_map(|id| self.live.remove(id)).collect();
+        let dropped = step.plan.carried.iter().filter(|_| receipt.carried_to.is_none());
+        let spent = step.spent.iter().chain(replaced).chain(dropped).filter_map(|id| self.live.remove(id)).collect();
         match step.plan.kind {
-            StepKind::Fold => drop(self.chains.remove(&SolutionId(step.spent.first().copied()))),
+            StepKind::Fold | StepKind::HandOn => drop(self.chains.remove(&SolutionId(step.spent.first().copied()))),
             StepKind::Inject { nonce } => drop(self.injected.insert(nonce)),
             _ => {}
         }
         let made = Self::metas_made_by(id, receipt);
         self.admit(made.clone());
+        match receipt.carried_to {
+            Some(Home::Own) => self.rehome(&step.plan.carried, step.solution),
+            Some(Home::Inside(index)) => {
+                self.rehome(&step.plan.carried, SolutionId(Some(BucketId { step: id, index })))
+            }
+            None => {}
+        }
         self.tally.add(&receipt.tally);
         self.failure = self.failure.take().or_else(|| receipt.failure.clone());
         Ok(Applied { spent, made })
@@ -137,6 +147,12 @@ impl State {
     pub fn check(&self, receipt: &Receipt) -> Result<(), Rejection> {
         let step = &receipt.step;
         let writes = check_outputs(&receipt.made)?;
+        let is_placeholder = |index: u32| {
+            receipt.made.get(index as usize).is_some_and(|made| made.description.role == Role::Placeholder)
+        };
+        let homeless = matches!(receipt.carried_to, Some(Home::Inside(index)) if !is_placeholder(index));
+        let may_carry = step.plan.kind == StepKind::HandOn || step.plan.carried.is_empty();
+        ensure(may_carry && !homeless, Rejection::Malformed("it carries buckets to nowhere"))?;
         if let StepKind::Inject { nonce } = step.plan.kind {
             let plain = writes == 0 && step.spent.is_empty() && step.solution == SolutionId::ROOT && step.version == 0;
             ensure(plain, Rejection::Malformed("an injection only adds to the root solution"))?;
@@ -161,22 +177,42 @@ impl State {
         });
         ensure(read == Some(&step.shared), Rejection::NotOnChain(step.shared))?;
 
-        let (own, roles): (&[&Meta], &[Role]) = if step.plan.kind == StepKind::Fold {
-            self.check_fold(spent[0].id, &spent[1..])?;
-            (&spent[..1], &[Role::Placeholder])
-        } else {
-            (&spent, &[Role::Free, Role::Inert])
-        };
-        let fitting = own.iter().all(|meta| meta.solution == step.solution && roles.contains(&meta.role));
-        ensure(fitting, Rejection::Malformed("it spends a bucket of another solution or role"))?;
-        ensure(own.iter().all(|meta| meta.version <= step.version), Rejection::Stale)
+        let folds = matches!(step.plan.kind, StepKind::Fold | StepKind::HandOn);
+        let inner = SolutionId(Some(spent[0].id));
+        let (folded, own): (Vec<&Meta>, Vec<&Meta>) = spent.iter().partition(|meta| folds && meta.solution == inner);
+        for (place, meta) in own.iter().enumerate() {
+            let roles: &[Role] = if folds && place == 0 { &[Role::Placeholder] } else { &[Role::Free, Role::Inert] };
+            let fitting = roles.contains(&meta.role) && (place == 0 || step.plan.kind != StepKind::Fold);
+            ensure(fitting, Rejection::Malformed("it spends a bucket of the wrong role"))?;
+            // A hand-on that has not applied yet may still bring the bucket here.
+            ensure(meta.solution == step.solution, Rejection::NotLive(meta.id))?;
+            ensure(meta.version <= step.version, Rejection::Stale)?;
+        }
+        if folds { self.check_fold(inner, &folded, &step.plan.carried) } else { Ok(()) }
     }
 
-    fn check_fold(&self, placeholder: BucketId, folded: &[&Meta]) -> Result<(), Rejection> {
-        let inner = SolutionId(Some(placeholder));
-        let whole = folded.iter().all(|meta| meta.solution == inner)
-            && self.live().filter(|meta| meta.solution == inner).count() == folded.len();
+    fn check_fold(&self, inner: SolutionId, folded: &[&Meta], carried: &[BucketId]) -> Result<(), Rejection> {
+        let mut named: Vec<_> = folded.iter().map(|meta| meta.id).chain(carried.iter().copied()).collect();
+        for &id in carried {
+            let meta = self.get(id).ok_or(Rejection::NotLive(id))?;
+            let plain = meta.role != Role::Shared && !self.profile.holds_rule(&meta.summary);
+            ensure(plain, Rejection::Malformed("it carries a rule"))?;
+        }
+        named.sort_unstable();
+        let whole = self.live().filter(|meta| meta.solution == inner).map(|meta| meta.id).eq(named);
         ensure(whole && self.is_solution_inert(inner), Rejection::Malformed("it folds less than an inert solution"))
+    }
+
+    /// Moves buckets to a solution whose rules they have not met.
+    fn rehome(&mut self, buckets: &[BucketId], solution: SolutionId) {
+        let Some(shared) = self.shared(solution).cloned() else { return };
+        for id in buckets {
+            let Some(meta) = self.live.get_mut(id) else { continue };
+            let reacts = self.profile.may_fire(&shared.summary, &meta.summary).next().is_some();
+            let role = if reacts { Role::Free } else { Role::Inert };
+            let description = Description { role, marks: None, cost: 0, rounds: 0, ..Description::clone(meta) };
+            *meta = Meta { id: *id, solution, version: shared.version, description: Arc::new(description) };
+        }
     }
 
     fn admit(&mut self, made: Vec<Meta>) {

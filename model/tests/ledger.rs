@@ -74,7 +74,8 @@ fn a_fold_takes_the_whole_sub_solution() {
 
 #[test]
 fn a_step_spends_only_plain_buckets_of_its_own_solution() {
-    for foreign in [0, 4, 6] {
+    assert_eq!(apply(&mut state(), &receipt((first(0), 0), &[first(6)], &[])), Err(Rejection::NotLive(first(6))));
+    for foreign in [0, 4] {
         let refused = apply(&mut state(), &receipt((first(0), 0), &[first(foreign)], &[]));
         assert!(matches!(refused, Err(Rejection::Malformed(_))), "{foreign}");
     }

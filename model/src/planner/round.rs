@@ -99,7 +99,13 @@ impl<'a> Round<'a> {
     pub fn take(&mut self, rule: RuleId, kind: StepKind, group: &[&Meta]) {
         self.hold_back(group);
         let keyed = self.survey.rules(Spread::Keyed).map(|need| need.id).collect();
-        let plan = Plan { kind, ways: ways(self.demand, self.free_buckets), keyed, key_bits: self.key_bits };
+        let plan = Plan {
+            kind,
+            ways: ways(self.demand, self.free_buckets),
+            keyed,
+            key_bits: self.key_bits,
+            carried: Vec::new(),
+        };
         let work = match group {
             [alone] => alone.cost.saturating_mul(alone.molecules),
             _ if kind == StepKind::Meet => pairs::search_work(group) / 2,
@@ -178,11 +184,7 @@ impl<'a> Round<'a> {
     }
 }
 
-pub(super) fn fold(parent_shared: &Meta, spend: &[&Meta], demand: &Demand) -> Task {
-    task(parent_shared, spend, Plan { kind: StepKind::Fold, ways: ways(demand, 0), ..Plan::default() })
-}
-
-fn task(shared: &Meta, spend: &[&Meta], plan: Plan) -> Task {
+pub(super) fn task(shared: &Meta, spend: &[&Meta], plan: Plan) -> Task {
     Task {
         solution: shared.solution,
         shared: shared.id,
@@ -196,7 +198,7 @@ fn task(shared: &Meta, spend: &[&Meta], plan: Plan) -> Task {
 }
 
 /// Enough pieces that every worker has one in hand and one to go on with.
-fn ways(demand: &Demand, free_buckets: usize) -> u32 {
+pub(super) fn ways(demand: &Demand, free_buckets: usize) -> u32 {
     if demand.step_molecules < u64::from(MOST_WAYS) {
         return MOST_WAYS;
     }
