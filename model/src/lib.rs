@@ -10,6 +10,7 @@ mod job;
 mod planner;
 mod profile;
 mod receipt;
+mod seal;
 mod state;
 pub mod trust;
 
@@ -19,6 +20,7 @@ pub use job::{Blob, JobOptions, JobSpec};
 pub use planner::{Demand, Task};
 pub use profile::{HandsOn, Order, Profile, RuleProfile, Slot, Spread};
 pub use receipt::{Failure, Plan, Receipt, RuleTally, Step, StepKind, Tally};
+pub use seal::{Authority, Position, Seal};
 pub use state::{Applied, Rejection, State};
 
 /// The one encoding of everything that is hashed or signed.

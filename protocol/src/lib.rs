@@ -1,3 +1,37 @@
 //! Brownian's grid protocols as state machines with no I/O.
+//!
+//! A [`Member`] is one machine's part in all its jobs. Its host feeds it [`Event`]s with the time, and performs the
+//! [`Action`]s that come out. Bucket bytes never pass through it: it names them by hash.
+//!
+//! | Module | Its one job |
+//! |---|---|
+//! | `entry`, `book`, `ledger` | what may be written in a job's ledger, what that adds up to, and one member's copy |
+//! | `job` | following and keeping the ledger, choosing and running steps, getting blobs, checking, steering |
+//! | [`capture`], [`deal`] | keeping members from working on the same buckets |
+//! | `member`, `world` | sharing one machine and its view of the grid among jobs |
+//! | `host`, `wire`, `record`, `status` | what crosses to the host, the network, the disk and the user |
 
+mod book;
 pub mod capture;
+pub mod deal;
+mod entry;
+mod host;
+mod job;
+mod ledger;
+mod member;
+mod pace;
+mod record;
+mod status;
+mod wire;
+mod world;
+
+pub use book::{Book, Snapshot};
+pub use entry::{Deed, Entry, EntryId, Order, Report, Seat, Signable, Signed};
+pub use host::{
+    Action, Assignment, Capacity, Clearance, Command, Event, Limits, Refusal, Reply, StepOutcome, Token, Trust,
+};
+pub use job::checked_share;
+pub use member::Member;
+pub use record::{Archive, Record, RecordKey, Remains};
+pub use status::{Contribution, JobState, JobStatus, StepRecord, Traffic};
+pub use wire::{Ask, Claim, DecodeError, Ending, Gossip, Hold, Link, Page, Pull, Reason, Request, Response, SyncAsk};

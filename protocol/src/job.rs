@@ -1,0 +1,303 @@
+//! One member's part in one job.
+//!
+//! Events only note what happened. [`Job::advance`] then has each part compare what is with what should be, and act on
+//! the difference, so a lost message or a crash needs no recovery of its own.
+
+mod audit;
+mod choose;
+mod claims;
+mod copies;
+mod follow;
+mod keep;
+mod report;
+mod roster;
+mod save;
+mod steps;
+mod steward;
+mod supply;
+mod sync;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use model::trust::Rights;
+use model::{Blob, BlobHash, JobId, JobSpec, Meta, PeerId, Seal, State};
+
+use crate::capture::{self, Capture, Standing};
+use crate::ledger::Ledger;
+use crate::pace::{self, millis};
+use crate::world::{Awaited, World};
+use crate::{Action, Archive, Ask, Deed, Entry, Gossip, JobState, Response, Signed, Snapshot, Token};
+pub use audit::checked_share;
+pub use save::Saved;
+
+pub struct Job {
+    pub id: JobId,
+    pub spec: Signed<Arc<JobSpec>>,
+    /// The best seal known. The ledger may lag behind it, or be ahead of it at the keeper.
+    pub seal: Signed<Seal>,
+    /// When that seal was made or heard.
+    sealed_at: Duration,
+    pub ledger: Ledger,
+    /// The blobs that the host has for this job.
+    pub held: BTreeSet<BlobHash>,
+    pub disk: save::Disk,
+    /// Set once the submitter has the last state on disk.
+    pub ended: Option<Arc<Archive>>,
+    /// The state that the host was last told of.
+    pub announced: Option<JobState>,
+    keeper: Option<keep::Keeper>,
+    steward: Option<steward::Steward>,
+    follower: follow::Follower,
+    supply: supply::Supply,
+    copies: copies::Copies,
+    claims: claims::Claims,
+    chooser: choose::Chooser,
+    steps: steps::Steps,
+    auditor: audit::Auditor,
+    capture: Capture,
+}
+
+impl Job {
+    pub fn new(world: &mut World, spec: Signed<Arc<JobSpec>>, seal: Signed<Seal>, base: Arc<Snapshot>) -> Self {
+        world.act(Action::Subscribe(seal.job));
+        Self {
+            id: seal.job,
+            steward: (spec.submitter == world.me).then(|| steward::Steward::new(world.now)),
+            spec,
+            seal,
+            sealed_at: world.now,
+            ledger: Ledger::new(base),
+            held: BTreeSet::new(),
+            disk: save::Disk::new(world.now),
+            ended: None,
+            announced: None,
+            keeper: None,
+            follower: follow::Follower::new(world.now),
+            supply: supply::Supply::default(),
+            copies: copies::Copies::default(),
+            claims: claims::Claims::default(),
+            chooser: choose::Chooser::default(),
+            steps: steps::Steps::default(),
+            auditor: audit::Auditor::default(),
+            capture: Capture::new(world.me, capture::Settings::default(), world.rng.u64(..)),
+        }
+    }
+
+    pub fn advance(&mut self, world: &mut World) {
+        // The parts feed one another, and most of all at a keeper that works on its own job.
+        loop {
+            let before = (self.ledger.revision(), self.seal.authority);
+            self.follow(world);
+            self.steer(world);
+            self.keep(world);
+            self.audit(world);
+            self.serve_holds(world);
+            self.work(world);
+            self.drop_unwanted(world.now);
+            if before == (self.ledger.revision(), self.seal.authority) {
+                break;
+            }
+        }
+        self.sync(world);
+        self.save(world);
+    }
+
+    /// Returns the response, unless it comes later.
+    pub fn on_request(&mut self, world: &mut World, token: Token, from: PeerId, ask: Ask) -> Option<Response> {
+        self.note_presence(world, from);
+        Some(match ask {
+            Ask::Nudge { seal, .. } => {
+                self.consider(world, from, &seal);
+                self.follower.nudged_by(from, seal.authority.keeper == from);
+                Response::Following(Box::new(self.seal))
+            }
+            Ask::Sync(sync) => self.serve_sync(world, from, *sync),
+            Ask::Capture(request) => {
+                let (ledger, held) = (&self.ledger, &self.held);
+                let standing = |&bucket: &_| match ledger.view().get(bucket) {
+                    Some(meta) if held.contains(&meta.hash) => Standing::Live,
+                    None if ledger.meta(bucket).is_some() => Standing::Spent,
+                    _ => Standing::Absent,
+                };
+                self.chooser.stir();
+                self.capture.on_request(world.now, from, &request, standing).map_or(Response::Noted, Response::Capture)
+            }
+            Ask::Hold(hold) => return self.accept_hold(world, token, from, hold),
+            Ask::Steal(bucket) => {
+                self.steps.note_thief(bucket);
+                Response::Noted
+            }
+            Ask::Shadow(step) => {
+                self.chooser.shadow(step, self.spec.options.redundancy > 1);
+                Response::Noted
+            }
+            Ask::Lost { run, bucket } => self.serve_lost(world, from, run, bucket),
+            Ask::End(_) => Response::Noted,
+        })
+    }
+
+    /// `response` is None if the request failed.
+    pub fn on_response(
+        &mut self,
+        world: &mut World,
+        token: Token,
+        from: PeerId,
+        why: Awaited,
+        response: Option<Response>,
+    ) {
+        match (why, response) {
+            (Awaited::Sync, response) => self.on_synced(world, token, from, response),
+            (Awaited::Nudge, Some(Response::Following(seal))) => {
+                self.note_presence(world, from);
+                self.consider(world, from, &seal);
+            }
+            (Awaited::Nudge, response) => self.on_unanswered_nudge(world, from, response),
+            (Awaited::Capture(_), Some(Response::Capture(response))) => {
+                self.capture.on_response(world.now, from, &response)
+            }
+            (Awaited::Capture(_), Some(Response::Noted)) => {}
+            (Awaited::Capture(attempt), _) => self.capture.on_failure(world.now, from, attempt),
+            (Awaited::Supply(bucket, hash), response) => {
+                let held = matches!(response, Some(Response::Held(held)) if held.contains(&bucket));
+                self.supply.on_help(world, token, from, hash, held);
+            }
+            (Awaited::Copy, _) => self.copies.answered(token),
+            _ => {}
+        }
+    }
+
+    pub fn on_gossip(&mut self, world: &mut World, author: PeerId, gossip: Gossip) {
+        self.note_presence(world, author);
+        match gossip {
+            Gossip::Work { steps, claims, .. } => {
+                for entry in steps.iter().filter(|entry| entry.report().is_some()) {
+                    self.receive(world, entry);
+                }
+                if !self.ledger.book().is_banned(&author) {
+                    self.claims.hear(world.now, author, claims);
+                    self.chooser.stir();
+                }
+            }
+            Gossip::Seal { seal, from, delta } => self.on_seal(world, author, &seal, from, delta),
+            Gossip::End(_) => {}
+        }
+    }
+
+    pub fn on_peer(&mut self, world: &mut World, peer: PeerId, up: bool) {
+        self.chooser.stir();
+        if up {
+            self.supply.ask_again(peer);
+            self.greet(world, peer);
+        } else {
+            self.capture.forget_peer(world.now, &peer);
+            self.unseat(peer);
+            self.follower.lose(world.now, peer == self.seal.authority.keeper);
+        }
+    }
+
+    pub fn on_flushed(&mut self, world: &mut World, token: Token, durable: bool) {
+        self.holds_flushed(world, token, durable);
+        self.steward_flushed(world, token, durable);
+    }
+
+    /// Ends whatever waits on this job, which the member is about to drop.
+    pub fn abandon(&mut self, world: &mut World) {
+        self.cancel_steps(world);
+        self.refuse_holds(world);
+        if let Some(keeper) = self.keeper.take() {
+            keeper.roster.release(world);
+        }
+        world.act(Action::Unsubscribe(self.id));
+    }
+
+    /// Takes in an entry from another member, if it is authentic. Returns whether it is in the ledger or the view.
+    fn receive(&mut self, world: &mut World, entry: &Arc<Entry>) -> bool {
+        let known = entry.receipt().and_then(|(id, _)| self.ledger.entry_of(id)).is_some();
+        if known && self.keeper.is_none() {
+            return true;
+        }
+        if known && entry.receipt().is_some_and(|(id, _)| self.ledger.is_sealed(id)) {
+            return true;
+        }
+        if world.is_banned(&entry.signer()) || entry.report().is_some_and(|report| report.run != self.run()) {
+            return false;
+        }
+        if !entry.is_authentic(self.id, &self.spec, &*world.trust) {
+            tracing::debug!(job = %self.id, signer = %entry.signer(), "dropped an entry that is forged or not allowed");
+            return false;
+        }
+        self.enter(world, entry)
+    }
+
+    /// Signs an entry and sends it on its way to the ledger.
+    fn state_that(&mut self, world: &mut World, deed: Deed) -> Arc<Entry> {
+        let entry = Entry::new(self.id, world.me, deed, &*world.trust);
+        self.enter(world, &entry);
+        entry
+    }
+
+    fn enter(&mut self, world: &mut World, entry: &Arc<Entry>) -> bool {
+        self.copies.notice(world.me, entry);
+        if self.keeper.is_some() {
+            self.write(world, entry)
+        } else if entry.report().is_some() {
+            self.ledger.hear(world.now, entry)
+        } else {
+            self.follower.post(entry);
+            true
+        }
+    }
+
+    fn run(&self) -> u32 {
+        self.seal.authority.run
+    }
+
+    fn age(&self, world: &World) -> Duration {
+        let since = if self.seal.authority.last { Duration::ZERO } else { world.now - self.sealed_at };
+        millis(self.seal.age_ms).saturating_add(since)
+    }
+
+    fn is_current(&self) -> bool {
+        self.ledger.contains(self.seal.head) || self.ledger.head() == self.seal.head
+    }
+
+    /// Whether the job has stopped, and only waits for its submitter to take the last state.
+    fn is_resting(&self) -> bool {
+        self.seal.authority.last && self.ledger.head() == self.seal.head
+    }
+
+    fn is_small(&self) -> bool {
+        self.ledger.book().seats.len() <= pace::SMALL_JOB
+    }
+
+    fn may_keep(&self, world: &World, peer: &PeerId) -> bool {
+        let clearance = world.trust.clearance(peer);
+        *peer == self.spec.submitter || (clearance.trusted && clearance.rights.contains(Rights::KEEP))
+    }
+
+    fn trusts(&self, world: &World, peer: &PeerId) -> bool {
+        *peer == self.spec.submitter || world.is_trusted(peer)
+    }
+
+    /// The other members of the job that answer.
+    fn companions<'a>(&'a self, world: &'a World) -> impl Iterator<Item = (PeerId, crate::Seat)> + 'a {
+        let seats = self.ledger.book().seats.iter().map(|(&peer, &seat)| (peer, seat));
+        seats.filter(|(peer, _)| *peer != world.me && world.is_reachable(peer))
+    }
+
+    fn first_blobs(&self) -> impl Iterator<Item = Blob> + '_ {
+        let first =
+            self.spec.first.iter().map(|made| Blob { hash: made.description.hash, bytes: made.description.bytes });
+        self.spec.package.iter().copied().chain(first)
+    }
+
+    fn holds_all(&self, state: &State) -> bool {
+        state.live().all(|meta| self.held.contains(&meta.hash))
+    }
+}
+
+fn blob_of(meta: &Meta) -> Blob {
+    Blob { hash: meta.hash, bytes: meta.bytes }
+}

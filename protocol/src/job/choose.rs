@@ -1,0 +1,312 @@
+//! What a free thread does next: its own outputs, its share of the deal, a theft, or a straggler's step.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use model::{BucketId, Demand, PeerId, Role, Step, Task};
+
+use super::Job;
+use super::claims::{BucketSet, Claimed};
+use crate::Ask;
+use crate::deal::shared_hand;
+use crate::pace::{self, HEARTBEAT, millis};
+use crate::world::{Awaited, World};
+
+const MOST_SHADOWS: usize = 16;
+/// A step is run by its taker and by two more at most, unless they are not to be trusted.
+const MOST_RUNNERS: usize = 3;
+const ROUND_MS: u64 = 10_000;
+
+#[derive(Debug, Default)]
+pub struct Chooser {
+    /// Something has changed since the last look, besides the ledger.
+    stirred: bool,
+    revision: u64,
+    looked: Option<Duration>,
+    /// When to look again even if nothing changes.
+    poll_at: Option<Duration>,
+    idle_since: Option<Duration>,
+    /// The first task that was dealt to others, and since when it has lain.
+    lying: Option<(BucketId, Duration)>,
+    steal_at: Duration,
+    shadows: VecDeque<Step>,
+    turns: u32,
+    /// As of the last look.
+    pub threads: u32,
+    pub busy: u32,
+}
+
+impl Chooser {
+    pub fn stir(&mut self) {
+        self.stirred = true;
+    }
+
+    /// Looks at once, however lately it did.
+    pub fn hurry(&mut self) {
+        (self.stirred, self.looked) = (true, None);
+    }
+
+    pub fn shadow(&mut self, step: Step, allowed: bool) {
+        if allowed {
+            self.shadows.push_front(step);
+            self.shadows.truncate(MOST_SHADOWS);
+            self.hurry();
+        }
+    }
+}
+
+/// Who is doing what, as far as this member knows.
+struct Floor {
+    taken: BucketSet,
+    /// The free threads of each worker that answers.
+    free: BTreeMap<PeerId, u32>,
+    steps: u32,
+    demand: Demand,
+}
+
+impl Floor {
+    fn idle(&self) -> Vec<PeerId> {
+        self.free.iter().filter(|&(_, &free)| free > 0).map(|(&peer, _)| peer).collect()
+    }
+}
+
+impl Job {
+    /// Begins steps while there are free threads and work for them.
+    pub(super) fn choose_work(&mut self, world: &mut World) {
+        while self.has_room(world) && !self.capture.is_dormant(world.now) && self.should_look(world) {
+            if !self.look(world) {
+                return;
+            }
+            self.chooser.idle_since = None;
+            self.chooser.hurry();
+        }
+    }
+
+    fn should_look(&mut self, world: &mut World) -> bool {
+        let gap = self.look_gap();
+        let chooser = &mut self.chooser;
+        let changed = chooser.stirred || chooser.revision != self.ledger.revision();
+        let look = (changed && chooser.looked.is_none_or(|at| world.due(at + gap)))
+            || chooser.poll_at.is_some_and(|at| world.due(at));
+        if look {
+            (chooser.stirred, chooser.revision) = (false, self.ledger.revision());
+            (chooser.looked, chooser.poll_at) = (Some(world.now), None);
+        }
+        look
+    }
+
+    /// Planning costs more, and changes come faster, the larger the job.
+    fn look_gap(&self) -> Duration {
+        Duration::from_micros(500) * self.ledger.book().seats.len() as u32
+    }
+
+    /// The time in which a member that was dealt a task should have been heard to take it.
+    pub(super) fn patience(&self, world: &World) -> Duration {
+        millis(60) + world.round_trip * 6 + self.look_gap() * 2
+    }
+
+    fn look(&mut self, world: &mut World) -> bool {
+        while let Some(step) = self.chooser.shadows.pop_front() {
+            if self.ledger.view().check_step(&step).is_ok() && !self.steps.spends_any(&step.spent) {
+                self.begin(world, step, None, false);
+                return true;
+            }
+        }
+        let floor = self.floor(world);
+        let (view, now) = (self.ledger.view(), world.now);
+        let tasks =
+            view.tasks(&floor.demand, |meta| !floor.taken.contains(&meta.id) && !self.capture.is_held(now, &meta.id));
+        let redundancy = self.spec.options.redundancy.max(1);
+        let crowded =
+            redundancy > 1 && floor.steps > 0 && (floor.steps + 1).saturating_mul(redundancy) > self.chooser.threads;
+        if let Some(task) = if crowded { None } else { self.pick(world, &floor, &tasks) } {
+            let step = task.step(&self.spec.options);
+            self.cast_shadows(world, &floor, &step);
+            self.begin(world, step, Some(task.rule), floor.demand.idle as usize > tasks.len());
+            return true;
+        }
+        let idle_for = now - *self.chooser.idle_since.get_or_insert(now);
+        if tasks.is_empty() {
+            self.chooser.lying = None;
+            if floor.taken.is_empty() && self.ledger.view().is_inert() {
+                // The keeper must hear of whatever made the view inert.
+                self.follower.exchange.offer_all |= self.is_small();
+                return false;
+            }
+            self.steal(world, &floor, idle_for);
+        }
+        self.chooser.poll_at = Some(world.after((idle_for / 4).min(HEARTBEAT).max(self.patience(world))));
+        self.duplicate_straggler(world, &floor)
+    }
+
+    fn floor(&mut self, world: &World) -> Floor {
+        let book = self.ledger.book();
+        let workers =
+            self.companions(world).map(|(peer, seat)| (peer, seat.threads)).filter(|&(_, threads)| threads > 0);
+        let mut free: BTreeMap<_, _> = workers.collect();
+        let (own_threads, own_steps) = (self.threads(world), self.load().reserved);
+        let threads = free.values().fold(own_threads, |sum, &threads| sum.saturating_add(threads));
+        free.insert(world.me, own_threads.saturating_sub(own_steps));
+        let (mut taken, mut steps): (BucketSet, _) = (self.steps.buckets().collect(), own_steps);
+        for claimed in self.claims.standing(world, self.ledger.view()) {
+            steps += u32::from(!taken.contains(&claimed.buckets[0]));
+            taken.extend(&claimed.buckets);
+            for peer in claimed.workers(world) {
+                free.entry(peer).and_modify(|free| *free = free.saturating_sub(1));
+            }
+        }
+        let idle = free.values().fold(0u32, |sum, &free| sum.saturating_add(free));
+        let reserve = self.seal.reserve.max(self.reserve()).min(1 << 20);
+        let mut demand = Demand::new(threads.saturating_add(reserve), idle.saturating_add(reserve), &self.spec.options);
+        (self.chooser.threads, self.chooser.busy) = (threads, threads.saturating_sub(idle));
+        // Once work has been timed, a step is worth its overhead if it lasts a quarter of the longest.
+        if let Some(rate) = book.state.tally().work.checked_div(book.millis).filter(|_| book.millis >= 100) {
+            demand.grain = rate.saturating_mul(pace::in_millis(self.longest_step() / 16)).max(1);
+        }
+        Floor { taken, free, steps, demand }
+    }
+
+    /// The first member that answers among those with the largest of a task's buckets.
+    fn home(&self, world: &World, task: &Task) -> PeerId {
+        let largest = task.spend.iter().filter_map(|&id| self.ledger.view().get(id)).max_by_key(|meta| meta.bytes);
+        let places = largest.map_or(&[][..], |meta| self.ledger.places(meta.id));
+        places.iter().copied().find(|peer| world.is_reachable(peer)).unwrap_or(self.spec.submitter)
+    }
+
+    fn pick<'t>(&mut self, world: &mut World, floor: &Floor, tasks: &'t [Task]) -> Option<&'t Task> {
+        let mut free = floor.free.clone();
+        let (mut own, mut homeless, mut dealt, mut left_at_home) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        for task in tasks {
+            let home = self.home(world, task);
+            match free.get_mut(&home) {
+                _ if home == world.me => own.push(task),
+                Some(threads @ 1..) => {
+                    *threads -= 1;
+                    left_at_home.push(task);
+                }
+                Some(_) => dealt.push(task),
+                None => {
+                    homeless.push(task);
+                    dealt.push(task);
+                }
+            }
+        }
+        let idle: Vec<_> = free.iter().filter(|&(_, &free)| free > 0).map(|(&peer, _)| peer).collect();
+        self.chooser.turns += 1;
+        if !own.is_empty() {
+            // Work that never ends must not starve what lies with no worker, nor what is less pressing.
+            if idle.len() <= 1
+                && !homeless.is_empty()
+                && (self.ledger.book().open || self.chooser.turns.is_multiple_of(2))
+            {
+                return world.pick(&homeless);
+            }
+            return if self.chooser.turns.is_multiple_of(4) { world.pick(&own) } else { self.by_rule(&own) };
+        }
+        let first = dealt.first().or(left_at_home.first())?.spend.first().copied()?;
+        let since = self.chooser.lying.filter(|&(bucket, _)| bucket == first).map_or(world.now, |(_, since)| since);
+        self.chooser.lying = Some((first, since));
+        let lain = world.now - since;
+        let doublings = (lain.as_micros() / self.patience(world).as_micros()).min(32) as u32;
+        if doublings > 0 {
+            dealt.extend(left_at_home);
+        }
+        // Bytes move only if the work outlasts the move, or once waiting for their holder has cost as much.
+        dealt.retain(|task| {
+            !floor.free.contains_key(&self.home(world, task))
+                || pace::shipping(task.bytes) <= lain.max(self.duration_of(task)).max(millis(5))
+        });
+        let rank = idle.partition_point(|&peer| peer < world.me);
+        let hand = shared_hand(dealt.len(), idle.len(), rank, self.round(), doublings);
+        self.by_rule(&hand.into_iter().map(|index| dealt[index]).collect::<Vec<_>>())
+    }
+
+    fn duration_of(&self, task: &Task) -> Duration {
+        let book = self.ledger.book();
+        let work =
+            u128::from(task.work.unwrap_or(0)) * u128::from(book.millis) / u128::from(book.state.tally().work.max(1));
+        millis(u64::try_from(work).unwrap_or(u64::MAX))
+    }
+
+    fn round(&self) -> u64 {
+        u64::from(u16::from_le_bytes([self.id.0[0], self.id.0[1]])) + self.seal.age_ms / ROUND_MS
+    }
+
+    fn by_rule<'t>(&mut self, tasks: &[&'t Task]) -> Option<&'t Task> {
+        let mut rules = Vec::new();
+        for task in tasks {
+            if !rules.contains(&task.rule) {
+                rules.push(task.rule);
+            }
+        }
+        let rule = self.capture.choose_rule(&rules)?;
+        tasks.iter().copied().find(|task| task.rule == rule)
+    }
+
+    /// Has the least loaded others take the step too, where the job asks for that.
+    fn cast_shadows(&mut self, world: &mut World, floor: &Floor, step: &Step) {
+        let count = self.spec.options.redundancy.saturating_sub(1) as usize;
+        if count == 0 {
+            return;
+        }
+        let mut others: Vec<_> = floor.free.iter().filter(|(peer, _)| **peer != world.me).collect();
+        world.rng.shuffle(&mut others);
+        others.sort_by_key(|&(_, &free)| Reverse(free));
+        for (&peer, _) in others.into_iter().take(count) {
+            world.ask(self.id, peer, Ask::Shadow(step.clone()), Awaited::Nothing);
+        }
+    }
+
+    /// Asks for a share of one of the steps that have the most work left.
+    fn steal(&mut self, world: &mut World, floor: &Floor, idle_for: Duration) {
+        if self.steps.offer_to_own_threads() || world.now < self.chooser.steal_at {
+            return;
+        }
+        let view = self.ledger.view();
+        let weight = |claimed: &Claimed| {
+            let free = claimed.buckets.iter().filter_map(|&id| view.get(id)).filter(|meta| meta.role == Role::Free);
+            free.map(|meta| if meta.cost == 0 { u64::MAX } else { meta.cost.saturating_mul(meta.molecules) }).max()
+        };
+        let victim =
+            |claimed: &Claimed| Some((Reverse(weight(claimed)?), claimed.buckets[0], claimed.workers(world).next()?));
+        let mut victims: Vec<_> = self.claims.standing(world, view).filter_map(victim).collect();
+        victims.sort_unstable();
+        let rank = floor.idle().partition_point(|&peer| peer < world.me);
+        if let Some(&(_, bucket, peer)) = victims.get(rank % victims.len().max(1)) {
+            self.chooser.steal_at =
+                world.now + (self.shortest_step(world) * 2).max(idle_for / 2).min(self.longest_step());
+            world.ask(self.id, peer, Ask::Steal(bucket), Awaited::Nothing);
+        }
+    }
+
+    /// Takes a step that has outlasted any that could be wrapped up, without a lease.
+    fn duplicate_straggler(&mut self, world: &mut World, floor: &Floor) -> bool {
+        let (view, delay, patience) =
+            (self.ledger.view(), self.longest_step().max(HEARTBEAT) * 3, self.patience(world));
+        let overdue = |claimed: &'_ Claimed| {
+            let runners = claimed.workers(world).count().clamp(1, MOST_RUNNERS);
+            let enough = claimed.workers(world).filter(|peer| self.trusts(world, peer)).count() >= MOST_RUNNERS;
+            let late = (world.now - claimed.since).checked_sub(delay * ((1 << runners) - 1))?;
+            (!enough && !self.steps.spends_any(&claimed.buckets)).then(|| (late, claimed.buckets.clone()))
+        };
+        let stragglers: Vec<_> = self.claims.standing(world, view).filter_map(overdue).collect();
+        let Some(latest) = stragglers.iter().map(|&(late, _)| late).max() else { return false };
+        let doublings = (latest.as_micros() / (patience + HEARTBEAT).as_micros()).min(32) as u32;
+        let idle = floor.idle();
+        let rank = idle.partition_point(|&peer| peer < world.me);
+        let Some(&index) = shared_hand(stragglers.len(), idle.len(), rank, self.round(), doublings).first() else {
+            return false;
+        };
+        // A refusal names only some of a step's buckets, so whatever is not taken may be needed too.
+        let buckets = &stragglers[index].1;
+        let late = |id: &BucketId| stragglers.iter().any(|(_, buckets)| buckets.contains(id));
+        let tasks = view.tasks(&floor.demand, |meta| late(&meta.id) || !floor.taken.contains(&meta.id));
+        let Some(task) = tasks.iter().find(|task| task.spend.iter().any(|id| buckets.contains(id))) else {
+            return false;
+        };
+        tracing::debug!(job = %self.id, buckets = ?task.spend, "duplicating a straggler's step");
+        self.begin(world, task.step(&self.spec.options), None, false);
+        true
+    }
+}

@@ -1,0 +1,96 @@
+//! Who is said to be working on what. It only saves captures that would fail, and shows who is idle and who straggles.
+
+use std::collections::{BTreeMap, HashSet};
+use std::time::Duration;
+
+use model::{BucketId, PeerId, State};
+
+use crate::Claim;
+use crate::pace::{millis, seconds};
+use crate::world::World;
+
+pub type BucketSet = HashSet<BucketId, foldhash::fast::FixedState>;
+
+const LONGEST_CLAIM: Duration = seconds(600);
+const MOST_CLAIMANTS: usize = 8;
+const MOST_A_MESSAGE: usize = 256;
+/// How long a claim waits for the receipt that makes its buckets.
+const EARLY: Duration = seconds(3);
+
+/// By each step's first bucket.
+#[derive(Debug, Default)]
+pub struct Claims {
+    steps: BTreeMap<BucketId, Claimed>,
+    tidied: Duration,
+}
+
+#[derive(Debug)]
+pub struct Claimed {
+    pub buckets: Vec<BucketId>,
+    /// Since when the buckets have been out of reach, however often they changed hands.
+    pub since: Duration,
+    /// Each until its claim runs out.
+    claimants: Vec<(PeerId, Duration)>,
+    /// Until when a holder's refusal stands.
+    refused: Duration,
+}
+
+impl Claimed {
+    pub fn workers<'a>(&'a self, world: &'a World) -> impl Iterator<Item = PeerId> + 'a {
+        let standing = self.claimants.iter().filter(|(peer, until)| world.now < *until && world.is_reachable(peer));
+        standing.map(|&(peer, _)| peer)
+    }
+
+    fn stands(&self, world: &World) -> bool {
+        world.now < self.refused || self.workers(world).next().is_some()
+    }
+}
+
+impl Claims {
+    pub fn hear(&mut self, now: Duration, author: PeerId, claims: Vec<Claim>) {
+        for Claim { buckets, millis: lasts } in claims.into_iter().take(MOST_A_MESSAGE) {
+            let Some(claimed) = self.entry(now, buckets) else { continue };
+            claimed.claimants.retain(|&(peer, until)| peer != author && now < until);
+            if claimed.claimants.len() < MOST_CLAIMANTS {
+                claimed.claimants.push((author, now + millis(lasts).min(LONGEST_CLAIM)));
+            }
+        }
+    }
+
+    /// Leaves a bucket alone for a while, which grows with the time that it has been out of reach.
+    pub fn avoid(&mut self, now: Duration, bucket: BucketId, least: Duration) {
+        if let Some(claimed) = self.entry(now, vec![bucket]) {
+            claimed.refused = now + ((now - claimed.since) / 2).min(seconds(2)).max(least);
+        }
+    }
+
+    fn entry(&mut self, now: Duration, buckets: Vec<BucketId>) -> Option<&mut Claimed> {
+        let fresh = Claimed { buckets: Vec::new(), since: now, claimants: Vec::new(), refused: Duration::ZERO };
+        let claimed = self.steps.entry(*buckets.first()?).or_insert(fresh);
+        claimed.buckets = buckets;
+        Some(claimed)
+    }
+
+    /// Forgets the claims on buckets that are spent.
+    pub fn tidy(&mut self, now: Duration, view: &State) {
+        if now >= self.tidied + EARLY {
+            self.tidied = now;
+            self.steps.retain(|&first, claimed| now < claimed.since + EARLY || view.get(first).is_some());
+        }
+    }
+
+    /// The steps under way that could still apply.
+    pub fn standing<'a>(&'a self, world: &'a World, view: &'a State) -> impl Iterator<Item = &'a Claimed> {
+        let live = |claimed: &Claimed| claimed.buckets.iter().all(|&bucket| view.get(bucket).is_some());
+        self.steps.values().filter(move |claimed| live(claimed) && claimed.stands(world))
+    }
+
+    pub fn buckets(&self, world: &World) -> BucketSet {
+        self.steps
+            .values()
+            .filter(|claimed| claimed.stands(world))
+            .flat_map(|claimed| &claimed.buckets)
+            .copied()
+            .collect()
+    }
+}

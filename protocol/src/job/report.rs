@@ -1,0 +1,106 @@
+//! A job as its users see it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use model::{Blob, Role};
+
+use super::Job;
+use crate::pace::in_millis;
+use crate::status::History;
+use crate::world::World;
+use crate::{Entry, JobState, JobStatus, StepRecord};
+
+impl Job {
+    pub fn state(&self) -> JobState {
+        let book = self.ledger.book();
+        if self.is_cancelled() {
+            JobState::Cancelled
+        } else if self.is_resting() && self.steward.is_none() {
+            // At the submitter a result counts only once it is all there, and the job is archived.
+            book.outcome().unwrap_or_default()
+        } else if book.open && self.orders_to_offer().next().is_none() && self.ledger.view().is_inert() {
+            JobState::Waiting
+        } else {
+            JobState::Running
+        }
+    }
+
+    pub fn status(&self, world: &World) -> JobStatus {
+        let (book, view) = (self.ledger.book(), self.ledger.view());
+        let free = || view.live().filter(|meta| meta.role == Role::Free);
+        let sum = |part: fn(&model::Meta) -> u64| view.live().map(part).fold(0, u64::saturating_add);
+        let mut at_work: BTreeSet<_> =
+            self.claims.standing(world, view).flat_map(|claimed| claimed.workers(world)).collect();
+        at_work.extend((self.load().running > 0).then_some(world.me));
+        let mut traffic = book.traffic;
+        traffic.bytes = traffic.bytes.saturating_add(self.supply.fetched);
+        JobStatus {
+            id: self.id,
+            name: self.spec.name.clone(),
+            submitter: self.spec.submitter,
+            submitted: self.spec.submitted,
+            state: self.state(),
+            open: book.open,
+            age_ms: in_millis(self.age(world)),
+            keeper: Some(self.seal.authority.keeper),
+            term: self.seal.authority.term,
+            tally: book.state.tally().clone(),
+            rule_names: self.spec.profile.rules.iter().map(|rule| rule.name.clone()).collect(),
+            failure: book.state.failure().cloned(),
+            peers: book.peers.clone(),
+            traffic,
+            buckets: view.live().len() as u64,
+            free_buckets: free().count() as u64,
+            molecules: sum(|meta| meta.molecules),
+            bytes: sum(|meta| meta.bytes),
+            work_left: free().try_fold(0u64, |sum, meta| {
+                (meta.cost > 0).then(|| sum.saturating_add(meta.cost.saturating_mul(meta.molecules)))
+            }),
+            members: book.seats.len() as u32,
+            threads: book.seats.values().fold(0, |sum, seat| sum.saturating_add(seat.threads)),
+            peers_at_work: at_work.len() as u32,
+            steps_here: self.load().running,
+            gathering_rules: view.gathering_rules(),
+            checks_due: book.checks.due.len() as u64,
+            handed_over: !book.package_places.is_empty(),
+            trouble: self.trouble(world),
+        }
+    }
+
+    pub fn last_status(&self, world: &World, state: JobState) -> JobStatus {
+        JobStatus { state, keeper: None, peers_at_work: 0, steps_here: 0, trouble: None, ..self.status(world) }
+    }
+
+    fn trouble(&self, world: &World) -> Option<String> {
+        if self.spec.engine != world.engine {
+            return Some(format!(
+                "the job needs version {} of the engine, and this is {}",
+                self.spec.engine, world.engine
+            ));
+        }
+        self.steps.trouble.as_ref().map(|(trouble, ..)| trouble.clone())
+    }
+
+    pub fn history(&self) -> History {
+        let recorded = self.recorded_receipts();
+        let recent = self.ledger.entries_after(0).filter_map(|entry| step_record(entry));
+        self.disk.history.iter().cloned().chain(recent.filter(|step| !recorded.contains(&step.receipt))).collect()
+    }
+}
+
+pub fn step_record(entry: &Entry) -> Option<Arc<StepRecord>> {
+    let (id, receipt) = entry.receipt()?;
+    let made = receipt.made.iter().map(|made| &made.description);
+    Some(Arc::new(StepRecord {
+        receipt: id,
+        peer: entry.signer(),
+        kind: receipt.step.plan.kind,
+        read: receipt.step.shared,
+        spent: receipt.step.spent.clone(),
+        made: made.map(|made| (Blob { hash: made.hash, bytes: made.bytes }, made.molecules)).collect(),
+        reactions: receipt.tally.reactions(),
+        work: receipt.tally.work,
+        millis: entry.report().map_or(0, |report| report.millis),
+    }))
+}

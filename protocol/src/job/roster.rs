@@ -1,0 +1,239 @@
+//! Whom the keeper brings into a job: as many as it can use, the least loaded first.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use model::trust::Rights;
+use model::{Demand, PeerId, Role};
+
+use super::Job;
+use crate::pace::{self, HEARTBEAT, SILENCE, millis, seconds};
+use crate::world::{Awaited, World};
+use crate::{Ask, Deed, Entry, Response, Seat};
+
+/// The keeper and two who could take over.
+const KEEPERS: usize = 3;
+/// A job that has lasted this long is worth more members than it has tasks, and others who could keep it.
+const ESTABLISHED: Duration = millis(100);
+const INVITATION: Duration = seconds(3);
+const DECLINED: Duration = seconds(30);
+
+#[derive(Debug, Default)]
+pub struct Roster {
+    /// The submitter wants to leave, so others must be able to keep the job at once.
+    pub wants_keepers: bool,
+    changes: BTreeMap<PeerId, Option<Seat>>,
+    /// When each seated member was last heard from.
+    heard: BTreeMap<PeerId, Duration>,
+    /// Until when a peer is not invited again, and whether it is expected until then.
+    invited: BTreeMap<PeerId, (Duration, bool)>,
+    reserve: u32,
+    recruit_at: Duration,
+    recruited_with: (u64, u64),
+    roll_call_at: Duration,
+}
+
+impl Roster {
+    pub fn has_changes(&self) -> bool {
+        !self.changes.is_empty()
+    }
+
+    /// Gives up keeping.
+    pub fn release(mut self, world: &mut World) {
+        for peer in std::mem::take(&mut self.heard).keys() {
+            let lender = world.lenders.entry(*peer).or_default();
+            lender.jobs = lender.jobs.saturating_sub(1);
+        }
+    }
+}
+
+impl Job {
+    /// Notes a member's threads, or that it is leaving.
+    pub(super) fn seat(&mut self, world: &mut World, peer: PeerId, threads: Option<u32>) {
+        let keeps = self.may_keep(world, &peer);
+        let works = peer == self.spec.submitter || world.has_right(&peer, Rights::WORK);
+        let welcome = !world.is_banned(&peer) && !self.ledger.book().is_banned(&peer);
+        let Some(keeper) = &mut self.keeper else { return };
+        let roster = &mut keeper.roster;
+        let seat = threads
+            .filter(|_| welcome)
+            .map(|threads| Seat { threads: if works { threads.min(1024) } else { 0 }, keeps });
+        let lender = world.lenders.entry(peer).or_default();
+        lender.threads = seat.map(|seat| seat.threads);
+        if seat.is_none() {
+            roster.invited.insert(peer, (world.now + INVITATION * 2, false));
+        } else if roster.heard.insert(peer, world.now).is_none() {
+            lender.jobs += 1;
+        }
+        if self.ledger.book().seats.get(&peer).copied() == seat {
+            roster.changes.remove(&peer);
+        } else {
+            roster.changes.insert(peer, seat);
+        }
+    }
+
+    pub(super) fn unseat(&mut self, peer: PeerId) {
+        if let Some(keeper) = &mut self.keeper {
+            keeper.roster.invited.remove(&peer);
+            keeper.roster.changes.remove(&peer);
+            if self.ledger.book().seats.contains_key(&peer) {
+                keeper.roster.changes.insert(peer, None);
+            }
+        }
+    }
+
+    pub(super) fn welcome(&mut self, peer: PeerId) {
+        if let Some(keeper) = &mut self.keeper {
+            keeper.roster.invited.remove(&peer);
+        }
+    }
+
+    pub(super) fn note_presence(&mut self, world: &World, peer: PeerId) {
+        if let Some(heard) = self.keeper.as_mut().and_then(|keeper| keeper.roster.heard.get_mut(&peer)) {
+            *heard = world.now;
+        }
+    }
+
+    pub(super) fn on_unanswered_nudge(&mut self, world: &mut World, peer: PeerId, response: Option<Response>) {
+        // One that only notes it did not have the job, and is joining.
+        if matches!(response, Some(Response::Noted)) {
+            return;
+        }
+        self.unseat(peer);
+        if let Some(keeper) = &mut self.keeper {
+            let wait = if response.is_some() { DECLINED } else { HEARTBEAT };
+            keeper.roster.invited.insert(peer, (world.now + wait, false));
+        }
+    }
+
+    pub(super) fn write_seats(&mut self, world: &mut World) {
+        let Some(keeper) = self.keeper.as_mut().filter(|_| !self.seal.authority.last) else { return };
+        let changes: Vec<_> = std::mem::take(&mut keeper.roster.changes).into_iter().collect();
+        if !changes.is_empty() {
+            self.ledger.append(&Entry::new(self.id, world.me, Deed::Seats(changes), &*world.trust));
+        }
+    }
+
+    pub(super) fn reserve(&self) -> u32 {
+        self.keeper.as_ref().map_or(0, |keeper| keeper.roster.reserve)
+    }
+
+    /// Gossip tells the members of a large job.
+    pub(super) fn announce_takeover(&mut self, world: &mut World) {
+        let others: Vec<_> = self.companions(world).map(|(peer, _)| peer).take(pace::SMALL_JOB).collect();
+        others.into_iter().for_each(|peer| self.nudge(world, peer));
+    }
+
+    pub(super) fn manage_roster(&mut self, world: &mut World) {
+        let threads = (!world.stopping || !self.has_handed_on()).then(|| self.threads(world));
+        self.seat(world, world.me, threads);
+        if self.is_small() {
+            self.write_seats(world);
+        }
+        self.call_roll(world);
+        if !world.stopping || self.companions(world).all(|(_, seat)| !seat.keeps) {
+            self.recruit(world);
+        }
+    }
+
+    /// Asks after the members that have been quiet, and unseats those that are gone.
+    fn call_roll(&mut self, world: &mut World) {
+        let quiet = self.longest_step() * 2 + SILENCE;
+        let Some(keeper) = self.keeper.as_mut().filter(|keeper| world.due(keeper.roster.roll_call_at)) else { return };
+        keeper.roster.roll_call_at = world.after(HEARTBEAT);
+        let (mut gone, mut asked) = (Vec::new(), Vec::new());
+        for peer in self.ledger.book().seats.keys().filter(|&&peer| peer != world.me) {
+            let heard = keeper.roster.heard.entry(*peer).or_insert_with(|| {
+                world.lenders.entry(*peer).or_default().jobs += 1;
+                world.now
+            });
+            if !world.up.contains(peer) {
+                gone.push(*peer);
+            } else if *heard + quiet <= world.now && asked.len() < pace::SMALL_JOB {
+                *heard = world.now;
+                asked.push(*peer);
+            }
+        }
+        gone.into_iter().for_each(|peer| self.unseat(peer));
+        asked.into_iter().for_each(|peer| self.nudge(world, peer));
+    }
+
+    fn recruit(&mut self, world: &mut World) {
+        let (age, small) = (self.age(world), self.is_small());
+        let Some(keeper) = &mut self.keeper else { return };
+        let (roster, book) = (&mut keeper.roster, self.ledger.book());
+        let circumstances = (self.ledger.revision() + u64::from(roster.wants_keepers), world.comings_and_goings);
+        let eager = small && age < HEARTBEAT && circumstances != roster.recruited_with;
+        if !eager && !world.due(roster.recruit_at) {
+            return;
+        }
+        roster.recruited_with = circumstances;
+        roster.recruit_at = world.after((age / 8).clamp(ESTABLISHED / 2, HEARTBEAT));
+        let seat_of =
+            |peer: &PeerId| roster.changes.get(peer).copied().unwrap_or_else(|| book.seats.get(peer).copied());
+        let (mut threads, mut keepers, mut candidates) = (0, 0, Vec::new());
+        for peer in world.up.iter().chain([&world.me]) {
+            let lender = world.lenders.get(peer).copied().unwrap_or_default();
+            let rights = world.trust.clearance(peer);
+            let likely = Seat {
+                threads: if rights.rights.contains(Rights::WORK) { lender.threads.unwrap_or(1) } else { 0 },
+                keeps: rights.trusted && rights.rights.contains(Rights::KEEP),
+            };
+            let seat = match (seat_of(peer), roster.invited.get(peer).filter(|(until, _)| world.now < *until)) {
+                (Some(seat), _) if world.is_reachable(peer) => seat,
+                (None, Some((_, true))) if world.is_reachable(peer) => likely,
+                (None, None) if *peer != world.me && !world.is_banned(peer) && !book.is_banned(peer) => {
+                    let keen = rights.rights.contains(Rights::WORK) || likely.keeps;
+                    candidates.extend(keen.then_some((*peer, likely, lender.jobs)));
+                    continue;
+                }
+                _ => continue,
+            };
+            threads += seat.threads;
+            keepers += usize::from(seat.keeps);
+        }
+        roster.reserve = candidates.iter().filter(|(_, seat, _)| seat.threads > 0).count() as u32;
+        if !candidates.is_empty() {
+            self.invite(world, candidates, threads, keepers);
+        }
+    }
+
+    /// `threads` and `keepers` count those who are seated or expected.
+    fn invite(
+        &mut self,
+        world: &mut World,
+        mut candidates: Vec<(PeerId, Seat, u32)>,
+        mut threads: u32,
+        mut keepers: usize,
+    ) {
+        let established = self.age(world) >= ESTABLISHED;
+        let wanted = self.threads_wanted(threads + self.reserve(), established);
+        let wants_keepers = established || self.keeper.as_ref().is_some_and(|keeper| keeper.roster.wants_keepers);
+        let sources: Vec<_> = self.companions(world).filter(|(_, seat)| seat.keeps).map(|(peer, _)| peer).collect();
+        world.rng.shuffle(&mut candidates);
+        candidates.sort_by_key(|(peer, seat, jobs)| (!world.is_reachable(peer), seat.threads == 0, *jobs));
+        // Each newcomer pulls the ledger, so a wave is no larger than those already in can serve.
+        let mut wave = pace::SMALL_JOB + sources.len() * 4;
+        self.seal_now(world);
+        for (peer, seat, _) in candidates {
+            if wave == 0 || !(threads < wanted || (seat.keeps && wants_keepers && keepers < KEEPERS)) {
+                continue;
+            }
+            (wave, threads, keepers) = (wave - 1, threads + seat.threads, keepers + usize::from(seat.keeps));
+            let via = if sources.len() < pace::SMALL_JOB / 2 { None } else { world.pick(&sources) };
+            world.ask(self.id, peer, Ask::Nudge { seal: Box::new(self.seal), via }, Awaited::Nudge);
+            if let Some(keeper) = &mut self.keeper {
+                keeper.roster.invited.insert(peer, (world.now + INVITATION, true));
+            }
+        }
+    }
+
+    fn threads_wanted(&self, could_have: u32, established: bool) -> u32 {
+        let (book, options) = (self.ledger.book(), &self.spec.options);
+        let tasks = book.state.tasks(&Demand::new(could_have, could_have, options), |_| true).len();
+        let free = book.state.live().filter(|meta| meta.role == Role::Free).count();
+        // Even an inert job needs a worker, to make a lost bucket again or to take an injection.
+        let steps = u32::try_from(tasks.max(free).max(1)).unwrap_or(u32::MAX);
+        steps.saturating_mul(options.redundancy.max(1)).saturating_mul(if established { 2 } else { 1 })
+    }
+}

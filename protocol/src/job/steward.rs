@@ -1,0 +1,467 @@
+//! What only a job's submitter does: give orders, hand the job over, hold the checkpoint, and take the result.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use model::{Authority, BlobHash, BucketId, JobSpec, Made, Meta, PeerId, Receipt, Seal};
+
+use super::Job;
+use crate::pace::{self, ANSWER, HEARTBEAT, RETRY, SILENCE, in_millis, seconds};
+use crate::record::{Remains, order_number};
+use crate::world::World;
+use crate::{
+    Action, Archive, Deed, Ending, Entry, JobState, Limits, Order, Record, Refusal, Reply, Response, Signed, Snapshot,
+    Token,
+};
+
+const CHECKPOINT_INTERVAL: Duration = seconds(10);
+/// How long a bucket stays lost, with nothing that says how to make it, before the job goes back to the checkpoint.
+const LOST_PATIENCE: Duration = seconds(15);
+
+#[derive(Debug, Default)]
+pub struct Steward {
+    /// On disk, and so free to be offered.
+    orders: BTreeMap<u64, Arc<Entry>>,
+    /// Commands that wait for a flush, each with its order. A submission has none.
+    unflushed: Vec<(Token, Token, Option<Arc<Entry>>)>,
+    /// None for the first solution.
+    checkpoint: Option<Arc<Snapshot>>,
+    next: Option<Gathering>,
+    checkpoint_at: Duration,
+    /// Commands that wait for other members to hold the job, and since when.
+    hand_overs: Vec<(Token, Duration)>,
+    hand_over_at: Duration,
+    /// Since when, and until when, buckets have been reported lost.
+    lost: Option<(Duration, Duration)>,
+}
+
+/// A state that is being brought here in full, as the next checkpoint or the last.
+#[derive(Debug)]
+struct Gathering {
+    snapshot: Arc<Snapshot>,
+    missing: Vec<Meta>,
+    since: Duration,
+    last: bool,
+    flush: Option<(Token, Option<Arc<Archive>>)>,
+}
+
+impl Steward {
+    pub fn new(now: Duration) -> Self {
+        Self { checkpoint_at: now + CHECKPOINT_INTERVAL, hand_over_at: now + HEARTBEAT, ..Self::default() }
+    }
+
+    fn all_orders(&self) -> impl DoubleEndedIterator<Item = &Arc<Entry>> {
+        self.orders.values().chain(self.unflushed.iter().filter_map(|(_, _, order)| order.as_ref()))
+    }
+}
+
+fn order_of(entry: &Entry) -> Option<&Order> {
+    if let Deed::Order(_, order) = entry.deed() { Some(order) } else { None }
+}
+
+fn injected(entry: &Entry) -> impl Iterator<Item = BlobHash> + '_ {
+    entry.receipt().into_iter().flat_map(|(_, receipt)| &receipt.made).map(|made| made.description.hash)
+}
+
+impl Job {
+    pub fn submit(world: &mut World, token: Token, spec: JobSpec) -> Result<Self, Refusal> {
+        let first = Snapshot::first(&spec).map_err(|why| Refusal::Malformed(why.to_string()))?;
+        let seal = Signed::new(Seal { job: spec.id(), ..Seal::default() }, &*world.trust);
+        let spec = Signed::new(Arc::new(spec), &*world.trust);
+        let mut job = Self::new(world, spec, seal, Arc::new(first));
+        job.held = job.first_blobs().map(|blob| blob.hash).collect();
+        job.take_over(world, Authority::default());
+        job.answer_once_durable(world, token, None);
+        Ok(job)
+    }
+
+    /// Brings a job that was halted back from its archive.
+    pub fn revive(world: &mut World, remains: &Remains) -> Self {
+        let mut job = Self::new(world, remains.spec.clone(), remains.seal, remains.last.clone());
+        job.restore_steward(Some(remains.last.clone()), remains.orders.clone());
+        job.held = remains.blobs().collect();
+        job.persist(world, Record::Checkpoint(job.id, remains.last.clone()));
+        remains.orders.iter().for_each(|order| job.persist(world, Record::Order(job.id, order.clone())));
+        job
+    }
+
+    pub(super) fn restore_steward(&mut self, checkpoint: Option<Arc<Snapshot>>, mut orders: Vec<Arc<Entry>>) {
+        let Some(steward) = &mut self.steward else { return };
+        let mut last =
+            checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.book.orders).max(self.ledger.book().orders);
+        steward.checkpoint = checkpoint;
+        orders.sort_by_key(|order| order_number(order));
+        // An order after a gap was never acknowledged.
+        for order in orders {
+            if order_number(&order) <= last + 1 {
+                last = last.max(order_number(&order));
+                steward.orders.insert(order_number(&order), order);
+            }
+        }
+    }
+
+    fn answer_once_durable(&mut self, world: &mut World, token: Token, order: Option<Arc<Entry>>) {
+        self.save_now(world);
+        if let Some(order) = &order {
+            self.persist(world, Record::Order(self.id, order.clone()));
+        }
+        let flush = world.flush(self.id);
+        if let Some(steward) = &mut self.steward {
+            steward.unflushed.push((flush, token, order));
+        }
+    }
+
+    fn next_order(&self) -> Result<u64, Refusal> {
+        let steward = self.steward.as_ref().ok_or(Refusal::NotSubmitter)?;
+        Ok(steward.all_orders().next_back().map_or(0, |order| order_number(order)).max(self.ledger.book().orders) + 1)
+    }
+
+    /// An order is offered only once it is on disk, so that its number is never given to another.
+    pub fn order(&mut self, world: &mut World, token: Token, order: Order) -> Result<(), Refusal> {
+        let entry = Entry::new(self.id, world.me, Deed::Order(self.next_order()?, order), &*world.trust);
+        self.answer_once_durable(world, token, Some(entry));
+        Ok(())
+    }
+
+    pub fn inject(&mut self, world: &mut World, token: Token, made: Vec<Made>) -> Result<(), Refusal> {
+        self.held.extend(made.iter().map(|made| made.description.hash));
+        let receipt = Receipt::injection(self.spec.engine, self.next_order()?, made);
+        let closed = self
+            .steward
+            .iter()
+            .flat_map(Steward::all_orders)
+            .any(|order| matches!(order_of(order), Some(Order::Close)));
+        if closed || !self.ledger.book().open {
+            return Err(Refusal::NotOpen);
+        }
+        self.ledger.book().state.check(&receipt).map_err(|why| Refusal::Malformed(why.to_string()))?;
+        self.order(world, token, Order::Inject(Arc::new(receipt)))
+    }
+
+    pub fn resume(&mut self, world: &mut World, token: Token, more: Limits) -> Result<(), Refusal> {
+        let book = self.ledger.book();
+        if book.stoppage().is_none() && !self.is_cancelled() {
+            return Err(Refusal::Running);
+        }
+        let limits = Limits {
+            max_reactions: more.max_reactions.map(|more| more.saturating_add(book.state.tally().reactions())),
+            timeout_ms: more.timeout_ms.map(|more| more.saturating_add(in_millis(self.age(world)))),
+        };
+        self.order(world, token, Order::Resume(limits))
+    }
+
+    pub fn hand_over(&mut self, world: &mut World, token: Token) -> Result<(), Refusal> {
+        let steward = self.steward.as_mut().ok_or(Refusal::NotSubmitter)?;
+        steward.hand_overs.push((token, world.now));
+        steward.hand_over_at = world.now;
+        if let Some(keeper) = &mut self.keeper {
+            keeper.roster.wants_keepers = true;
+        }
+        Ok(())
+    }
+
+    /// Answers the commands that wait on a job that has just ended.
+    pub fn answer_last_commands(&mut self, world: &mut World) {
+        let Some(steward) = self.steward.take() else { return };
+        steward.hand_overs.iter().for_each(|&(token, _)| world.reply(token, Ok(Reply::HandedOver(true))));
+        for (_, token, order) in steward.unflushed {
+            world.reply(token, if order.is_some() { Err(Refusal::Ended) } else { Ok(Reply::Done) });
+        }
+    }
+
+    fn checkpoint_orders(&self) -> u64 {
+        self.steward
+            .as_ref()
+            .and_then(|steward| steward.checkpoint.as_ref())
+            .map_or(0, |checkpoint| checkpoint.book.orders)
+    }
+
+    pub(super) fn orders_to_offer(&self) -> impl DoubleEndedIterator<Item = &Arc<Entry>> {
+        let next = self.ledger.book().orders.saturating_add(1);
+        self.steward.iter().flat_map(move |steward| steward.orders.range(next..).map(|(_, order)| order))
+    }
+
+    /// The last word on stopping among the orders that the ledger lacks: true to stop, false to go on.
+    fn unapplied_stop(&self) -> Option<bool> {
+        self.orders_to_offer().rev().find_map(|order| match order_of(order)? {
+            Order::Cancel => Some(true),
+            Order::Resume(_) => Some(false),
+            _ => None,
+        })
+    }
+
+    pub(super) fn is_cancelled(&self) -> bool {
+        self.unapplied_stop().unwrap_or(self.ledger.book().halt == Some(JobState::Cancelled))
+    }
+
+    /// The blobs that the submitter must not release.
+    pub(super) fn entrusted(&self) -> Vec<BlobHash> {
+        let Some(steward) = &self.steward else { return Vec::new() };
+        let snapshots = steward.checkpoint.iter().chain(steward.next.as_ref().map(|next| &next.snapshot));
+        let live = snapshots.flat_map(|snapshot| snapshot.book.state.live()).map(|meta| meta.hash);
+        let orders = steward.all_orders().filter(|order| order_number(order) > self.checkpoint_orders());
+        live.chain(orders.flat_map(|order| injected(order))).chain(self.first_blobs().map(|blob| blob.hash)).collect()
+    }
+
+    pub(super) fn steer(&mut self, world: &mut World) {
+        if self.steward.is_none() || self.ended.is_some() {
+            return;
+        }
+        let resumed = self.orders_to_offer().any(|order| matches!(order_of(order), Some(Order::Resume(_))));
+        if resumed && self.is_resting() && self.ledger.book().stoppage().is_some() {
+            self.start_next_run(world, None);
+        }
+        if self.keeper.is_some() {
+            for order in self.orders_to_offer().cloned().collect::<Vec<_>>() {
+                self.write(world, &order);
+            }
+        }
+        self.gather_state(world);
+        self.seek_hand_over(world);
+    }
+
+    /// Goes on as keeper, from a checkpoint or else from the head of the line here.
+    pub(super) fn start_next_run(&mut self, world: &mut World, from: Option<Arc<Snapshot>>) {
+        self.ledger.retain_unsealed(|_| false);
+        if let Some(checkpoint) = from {
+            self.ledger.switch(world.now, checkpoint, &[], |_| false);
+            self.disk.write_again();
+        }
+        if let Some(steward) = &mut self.steward {
+            (steward.next, steward.lost) = (None, None);
+        }
+        let authority = self.seal.authority;
+        self.take_over(world, Authority { run: authority.run.saturating_add(1), ..authority });
+        self.save_now(world);
+    }
+
+    /// Goes on under a later run than one that ended.
+    pub fn outlive(&mut self, world: &mut World, run: u32) {
+        // A resumption that is on its way to disk will do that.
+        if self.steward.as_ref().is_some_and(|steward| steward.unflushed.is_empty()) {
+            self.seal.body.authority.run = run;
+            self.start_next_run(world, None);
+        }
+    }
+
+    pub(super) fn serve_lost(&mut self, world: &mut World, from: PeerId, run: u32, bucket: BucketId) -> Response {
+        if self.meta(bucket).is_some_and(|meta| self.held.contains(&meta.hash)) {
+            return Response::Held(vec![bucket]);
+        }
+        // Going back costs everyone, so a stranger is believed only where nobody else could notice.
+        let believed =
+            self.trusts(world, &from) || self.companions(world).all(|(_, seat)| !seat.keeps || seat.threads == 0);
+        if run == self.run() && believed {
+            self.note_lost(world, bucket);
+        }
+        Response::Held(Vec::new())
+    }
+
+    pub(super) fn note_lost(&mut self, world: &mut World, bucket: BucketId) {
+        let Some(steward) = &mut self.steward else { return };
+        let since =
+            steward.lost.filter(|&(_, until)| world.now < until + LOST_PATIENCE).map_or(world.now, |(since, _)| since);
+        steward.lost = Some((since, world.now));
+        if world.now < since + LOST_PATIENCE {
+            return;
+        }
+        steward.lost = None;
+        let ways_back = steward.checkpoint.clone().into_iter().chain(Snapshot::first(&self.spec).ok().map(Arc::new));
+        let whole = |snapshot: &Arc<Snapshot>| {
+            let later = self.steward.iter().flat_map(|steward| steward.orders.range(snapshot.book.orders + 1..));
+            let complete = later.clone().count() as u64 + snapshot.book.orders + 1 >= self.next_order().unwrap_or(0);
+            complete
+                && self.holds_all(&snapshot.book.state)
+                && later.flat_map(|(_, order)| injected(order)).all(|hash| self.held.contains(&hash))
+        };
+        match ways_back.into_iter().find(whole) {
+            Some(snapshot) => {
+                tracing::warn!(job = %self.id, %bucket, "a bucket cannot be made again; going back to the checkpoint");
+                self.start_next_run(world, Some(snapshot));
+            }
+            None => {
+                tracing::error!(job = %self.id, %bucket, "a bucket is lost and the checkpoint is damaged; waiting for a member with a copy")
+            }
+        }
+    }
+
+    fn gather_state(&mut self, world: &mut World) {
+        let (resting, head) = (self.is_resting(), self.ledger.snapshot());
+        let Some(steward) = &mut self.steward else { return };
+        let stale = |next: &mut Gathering| {
+            next.flush.is_none() && (next.last != resting || !self.ledger.contains(next.snapshot.position))
+        };
+        steward.next.take_if(stale);
+        let behind = steward
+            .checkpoint
+            .as_ref()
+            .map_or(head.position.length > 0, |checkpoint| checkpoint.position != head.position);
+        // Receipts in doubt may be struck, which takes the log and the buckets from before them.
+        let wanted = || behind && head.book.checks.doubted.is_empty() && !self.seal.authority.last;
+        if steward.next.is_none() && (resting || (wanted() && world.due(steward.checkpoint_at))) {
+            let missing = head.book.state.live().cloned().collect();
+            steward.next = Some(Gathering {
+                snapshot: Arc::new(head.clone()),
+                missing,
+                since: world.now,
+                last: resting,
+                flush: None,
+            });
+        }
+        let Some(mut next) = steward.next.take_if(|next| next.flush.is_none()) else { return };
+        let run = self.run();
+        let whole = world.due(next.since) && self.obtain_all(world, &mut next.missing) & self.obtain_package(world);
+        if self.run() != run {
+            return;
+        }
+        if whole && !self.holds_all(&next.snapshot.book.state) {
+            next.missing = next.snapshot.book.state.live().cloned().collect();
+            world.after(RETRY);
+        } else if whole {
+            let archive = next.last.then(|| Arc::new(self.archive(world, next.snapshot.clone())));
+            if let Some(archive) = &archive {
+                self.record_history(world, self.ledger.entries_after(0).cloned().collect());
+                world.act(Action::Persist(Record::Archive(archive.clone())));
+            }
+            next.flush = Some((world.flush(self.id), archive));
+        }
+        if let Some(steward) = &mut self.steward {
+            steward.next = Some(next);
+        }
+    }
+
+    fn archive(&mut self, world: &mut World, last: Arc<Snapshot>) -> Archive {
+        let state = last.book.outcome().unwrap_or(JobState::Cancelled);
+        let ending = Ending { job: self.id, submitter: world.me, run: self.run(), state };
+        let orders = self.orders_to_offer().cloned().collect();
+        let remains = Remains { spec: self.spec.clone(), seal: self.seal, last, orders };
+        Archive {
+            ending: Signed::new(ending, &*world.trust),
+            status: self.last_status(world, state),
+            remains: Some(remains),
+        }
+    }
+
+    pub(super) fn steward_flushed(&mut self, world: &mut World, token: Token, durable: bool) {
+        let interval = CHECKPOINT_INTERVAL.max(self.longest_step() * 2);
+        let Some(steward) = &mut self.steward else { return };
+        if let Some(place) = steward.unflushed.iter().position(|&(flush, ..)| flush == token) {
+            // Those before it are on disk too. Those after one that failed would leave a gap.
+            let settled: Vec<_> =
+                steward.unflushed.drain(if durable { 0..place + 1 } else { 0..steward.unflushed.len() }).collect();
+            for (_, command, order) in settled {
+                self.settle_command(world, command, order, durable);
+            }
+            return;
+        }
+        let Some(mut next) = steward.next.take_if(|next| next.flush.as_ref().is_some_and(|(flush, _)| *flush == token))
+        else {
+            return;
+        };
+        match next.flush.take() {
+            _ if !durable => {
+                tracing::warn!(job = %self.id, "could not write the job's state to disk; trying again");
+                next.since = world.after(ANSWER);
+                steward.next = Some(next);
+            }
+            Some((_, Some(archive))) => {
+                // An order that came meanwhile is not in the archive, so the job is gathered again with it.
+                let complete = archive.remains.as_ref().is_some_and(|remains| {
+                    steward.unflushed.is_empty()
+                        && steward.orders.range(remains.last.book.orders + 1..).count() == remains.orders.len()
+                });
+                self.ended = (complete || archive.ending.state == JobState::Done).then_some(archive);
+            }
+            _ if steward.checkpoint.as_ref().is_some_and(|checkpoint| Arc::ptr_eq(checkpoint, &next.snapshot)) => {}
+            _ if next.last => {
+                // The record is on disk too, so the old checkpoint's buckets may go.
+                steward.checkpoint_at = world.after(interval.max((world.now.saturating_sub(next.since)) * 5));
+                steward.checkpoint = Some(next.snapshot.clone());
+                self.state_that(world, Deed::Checkpoint(next.snapshot.position));
+            }
+            _ => {
+                let record = Record::Checkpoint(self.id, next.snapshot.clone());
+                self.persist(world, record);
+                (next.last, next.flush) = (true, Some((world.flush(self.id), None)));
+                if let Some(steward) = &mut self.steward {
+                    steward.next = Some(next);
+                }
+            }
+        }
+    }
+
+    fn settle_command(&mut self, world: &mut World, command: Token, order: Option<Arc<Entry>>, durable: bool) {
+        world.reply(command, if durable { Ok(Reply::Done) } else { Err(Refusal::NotDurable) });
+        let number = self.next_order().unwrap_or(1);
+        let Some(steward) = &mut self.steward else { return };
+        match order {
+            Some(order) if durable => drop(steward.orders.insert(order_number(&order), order)),
+            Some(order) => world.act(Action::Erase(Record::Order(self.id, order).key())),
+            None if durable => {}
+            // The user was told that the job was not taken.
+            None => drop(
+                steward
+                    .orders
+                    .insert(number, Entry::new(self.id, world.me, Deed::Order(number, Order::Cancel), &*world.trust)),
+            ),
+        }
+    }
+
+    pub(super) fn is_handed_over(&self, world: &World) -> bool {
+        let could =
+            world.up.iter().filter(|peer| self.may_keep(world, peer) && world.is_reachable(peer)).take(2).count();
+        self.ledger.book().package_places.iter().filter(|peer| world.is_reachable(peer)).count() >= could.max(1)
+    }
+
+    fn seek_hand_over(&mut self, world: &mut World) {
+        let Some(steward) = &self.steward else { return };
+        let waiting = !steward.hand_overs.is_empty();
+        if self.seal.authority.last || !(waiting || world.due(steward.hand_over_at)) {
+            return;
+        }
+        let done = self.is_handed_over(world);
+        let alone = !world.up.iter().any(|peer| self.may_keep(world, peer));
+        let places = &self.ledger.book().package_places;
+        let copies = places.iter().filter(|peer| world.is_reachable(peer)).count();
+        let mut heirs = self.keepers_after(world, world.me);
+        heirs.retain(|peer| !places.contains(peer));
+        world.rng.shuffle(&mut heirs);
+        heirs.truncate(2usize.saturating_sub(copies));
+        // Large inputs take their time, as long as somebody is taking them.
+        let sending = if heirs.is_empty() {
+            Duration::ZERO
+        } else {
+            pace::fetch_timeout(self.first_blobs().map(|blob| blob.bytes).sum())
+        };
+        let asking = self.copies.is_asking();
+        let Some(steward) = &mut self.steward else { return };
+        steward.hand_overs.retain(|&(token, since)| {
+            let settled = done || alone || world.due(since + SILENCE + sending * 2);
+            if settled {
+                world.reply(token, Ok(Reply::HandedOver(done || copies > 0)));
+            }
+            !settled
+        });
+        if !world.due(steward.hand_over_at) || (waiting && !done && heirs.is_empty()) {
+            return;
+        }
+        steward.hand_over_at = world.after(if waiting { RETRY / 10 } else { SILENCE });
+        for heir in heirs.into_iter().filter(|_| !done && !asking) {
+            self.ask_to_keep(world, heir, Vec::new(), true);
+        }
+    }
+}
+
+impl Remains {
+    /// The blobs from which the result is read, or the job resumed.
+    pub fn blobs(&self) -> impl Iterator<Item = BlobHash> + '_ {
+        let live = self.last.book.state.live().map(|meta| meta.hash);
+        self.spec
+            .package
+            .iter()
+            .map(|blob| blob.hash)
+            .chain(live)
+            .chain(self.orders.iter().flat_map(|order| injected(order)))
+    }
+}

@@ -1,0 +1,290 @@
+//! Getting a blob here: from a copy, through the keeper, or by running the step that made it again.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use model::{Blob, BlobHash, BucketId, Meta, PeerId, State};
+
+use super::{Job, blob_of};
+use crate::pace::{self, HOLD, RETRY};
+use crate::world::{Awaited, World};
+use crate::{Ask, Entry, Hold, Reason, Token};
+
+/// How many blobs of one list are fetched at once.
+const WINDOW: usize = 16;
+/// How many members that are not known to have a blob are asked in each round.
+const GUESSES: usize = 4;
+
+#[derive(Debug, Default)]
+pub struct Supply {
+    wants: BTreeMap<BlobHash, Want>,
+    /// Bytes fetched and not yet reported.
+    pub fetched: u64,
+}
+
+#[derive(Debug, Default)]
+struct Want {
+    /// Whether any part of the job has asked for it since the last look.
+    needed: bool,
+    /// Who is still to be asked in this round, the next one last. None before a round.
+    sources: Option<Vec<PeerId>>,
+    /// The fetch or request under way, and when to stop waiting for it.
+    waiting: Option<(Token, Duration)>,
+    relayed: bool,
+    rounds: u32,
+    next_round: Option<Duration>,
+}
+
+/// How a want stands.
+pub enum Progress {
+    Held,
+    Coming,
+    /// No copy answers.
+    Missing,
+}
+
+impl Supply {
+    pub fn is_fetching(&self) -> bool {
+        self.wants.values().any(|want| want.waiting.is_some() && want.sources.is_some() && !want.relayed)
+    }
+
+    pub fn wanted(&self) -> impl Iterator<Item = BlobHash> {
+        self.wants.keys().copied()
+    }
+
+    pub fn ask_again(&mut self, peer: PeerId) {
+        for sources in self.wants.values_mut().filter_map(|want| want.sources.as_mut()) {
+            if sources.is_empty() {
+                sources.push(peer);
+            }
+        }
+    }
+
+    /// A member that was asked to get a blob for us has answered.
+    pub fn on_help(&mut self, world: &mut World, token: Token, from: PeerId, hash: BlobHash, held: bool) {
+        let Some(want) = self.wants.get_mut(&hash) else { return };
+        want.waiting.take_if(|(awaited, _)| *awaited == token);
+        if held {
+            want.sources.get_or_insert_default().push(from);
+            world.heard_from(&from);
+        }
+    }
+}
+
+impl Job {
+    pub fn on_fetched(&mut self, token: Token, blob: Blob, stored: bool) {
+        if stored {
+            self.held.insert(blob.hash);
+            self.supply.fetched += blob.bytes;
+            self.supply.wants.remove(&blob.hash);
+        } else if let Some(want) = self.supply.wants.get_mut(&blob.hash) {
+            want.waiting.take_if(|(awaited, _)| *awaited == token);
+        }
+    }
+
+    /// Wants live only while some part of the job keeps asking, or a fetch is under way.
+    pub(super) fn drop_unwanted(&mut self, now: Duration) {
+        self.supply
+            .wants
+            .retain(|_, want| std::mem::take(&mut want.needed) || want.waiting.is_some_and(|(_, until)| now < until));
+    }
+
+    /// Works through a list by every means, and drops from it what has come. Returns whether it is empty.
+    pub(super) fn obtain_all(&mut self, world: &mut World, missing: &mut Vec<Meta>) -> bool {
+        self.work_through(missing, |job, meta| job.obtain(world, meta)).is_none()
+    }
+
+    /// Tries the end of a list. Returns None if nothing is left of it, or else whether any of it is coming.
+    pub(super) fn work_through(
+        &mut self,
+        missing: &mut Vec<Meta>,
+        mut get: impl FnMut(&mut Self, &Meta) -> Progress,
+    ) -> Option<bool> {
+        let (mut open, mut coming) = (0, false);
+        for place in (0..missing.len()).rev() {
+            match get(self, &missing[place]) {
+                Progress::Held => drop(missing.remove(place)),
+                progress => (open, coming) = (open + 1, coming || matches!(progress, Progress::Coming)),
+            }
+            if open == WINDOW {
+                break;
+            }
+        }
+        (!missing.is_empty()).then_some(coming)
+    }
+
+    pub(super) fn obtain_package(&mut self, world: &mut World) -> bool {
+        let mut whole = true;
+        for blob in self.spec.package.clone() {
+            match self.fetch(world, blob, None) {
+                Progress::Held => continue,
+                Progress::Coming => {}
+                Progress::Missing => self.end_round(world, blob.hash),
+            }
+            whole = false;
+        }
+        whole
+    }
+
+    /// Gets a bucket by every means, following lost inputs back as far as need be.
+    pub(super) fn obtain(&mut self, world: &mut World, meta: &Meta) -> Progress {
+        if self.held.contains(&meta.hash) {
+            return Progress::Held;
+        }
+        let mut meta = meta.clone();
+        while let Progress::Missing = self.fetch(world, blob_of(&meta), Some(meta.id)) {
+            let keeper = self.seal.authority.keeper;
+            let want = self.supply.wants.entry(meta.hash).or_default();
+            let (relayed, rounds) = (std::mem::replace(&mut want.relayed, true), want.rounds);
+            if !relayed && keeper != world.me && world.is_reachable(&keeper) {
+                self.ask_for(world, keeper, &meta, Ask::Hold(hold(meta.id, Reason::Relay)));
+                break;
+            }
+            let recipe =
+                self.ledger.entry_of(meta.id.step).and_then(|entry| Some((entry.clone(), self.ingredients(entry)?)));
+            match recipe {
+                Some((entry, ingredients)) if self.threads(world) > 0 => {
+                    match ingredients.into_iter().find(|input| !self.held.contains(&input.hash)) {
+                        Some(input) => meta = input,
+                        None => {
+                            if self.obtain_package(world) {
+                                self.replay(&entry);
+                            }
+                            break;
+                        }
+                    }
+                }
+                recipe => {
+                    self.seek_help(world, &meta, recipe.is_some(), rounds);
+                    return Progress::Missing;
+                }
+            }
+        }
+        Progress::Coming
+    }
+
+    /// Asks a worker to make the bucket again or, where nothing says how, tells the submitter.
+    fn seek_help(&mut self, world: &mut World, meta: &Meta, has_recipe: bool, rounds: u32) {
+        let fresh = self.supply.wants.get(&meta.hash).is_some_and(|want| want.next_round.is_none());
+        self.end_round(world, meta.hash);
+        if !fresh {
+            return;
+        }
+        if has_recipe {
+            let mut workers: Vec<_> =
+                self.companions(world).filter(|(_, seat)| seat.threads > 0).map(|(peer, _)| peer).collect();
+            if workers.is_empty() {
+                workers.extend(world.up.iter().filter(|peer| world.is_reachable(peer)));
+            }
+            // One helper gets several rounds, since a long chain of steps outlasts a request.
+            let turn = usize::from(meta.hash.0[0]) + rounds as usize / 4;
+            if let Some(&helper) = workers.get(turn % workers.len().max(1)) {
+                self.nudge(world, helper);
+                self.ask_for(world, helper, meta, Ask::Hold(hold(meta.id, Reason::Rebuild)));
+            }
+        } else if self.spec.submitter == world.me {
+            self.note_lost(world, meta.id);
+        } else if world.is_reachable(&self.spec.submitter) {
+            self.ask_for(world, self.spec.submitter, meta, Ask::Lost { run: self.run(), bucket: meta.id });
+        }
+    }
+
+    /// The shared bucket that a step read, then those that it spent. None for an injection, or if any is forgotten.
+    pub(super) fn ingredients(&self, entry: &Arc<Entry>) -> Option<Vec<Meta>> {
+        let report = entry.report()?;
+        let as_seen = |&bucket: &BucketId| {
+            let meta = self.meta(bucket)?;
+            let moved = report
+                .moved
+                .iter()
+                .find(|moved| (moved.id, moved.hash, moved.bytes) == (meta.id, meta.hash, meta.bytes));
+            Some(moved.cloned().or_else(|| self.as_made(bucket)).unwrap_or(meta))
+        };
+        [&report.receipt.step.shared].into_iter().chain(&report.receipt.step.spent).map(as_seen).collect()
+    }
+
+    /// A bucket as its maker described it, while its receipt is at hand.
+    pub(super) fn as_made(&self, bucket: BucketId) -> Option<Meta> {
+        let made = match self.ledger.entry_of(bucket.step).and_then(|entry| entry.receipt()) {
+            Some((id, receipt)) => State::metas_made_by(id, receipt),
+            None if bucket.is_first() => State::first_metas(&self.spec),
+            None => return None,
+        };
+        made.into_iter().nth(bucket.index as usize)
+    }
+
+    pub(super) fn meta(&self, bucket: BucketId) -> Option<Meta> {
+        self.ledger.meta(bucket).or_else(|| self.as_made(bucket))
+    }
+
+    /// Asks each member that may have a blob, in turn.
+    pub(super) fn fetch(&mut self, world: &mut World, blob: Blob, bucket: Option<BucketId>) -> Progress {
+        if self.held.contains(&blob.hash) {
+            return Progress::Held;
+        }
+        let mut want = self.supply.wants.remove(&blob.hash).unwrap_or_default();
+        want.needed = true;
+        want.waiting.take_if(|(_, until)| world.due(*until));
+        let idle = want.waiting.is_none() && want.sources.as_ref().is_none_or(Vec::is_empty);
+        if idle && want.next_round.is_some_and(|time| world.due(time)) {
+            want = Want { needed: true, rounds: want.rounds + 1, ..Want::default() };
+        }
+        let sources = want.sources.get_or_insert_with(|| self.sources(world, bucket, want.rounds > 0));
+        while want.waiting.is_none() {
+            let Some(peer) = sources.pop() else { break };
+            if world.is_reachable(&peer) {
+                want.waiting = Some((world.fetch(self.id, blob, peer), world.after(pace::fetch_timeout(blob.bytes))));
+            }
+        }
+        let progress = if want.waiting.is_some() { Progress::Coming } else { Progress::Missing };
+        self.supply.wants.insert(blob.hash, want);
+        progress
+    }
+
+    /// Who may have a bucket or a part of the package, the likeliest last.
+    fn sources(&self, world: &mut World, bucket: Option<BucketId>, guess: bool) -> Vec<PeerId> {
+        let book = self.ledger.book();
+        let mut sources = bucket.map_or(&[][..], |bucket| self.ledger.places(bucket)).to_vec();
+        let guesses = |world: &mut World| {
+            let others: Vec<_> = self.companions(world).map(|(peer, _)| peer).collect();
+            world.rng.choose_multiple(others, GUESSES)
+        };
+        // Whatever all members need would swamp the link of the one that made it.
+        let popular = bucket.is_none_or(|id| book.state.get(id).is_some_and(|meta| meta.role == model::Role::Shared));
+        if popular && !self.is_small() {
+            sources.splice(..0, guesses(world).into_iter().take(2));
+        }
+        sources.push(self.spec.submitter);
+        if bucket.is_none_or(|bucket| bucket.is_first()) {
+            sources.extend(&book.package_places);
+        }
+        if guess || popular {
+            sources.push(self.seal.authority.keeper);
+            sources.extend(guesses(world));
+        }
+        let mut distinct = Vec::new();
+        for peer in sources {
+            if peer != world.me && !distinct.contains(&peer) {
+                distinct.push(peer);
+            }
+        }
+        distinct.reverse();
+        distinct
+    }
+
+    fn ask_for(&mut self, world: &mut World, peer: PeerId, meta: &Meta, ask: Ask) {
+        let token = world.ask(self.id, peer, ask, Awaited::Supply(meta.id, meta.hash));
+        self.supply.wants.entry(meta.hash).or_default().waiting = Some((token, world.after(HOLD + RETRY)));
+    }
+
+    /// Every source has been tried. They will be again, after a wait that grows.
+    pub(super) fn end_round(&mut self, world: &mut World, hash: BlobHash) {
+        let want = self.supply.wants.entry(hash).or_default();
+        want.next_round.get_or_insert_with(|| world.after(RETRY * (1 + want.rounds.min(5))));
+    }
+}
+
+fn hold(bucket: BucketId, reason: Reason) -> Hold {
+    Hold { buckets: vec![bucket], package: false, reason }
+}

@@ -1,0 +1,252 @@
+//! One machine's part in all its jobs: routes events to them, and shares its threads among them.
+
+mod archive;
+mod commands;
+mod door;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use model::{JobId, JobSpec, PeerId, State};
+
+use crate::job::Job;
+use crate::pace::seconds;
+use crate::world::{Awaited, Load, World};
+use crate::{Action, Contribution, Event, Gossip, JobStatus, Response, StepOutcome, StepRecord, Token, Trust};
+use archive::Shelved;
+use door::Door;
+
+const STOP_PATIENCE: Duration = seconds(4);
+/// Thread time counts half as much after this long, in sharing the machine.
+const HALF_LIFE: Duration = seconds(30);
+
+/// A member of a grid. Give it every [`Event`], perform what [`Self::poll`] returns, and honour its deadline.
+pub struct Member {
+    world: World,
+    jobs: BTreeMap<JobId, Job>,
+    shelf: BTreeMap<JobId, Shelved>,
+    door: Door,
+    stop_by: Option<Duration>,
+    halved_at: Duration,
+}
+
+impl Member {
+    /// `engine` is the version of the host's engine. `seed` must differ from one start to the next.
+    pub fn new(me: PeerId, engine: u32, trust: Box<dyn Trust>, seed: u64) -> Self {
+        Self {
+            world: World::new(me, engine, trust, seed),
+            jobs: BTreeMap::new(),
+            shelf: BTreeMap::new(),
+            door: Door::default(),
+            stop_by: None,
+            halved_at: Duration::ZERO,
+        }
+    }
+
+    /// `now` counts from any moment, and never goes back.
+    pub fn handle(&mut self, now: Duration, event: Event) {
+        self.world.now = self.world.now.max(now);
+        self.world.wake = None;
+        self.route(event);
+        self.advance();
+    }
+
+    pub fn poll(&mut self) -> Option<Action> {
+        self.world.actions.pop_front()
+    }
+
+    /// When the member wants an [`Event::Tick`]. None if only another event can give it anything to do.
+    pub fn next_deadline(&self) -> Option<Duration> {
+        self.world.wake
+    }
+
+    pub fn jobs(&self) -> Vec<JobStatus> {
+        let mut jobs: Vec<_> = self.jobs.keys().chain(self.shelf.keys()).filter_map(|&id| self.status(id)).collect();
+        jobs.sort_by_key(|job| (job.submitted, job.id));
+        jobs
+    }
+
+    pub fn status(&self, job: JobId) -> Option<JobStatus> {
+        let shelved = || self.shelf.get(&job).map(|shelved| shelved.archive.status.clone());
+        self.jobs.get(&job).map(|job| job.status(&self.world)).or_else(shelved)
+    }
+
+    pub fn spec(&self, job: JobId) -> Option<Arc<JobSpec>> {
+        let shelved = || Some(&self.shelf.get(&job)?.archive.remains.as_ref()?.spec);
+        self.jobs.get(&job).map(|job| &job.spec).or_else(shelved).map(|spec| spec.body.clone())
+    }
+
+    /// The latest sealed state, whose buckets may be anywhere.
+    pub fn state(&self, job: JobId) -> Option<&State> {
+        let shelved = || Some(&self.shelf.get(&job)?.archive.remains.as_ref()?.last.book);
+        self.jobs.get(&job).map(|job| job.ledger.book()).or_else(shelved).map(|book| &book.state)
+    }
+
+    /// The job's steps in the ledger's order: all of them at the submitter, the recent ones elsewhere.
+    pub fn history(&self, job: JobId) -> Option<Vec<Arc<StepRecord>>> {
+        self.jobs.get(&job).map(Job::history).or_else(|| self.shelf.get(&job).map(|shelved| shelved.history.clone()))
+    }
+
+    /// What each member has done in the jobs that this one has seen.
+    pub fn credit(&self) -> BTreeMap<PeerId, Contribution> {
+        let mut credit = self.world.credit.clone();
+        for (peer, contribution) in self.jobs.values().flat_map(|job| &job.ledger.book().peers) {
+            credit.entry(*peer).or_default().add(contribution);
+        }
+        credit
+    }
+
+    pub fn steps_running(&self) -> u32 {
+        self.jobs.values().map(|job| job.load().running).sum()
+    }
+
+    fn route(&mut self, event: Event) {
+        let world = &mut self.world;
+        match event {
+            Event::Tick => {}
+            Event::PeerUp(peer) => self.on_peer(peer, true),
+            Event::PeerDown(peer) => self.on_peer(peer, false),
+            Event::Request { token, from, request } => {
+                world.heard_from(&from);
+                if let Some(response) = self.on_request(token, from, request) {
+                    self.world.respond(token, response);
+                }
+            }
+            Event::Response { token, response } => self.on_response(token, Some(response)),
+            Event::RequestFailed { token } => self.on_response(token, None),
+            Event::Gossip { author, .. } if !self.door.admits(world, author) => {}
+            Event::Gossip { gossip: Gossip::End(ending), .. } => self.on_ending(&ending),
+            Event::Gossip { author, gossip } => {
+                if let Some(job) = self.jobs.get_mut(&gossip.job()) {
+                    job.on_gossip(world, author, gossip);
+                }
+            }
+            Event::StepEnded { token, outcome } => self.on_step_ended(token, outcome),
+            Event::Fetched { token, stored } => {
+                let Some((id, from, Awaited::Fetch(blob))) = world.settle(token) else { return };
+                world.heard_from(&from);
+                match self.jobs.get_mut(&id) {
+                    Some(job) => job.on_fetched(token, blob, stored),
+                    None => self.release_strays(id, vec![blob.hash]),
+                }
+            }
+            Event::BlobLost(hash) => {
+                tracing::warn!(blob = %hash, "a stored bucket is missing or damaged; it will be fetched or made again");
+                self.jobs.values_mut().for_each(|job| _ = job.held.remove(&hash));
+                self.shelf.values_mut().for_each(|shelved| shelved.lose(hash));
+            }
+            Event::Flushed { token, durable } => {
+                let Some((id, ..)) = world.settle(token) else { return };
+                if durable {
+                    self.jobs.get_mut(&id).into_iter().for_each(|job| job.on_flushed(world, token, true));
+                    return;
+                }
+                // The write that failed may be any job's, and a flush that is under way would not say so again.
+                for (id, token) in [(id, token)].into_iter().chain(world.abandon_flushes()) {
+                    self.jobs.get_mut(&id).into_iter().for_each(|job| job.on_flushed(world, token, false));
+                }
+                self.jobs.values_mut().for_each(|job| job.disk.write_again());
+            }
+            Event::DiskLow => self.jobs.values_mut().for_each(|job| job.disk.make_room()),
+            Event::Capacity(capacity) => world.capacity = capacity,
+            Event::Command { token, command } => self.obey(token, command),
+            Event::Stop => {
+                if !std::mem::replace(&mut world.stopping, true) {
+                    self.stop_by = Some(world.now + STOP_PATIENCE);
+                }
+            }
+        }
+    }
+
+    fn on_peer(&mut self, peer: PeerId, up: bool) {
+        let world = &mut self.world;
+        // One that is up already may have new rights.
+        if peer != world.me && (up || world.up.remove(&peer)) {
+            world.up.extend(up.then_some(peer));
+            world.comings_and_goings += 1;
+            world.heard_from(&peer);
+            self.jobs.values_mut().for_each(|job| job.on_peer(world, peer, up));
+        }
+    }
+
+    fn on_response(&mut self, token: Token, response: Option<Response>) {
+        let Some((id, from, awaited)) = self.world.settle(token) else { return };
+        if response.is_some() {
+            self.world.heard_from(&from);
+        }
+        if let Some(Response::Ended(ending)) = &response {
+            self.on_ending(ending);
+        }
+        match self.jobs.get_mut(&id) {
+            Some(job) => job.on_response(&mut self.world, token, from, awaited, response),
+            None if matches!(awaited, Awaited::Join) => self.join(id, from, response),
+            None => {}
+        }
+    }
+
+    fn on_step_ended(&mut self, token: Token, outcome: StepOutcome) {
+        let Some((id, ..)) = self.world.settle(token) else { return };
+        match (self.jobs.get_mut(&id), outcome) {
+            (Some(job), outcome) => job.on_step_ended(&mut self.world, token, outcome),
+            (None, StepOutcome::Finished(receipt)) => {
+                self.release_strays(id, receipt.made.iter().map(|made| made.description.hash).collect())
+            }
+            (None, _) => self.release_strays(id, Vec::new()),
+        }
+    }
+
+    fn advance(&mut self) {
+        let order = self.fair_order();
+        let mut starved = false;
+        for id in order {
+            let loads = self.jobs.iter().filter(|(other, _)| **other != id).map(|(_, job)| job.load());
+            self.world.load_elsewhere = loads.fold(Load::default(), |sum, load| Load {
+                running: sum.running + load.running,
+                reserved: sum.reserved + load.reserved,
+            });
+            let Some(job) = self.jobs.get_mut(&id) else { continue };
+            if starved && job.yield_a_thread() {
+                starved = false;
+            }
+            job.advance(&mut self.world);
+            starved |= job.is_starved(&self.world);
+            if let Some(archive) = job.ended.take() {
+                self.shelve(archive);
+                // Its threads are free for the jobs that came before it.
+                self.world.after(Duration::from_nanos(1));
+                continue;
+            }
+            let state = job.state();
+            if job.announced.replace(state) != Some(state) {
+                self.world.act(Action::Changed { job: id, state });
+            }
+        }
+        if self.stop_by.is_some_and(|time| self.world.due(time) || self.jobs.values().all(Job::may_stop)) {
+            self.stop_by = None;
+            self.world.act(Action::Stopped);
+        }
+    }
+
+    /// A free thread goes to the submitter who has had the least of this machine lately, then to the job that has.
+    fn fair_order(&mut self) -> Vec<JobId> {
+        if self.jobs.len() < 2 {
+            return self.jobs.keys().copied().collect();
+        }
+        let halvings = ((self.world.now - self.halved_at).as_secs() / HALF_LIFE.as_secs()).min(30) as u32;
+        if halvings > 0 {
+            self.halved_at = self.world.now;
+        }
+        let mut by_submitter = BTreeMap::<PeerId, Duration>::new();
+        let mut order = Vec::new();
+        for job in self.jobs.values_mut() {
+            *job.used() /= 1 << halvings;
+            // Steps under way count already, or one job would take every thread that frees at once.
+            let used = *job.used() + seconds(job.load().reserved.into());
+            *by_submitter.entry(job.spec.submitter).or_default() += used;
+            order.push((job.spec.submitter, used, job.id));
+        }
+        order.sort_by_key(|&(submitter, used, id)| (by_submitter[&submitter], used, id));
+        order.into_iter().map(|(.., id)| id).collect()
+    }
+}

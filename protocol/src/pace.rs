@@ -1,0 +1,57 @@
+//! How long things take and wait. None of it bears on a result, only on how soon it comes.
+
+use std::time::Duration;
+
+pub const fn millis(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+pub const fn seconds(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+pub fn in_millis(time: Duration) -> u64 {
+    u64::try_from(time.as_millis()).unwrap_or(u64::MAX)
+}
+
+/// A keeper seals at least this often.
+pub const HEARTBEAT: Duration = seconds(1);
+/// A follower that has heard no seal for this long asks its keeper.
+pub const SILENCE: Duration = seconds(3);
+/// A peer that has not answered a small request by then is passed over.
+pub const ANSWER: Duration = seconds(2);
+/// The wait before a failed request is tried again.
+pub const RETRY: Duration = millis(500);
+/// How often a member asks what became of a job that has stopped.
+pub const RESTING_POLL: Duration = seconds(20);
+/// A request that waits for blobs is answered by then, with whatever has come.
+pub const HOLD: Duration = seconds(4);
+/// In a job with more members than this, the keeper's link is spared whatever others can serve.
+pub const SMALL_JOB: usize = 32;
+
+/// The length of a step when nobody waits for work: it keeps a job's receipts at about thirty a second.
+pub fn longest_step(threads: u32, open: bool) -> Duration {
+    // An injected rule has to wait for a free thread.
+    let least = if open { millis(300) } else { seconds(2) };
+    least.max(seconds(1) * threads / 30)
+}
+
+/// How long a step runs before it gives way to idle peers: a hundred receipts a second at most, fewer as a job ages.
+pub fn shortest_step(busy_threads: u32, age: Duration, longest: Duration) -> Duration {
+    millis(20).max(millis(10) * busy_threads).max((age / 16).min(longest / 4)).min(longest)
+}
+
+/// A guess at the time that it takes to ship and decode a bucket on a fast link.
+pub fn shipping(bytes: u64) -> Duration {
+    Duration::from_nanos(bytes.saturating_mul(20))
+}
+
+/// The time by which a blob has come on the slowest link that is worth waiting for.
+pub fn fetch_timeout(bytes: u64) -> Duration {
+    ANSWER + Duration::from_micros(bytes.saturating_mul(10))
+}
+
+/// Whether outputs cost more to compute again than to copy.
+pub fn worth_copying(work: Duration, buckets: u32, bytes: u64) -> bool {
+    work >= millis(400) + millis(20) * buckets + shipping(bytes) * 10
+}

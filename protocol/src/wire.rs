@@ -1,0 +1,203 @@
+//! What members say to each other. Any message may be lost, repeated or overtaken.
+
+use std::sync::Arc;
+
+use model::{BucketId, JobId, JobSpec, PeerId, Position, Seal, Step, canonical_bytes};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::{Entry, EntryId, JobState, Signable, Signed, Snapshot, capture};
+
+/// Of the wire and of the records alike, which share their types.
+pub(crate) const VERSION: u8 = 1;
+
+#[derive(Debug, thiserror::Error)]
+pub enum DecodeError {
+    #[error("it is empty, or in a format other than version {VERSION}")]
+    Version,
+    #[error("it is malformed: {0}")]
+    Malformed(String),
+}
+
+pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
+    [&[VERSION][..], &canonical_bytes(value)].concat()
+}
+
+pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
+    let body = bytes.strip_prefix(&[VERSION]).ok_or(DecodeError::Version)?;
+    cbor4ii::serde::from_slice(body).map_err(|error| DecodeError::Malformed(error.to_string()))
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Request {
+    pub version: u8,
+    pub job: JobId,
+    pub ask: Ask,
+}
+
+impl Request {
+    pub fn is_capture(&self) -> bool {
+        matches!(self.ask, Ask::Capture(_))
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Ask {
+    /// "This is the seal that I follow." It invites, announces a takeover, and finds rival keepers and sleepers.
+    /// A newcomer gets the ledger from `via`.
+    Nudge {
+        seal: Box<Signed<Seal>>,
+        via: Option<PeerId>,
+    },
+    Sync(Box<SyncAsk>),
+    Capture(capture::Request),
+    Hold(Hold),
+    /// "I am idle: wrap up the step that spends this bucket, and leave some for me."
+    Steal(BucketId),
+    /// "Take this step too."
+    Shadow(Step),
+    /// To the submitter: no copy of this bucket answers, and no receipt says how to make it again.
+    Lost {
+        run: u32,
+        bucket: BucketId,
+    },
+    End(Box<Signed<Ending>>),
+}
+
+/// Offers entries to the keeper, or pulls them from any trusted member, or both.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct SyncAsk {
+    pub seal: Option<Signed<Seal>>,
+    pub pull: Option<Pull>,
+    pub offers: Vec<Arc<Entry>>,
+    /// The threads that the sender has for the job. None if it is leaving.
+    pub threads: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Pull {
+    Everything,
+    After(Position),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Hold {
+    pub buckets: Vec<BucketId>,
+    /// The package and the first solution too.
+    pub package: bool,
+    pub reason: Reason,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reason {
+    /// Fetch them for me, since I cannot reach their holders.
+    Relay,
+    /// Likewise, and run their steps again if need be.
+    Rebuild,
+    /// Keep a copy on disk, and say so in the ledger.
+    Keep,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Response {
+    Noted,
+    /// The member is not in the job.
+    Unknown,
+    /// It will not serve this request: another version, too many requests, or no right to ask.
+    Refused,
+    Ended(Box<Signed<Ending>>),
+    /// The seal that it follows.
+    Following(Box<Signed<Seal>>),
+    /// `accepted` is None from a member that is not the keeper, or else whether every step offered is in its ledger.
+    Synced {
+        seal: Box<Signed<Seal>>,
+        page: Option<Box<Page>>,
+        accepted: Option<bool>,
+    },
+    Capture(capture::Response),
+    Held(Vec<BucketId>),
+}
+
+/// A stretch of a line. It starts at a base if the puller's head is not on that line.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Page {
+    pub spec: Option<Signed<Arc<JobSpec>>>,
+    /// Left out where it is the first solution.
+    pub base: Option<Arc<Snapshot>>,
+    pub from: Position,
+    pub entries: Vec<Arc<Entry>>,
+}
+
+/// The submitter's word that it holds the job's last state, so that others may drop it. It is the job's tombstone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ending {
+    pub job: JobId,
+    pub submitter: PeerId,
+    /// A job that is resumed comes back under a higher one.
+    pub run: u32,
+    pub state: JobState,
+}
+
+impl Signable for Ending {
+    const PURPOSE: &'static str = "brownian ending 1";
+    fn signer(&self) -> PeerId {
+        self.submitter
+    }
+}
+
+/// "I am working on these buckets", for so long unless it is said again. 0 takes it back.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Claim {
+    pub buckets: Vec<BucketId>,
+    pub millis: u64,
+}
+
+/// An entry of a seal's delta: by name if its maker has announced it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Link {
+    Named(EntryId),
+    Whole(Arc<Entry>),
+}
+
+impl Link {
+    pub fn id(&self) -> EntryId {
+        match self {
+            Self::Named(id) => *id,
+            Self::Whole(entry) => entry.id(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Gossip {
+    /// The steps that its author has taken, and those that it has begun.
+    Work {
+        job: JobId,
+        steps: Vec<Arc<Entry>>,
+        claims: Vec<Claim>,
+    },
+    Seal {
+        seal: Box<Signed<Seal>>,
+        from: Position,
+        delta: Arc<[Link]>,
+    },
+    End(Box<Signed<Ending>>),
+}
+
+impl Gossip {
+    pub fn job(&self) -> JobId {
+        match self {
+            Self::Work { job, .. } => *job,
+            Self::Seal { seal, .. } => seal.job,
+            Self::End(ending) => ending.job,
+        }
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        encode(self)
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
+        decode(bytes)
+    }
+}
