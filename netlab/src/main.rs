@@ -1,6 +1,7 @@
 //! Brownian's seeded simulator, network scenarios and benchmarks.
 
 mod scenario;
+mod thesis;
 
 use clap::Parser;
 
@@ -8,12 +9,15 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "netlab")]
 enum Command {
+    /// Repeat the capture experiments of Obrovac's thesis
+    Thesis(thesis::Args),
     /// Run real nodes in network namespaces (needs root)
     Scenario(scenario::Args),
 }
 
 fn main() -> anyhow::Result<()> {
     match Command::parse() {
+        Command::Thesis(args) => thesis::run(args),
         Command::Scenario(args) => scenario::run(args),
     }
 }

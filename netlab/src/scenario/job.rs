@@ -122,7 +122,7 @@ impl Progress {
         let status: Value = serde_json::from_str(&node.ask(&["status", id, "--json"])?)?;
         Ok(Self {
             running: status["state"] == "running",
-            reactions: status["tally"]["reactions"].as_u64().context("the status has no count of reactions")?,
+            reactions: status["reactions"].as_u64().context("the status has no count of reactions")?,
             keeper: status["keeper"].as_str().map(str::to_owned),
         })
     }
