@@ -91,6 +91,7 @@ pub enum Event {
 }
 
 #[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "there is one for each step, and nearly all are receipts")]
 pub enum StepOutcome {
     Finished(Receipt),
     Cancelled,

@@ -106,6 +106,12 @@ impl Ledger {
         self.log.range(skipped as usize..).map(|(entry, _)| entry)
     }
 
+    /// Each entry of the log, with the positions before and after it.
+    pub fn line(&self) -> impl DoubleEndedIterator<Item = (Position, &Arc<Entry>, Position)> {
+        let before = |place: usize| place.checked_sub(1).map_or(self.base.position, |earlier| self.log[earlier].1);
+        self.log.iter().enumerate().map(move |(place, (entry, after))| (before(place), entry, *after))
+    }
+
     pub fn unsealed(&self, id: EntryId) -> Option<&Arc<Entry>> {
         self.pending.iter().chain(&self.orphans).map(|pending| &pending.entry).find(|entry| entry.id() == id)
     }

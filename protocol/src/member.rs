@@ -8,12 +8,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use model::{JobId, JobSpec, PeerId, State};
+use model::{JobId, JobSpec, PeerId, Position, State};
 
 use crate::job::Job;
 use crate::pace::seconds;
 use crate::world::{Awaited, Load, World};
-use crate::{Action, Contribution, Event, Gossip, JobStatus, Response, StepOutcome, StepRecord, Token, Trust};
+use crate::{Action, Contribution, Entry, Event, Gossip, JobStatus, Response, StepOutcome, StepRecord, Token, Trust};
 use archive::Shelved;
 use door::Door;
 
@@ -86,6 +86,11 @@ impl Member {
     /// The job's steps in the ledger's order: all of them at the submitter, the recent ones elsewhere.
     pub fn history(&self, job: JobId) -> Option<Vec<Arc<StepRecord>>> {
         self.jobs.get(&job).map(Job::history).or_else(|| self.shelf.get(&job).map(|shelved| shelved.history.clone()))
+    }
+
+    /// The ledger's line, newest first and back to its base: each entry with the positions before and after it.
+    pub fn line(&self, job: JobId) -> impl Iterator<Item = (Position, &Arc<Entry>, Position)> {
+        self.jobs.get(&job).into_iter().flat_map(|job| job.ledger.line().rev())
     }
 
     /// What each member has done in the jobs that this one has seen.
