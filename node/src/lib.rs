@@ -1,1 +1,2 @@
 //! A volunteer computing grid with no server, programmed in chemical rules.
+pub mod control;

@@ -93,6 +93,11 @@ impl Ticket {
         self.key.id()
     }
 
+    /// The member who issued it and those above, any of whom may revoke it.
+    pub fn sponsors(&self) -> impl Iterator<Item = PeerId> {
+        self.chain.sponsors()
+    }
+
     /// Certifies `member`, provisionally.
     pub fn redeem(&self, member: PeerId, now: u64) -> Result<Credential, TicketError> {
         let ticket = self.chain.grants().next_back().ok_or(TicketError::Damaged)?;

@@ -1,0 +1,152 @@
+//! The blocking client.
+
+use std::io::ErrorKind;
+
+use bytes::Bytes;
+use config::Dirs;
+use model::{BlobHash, JobId, JobSpec, Made, PeerId, State};
+use serde::de::DeserializeOwned;
+
+use super::{
+    Error, Finding, Invited, JobResult, JobStatus, Limits, MemberInfo, NodeStatus, Objection, PeerInfo, Request,
+    Revoked, StepRecord, Terms, Update, frame, socket,
+};
+
+/// One connection to a node. Connecting costs microseconds, so each thread can have its own.
+pub struct Client(socket::Stream);
+
+impl Client {
+    pub fn connect(dirs: &Dirs) -> Result<Self, Error> {
+        socket::connect(&dirs.data).map(Self).map_err(|error| match error.kind() {
+            ErrorKind::NotFound | ErrorKind::ConnectionRefused => Error::NoNode(dirs.data.clone()),
+            _ => Error::Io(error),
+        })
+    }
+
+    pub fn status(&mut self) -> Result<NodeStatus, Error> {
+        self.call(Request::Status)
+    }
+
+    pub fn peers(&mut self) -> Result<Vec<PeerInfo>, Error> {
+        self.call(Request::Peers)
+    }
+
+    pub fn members(&mut self) -> Result<Vec<MemberInfo>, Error> {
+        self.call(Request::Members)
+    }
+
+    pub fn invite(&mut self, terms: Terms) -> Result<Invited, Error> {
+        self.call(Request::Invite(terms))
+    }
+
+    /// `whom` is a member's name, the start of a member's id, or a ticket or its id.
+    pub fn revoke(&mut self, whom: &str) -> Result<Revoked, Error> {
+        self.call(Request::Revoke(whom.into()))
+    }
+
+    /// Stops, or goes back to, running a submitter's jobs on this machine.
+    pub fn refuse(&mut self, submitter: &str, refuse: bool) -> Result<PeerId, Error> {
+        self.call(Request::Refuse { submitter: submitter.into(), refuse })
+    }
+
+    /// Takes up to a few seconds.
+    pub fn doctor(&mut self) -> Result<Vec<Finding>, Error> {
+        self.call(Request::Doctor)
+    }
+
+    pub fn pause(&mut self, paused: bool) -> Result<(), Error> {
+        self.call(Request::Pause(paused))
+    }
+
+    /// The oldest first.
+    pub fn jobs(&mut self) -> Result<Vec<JobStatus>, Error> {
+        self.call(Request::Jobs)
+    }
+
+    /// By the start of its id, or else the latest with that name.
+    pub fn find(&mut self, job: &str) -> Result<JobId, Error> {
+        self.call(Request::Find(job.into()))
+    }
+
+    pub fn job(&mut self, job: JobId) -> Result<JobStatus, Error> {
+        self.call(Request::Job(job))
+    }
+
+    /// The node fills in the spec's `submitter`, `submitted` and `nonce`.
+    pub fn submit(&mut self, spec: JobSpec, blobs: &[Bytes]) -> Result<JobId, Error> {
+        self.call_with(Request::Submit { spec: Box::new(spec), blobs: blobs.len() }, blobs)
+    }
+
+    /// Waits until the job can go on without this node. False if no member that is up can take it.
+    pub fn hand_over(&mut self, job: JobId) -> Result<bool, Error> {
+        self.call(Request::HandOver(job))
+    }
+
+    /// Waits until the job has ended, calling `progress` about ten times a second.
+    pub fn wait(&mut self, job: JobId, mut progress: impl FnMut(&JobStatus)) -> Result<JobStatus, Error> {
+        frame::write(&mut self.0, &Request::Wait(job))?;
+        loop {
+            match self.answer()? {
+                Update::Progress(status) => progress(&status),
+                Update::Final(status) => return Ok(status),
+            }
+        }
+    }
+
+    /// Brings a finished job's buckets to the node. With `partial`, any job's latest sealed state.
+    pub fn result(&mut self, job: JobId, partial: bool) -> Result<JobResult, Error> {
+        self.call(Request::Result { job, partial })
+    }
+
+    /// The job as this node sees it now. No bucket is fetched.
+    pub fn view(&mut self, job: JobId) -> Result<(JobSpec, State), Error> {
+        self.call(Request::View(job))
+    }
+
+    /// The steps that this node still knows of, in the order in which they apply.
+    pub fn history(&mut self, job: JobId) -> Result<Vec<StepRecord>, Error> {
+        self.call(Request::History(job))
+    }
+
+    /// A bucket or a part of the package, from another member if need be.
+    pub fn blob(&mut self, job: JobId, hash: BlobHash) -> Result<Bytes, Error> {
+        self.call::<()>(Request::Blob(job, hash))?;
+        Ok(frame::read_bytes(&mut self.0)?.into())
+    }
+
+    pub fn cancel(&mut self, job: JobId) -> Result<(), Error> {
+        self.call(Request::Cancel(job))
+    }
+
+    pub fn resume(&mut self, job: JobId, limits: Limits) -> Result<(), Error> {
+        self.call(Request::Resume(job, limits))
+    }
+
+    pub fn close(&mut self, job: JobId) -> Result<(), Error> {
+        self.call(Request::Close(job))
+    }
+
+    /// Returns once no crash can lose the injection.
+    pub fn inject(&mut self, job: JobId, buckets: Vec<Made>, blobs: &[Bytes]) -> Result<(), Error> {
+        self.call_with(Request::Inject { job, buckets, blobs: blobs.len() }, blobs)
+    }
+
+    /// Deletes an ended job's result from this node.
+    pub fn forget(&mut self, job: JobId) -> Result<(), Error> {
+        self.call(Request::Forget(job))
+    }
+
+    fn call<T: DeserializeOwned>(&mut self, request: Request) -> Result<T, Error> {
+        self.call_with(request, &[])
+    }
+
+    fn call_with<T: DeserializeOwned>(&mut self, request: Request, blobs: &[Bytes]) -> Result<T, Error> {
+        frame::write(&mut self.0, &request)?;
+        blobs.iter().try_for_each(|blob| frame::write_bytes(&mut self.0, blob))?;
+        self.answer()
+    }
+
+    fn answer<T: DeserializeOwned>(&mut self) -> Result<T, Error> {
+        Ok(frame::read::<Result<T, Objection>>(&mut self.0)??)
+    }
+}

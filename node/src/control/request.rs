@@ -1,0 +1,92 @@
+//! What a client asks. Each answer is a `Result<T, Objection>`, with the `T` that the client's method names.
+
+use std::time::Duration;
+
+use model::trust::Rights;
+use model::{BlobHash, JobId, JobSpec, Made};
+use protocol::{JobStatus, Limits};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Request {
+    Status,
+    Peers,
+    Members,
+    Invite(Terms),
+    Revoke(String),
+    Refuse {
+        submitter: String,
+        refuse: bool,
+    },
+    Doctor,
+    Pause(bool),
+    Jobs,
+    Find(String),
+    Job(JobId),
+    /// Followed by a frame for each blob.
+    Submit {
+        spec: Box<JobSpec>,
+        blobs: usize,
+    },
+    HandOver(JobId),
+    /// Answered with [`Update`]s.
+    Wait(JobId),
+    Result {
+        job: JobId,
+        partial: bool,
+    },
+    View(JobId),
+    History(JobId),
+    /// The answer is followed by a frame with the bytes.
+    Blob(JobId, BlobHash),
+    Cancel(JobId),
+    Resume(JobId, Limits),
+    Close(JobId),
+    /// Followed by a frame for each blob.
+    Inject {
+        job: JobId,
+        buckets: Vec<Made>,
+        blobs: usize,
+    },
+    Forget(JobId),
+}
+
+/// The terms of an invitation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Terms {
+    pub rights: Rights,
+    /// For anyone to use. Its holders may only work.
+    pub public: bool,
+    /// How long the ticket admits machines.
+    pub admits_for: Option<Duration>,
+    /// How long from now those machines stay members.
+    pub member_for: Option<Duration>,
+    /// Whether the ticket says where to find the grid.
+    pub addresses: bool,
+}
+
+impl Terms {
+    /// Lets anyone work, until it is revoked.
+    pub fn public() -> Self {
+        Self { rights: Rights::WORK, public: true, admits_for: None, ..Self::default() }
+    }
+}
+
+impl Default for Terms {
+    fn default() -> Self {
+        let admits_for = Some(Duration::from_secs(7 * 24 * 3600));
+        Self { rights: Rights::WORK | Rights::KEEP, public: false, admits_for, member_for: None, addresses: true }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Update {
+    Progress(JobStatus),
+    Final(JobStatus),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Objection {
+    Refused(String),
+    Invalid(String),
+}
