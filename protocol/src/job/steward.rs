@@ -1,23 +1,20 @@
 //! What only a job's submitter does: give orders, hand the job over, hold the checkpoint, and take the result.
 
+mod checkpoint;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use model::{Authority, BlobHash, BucketId, JobSpec, Made, Meta, PeerId, Receipt, Seal};
+use model::{Authority, BlobHash, JobSpec, Made, Receipt, Seal};
 
 use super::Job;
-use crate::pace::{self, ANSWER, HEARTBEAT, RETRY, SILENCE, in_millis, seconds};
+use crate::pace::{self, HEARTBEAT, RETRY, SILENCE, in_millis, seconds};
 use crate::record::{Remains, order_number};
 use crate::world::World;
-use crate::{
-    Action, Archive, Deed, Ending, Entry, JobState, Limits, Order, Record, Refusal, Reply, Response, Signed, Snapshot,
-    Token,
-};
+use crate::{Action, Deed, Entry, JobState, Limits, Order, Record, Refusal, Reply, Signed, Snapshot, Token};
 
 const CHECKPOINT_INTERVAL: Duration = seconds(10);
-/// How long a bucket stays lost, with nothing that says how to make it, before the job goes back to the checkpoint.
-const LOST_PATIENCE: Duration = seconds(15);
 
 #[derive(Debug, Default)]
 pub struct Steward {
@@ -27,23 +24,13 @@ pub struct Steward {
     unflushed: Vec<(Token, Token, Option<Arc<Entry>>)>,
     /// None for the first solution.
     checkpoint: Option<Arc<Snapshot>>,
-    next: Option<Gathering>,
+    next: Option<checkpoint::Gathering>,
     checkpoint_at: Duration,
     /// Commands that wait for other members to hold the job, and since when.
     hand_overs: Vec<(Token, Duration)>,
     hand_over_at: Duration,
     /// Since when, and until when, buckets have been reported lost.
     lost: Option<(Duration, Duration)>,
-}
-
-/// A state that is being brought here in full, as the next checkpoint or the last.
-#[derive(Debug)]
-struct Gathering {
-    snapshot: Arc<Snapshot>,
-    missing: Vec<Meta>,
-    since: Duration,
-    last: bool,
-    flush: Option<(Token, Option<Arc<Archive>>)>,
 }
 
 impl Steward {
@@ -221,173 +208,15 @@ impl Job {
         self.seek_hand_over(world);
     }
 
-    /// Goes on as keeper, from a checkpoint or else from the head of the line here.
-    pub(super) fn start_next_run(&mut self, world: &mut World, from: Option<Arc<Snapshot>>) {
-        self.ledger.retain_unsealed(|_| false);
-        if let Some(checkpoint) = from {
-            self.ledger.switch(world.now, checkpoint, &[], |_| false);
-            self.disk.write_again();
-        }
-        if let Some(steward) = &mut self.steward {
-            (steward.next, steward.lost) = (None, None);
-        }
-        let authority = self.seal.authority;
-        self.take_over(world, Authority { run: authority.run.saturating_add(1), ..authority });
-        self.save_now(world);
-    }
-
-    /// Goes on under a later run than one that ended.
-    pub fn outlive(&mut self, world: &mut World, run: u32) {
-        // A resumption that is on its way to disk will do that.
-        if self.steward.as_ref().is_some_and(|steward| steward.unflushed.is_empty()) {
-            self.seal.body.authority.run = run;
-            self.start_next_run(world, None);
-        }
-    }
-
-    pub(super) fn serve_lost(&mut self, world: &mut World, from: PeerId, run: u32, bucket: BucketId) -> Response {
-        if self.meta(bucket).is_some_and(|meta| self.held.contains(&meta.hash)) {
-            return Response::Held(vec![bucket]);
-        }
-        // Going back costs everyone, so a stranger is believed only where nobody else could notice.
-        let believed =
-            self.trusts(world, &from) || self.companions(world).all(|(_, seat)| !seat.keeps || seat.threads == 0);
-        if run == self.run() && believed {
-            self.note_lost(world, bucket);
-        }
-        Response::Held(Vec::new())
-    }
-
-    pub(super) fn note_lost(&mut self, world: &mut World, bucket: BucketId) {
-        let Some(steward) = &mut self.steward else { return };
-        let since =
-            steward.lost.filter(|&(_, until)| world.now < until + LOST_PATIENCE).map_or(world.now, |(since, _)| since);
-        steward.lost = Some((since, world.now));
-        if world.now < since + LOST_PATIENCE {
-            return;
-        }
-        steward.lost = None;
-        let ways_back = steward.checkpoint.clone().into_iter().chain(Snapshot::first(&self.spec).ok().map(Arc::new));
-        let whole = |snapshot: &Arc<Snapshot>| {
-            let later = self.steward.iter().flat_map(|steward| steward.orders.range(snapshot.book.orders + 1..));
-            let complete = later.clone().count() as u64 + snapshot.book.orders + 1 >= self.next_order().unwrap_or(0);
-            complete
-                && self.holds_all(&snapshot.book.state)
-                && later.flat_map(|(_, order)| injected(order)).all(|hash| self.held.contains(&hash))
-        };
-        match ways_back.into_iter().find(whole) {
-            Some(snapshot) => {
-                tracing::warn!(job = %self.id, %bucket, "a bucket cannot be made again; going back to the checkpoint");
-                self.start_next_run(world, Some(snapshot));
-            }
-            None => {
-                tracing::error!(job = %self.id, %bucket, "a bucket is lost and the checkpoint is damaged; waiting for a member with a copy")
-            }
-        }
-    }
-
-    fn gather_state(&mut self, world: &mut World) {
-        let (resting, head) = (self.is_resting(), self.ledger.snapshot());
-        let Some(steward) = &mut self.steward else { return };
-        let stale = |next: &mut Gathering| {
-            next.flush.is_none() && (next.last != resting || !self.ledger.contains(next.snapshot.position))
-        };
-        steward.next.take_if(stale);
-        let behind = steward
-            .checkpoint
-            .as_ref()
-            .map_or(head.position.length > 0, |checkpoint| checkpoint.position != head.position);
-        // Receipts in doubt may be struck, which takes the log and the buckets from before them.
-        let wanted = || behind && head.book.checks.doubted.is_empty() && !self.seal.authority.last;
-        if steward.next.is_none() && (resting || (wanted() && world.due(steward.checkpoint_at))) {
-            let missing = head.book.state.live().cloned().collect();
-            steward.next = Some(Gathering {
-                snapshot: Arc::new(head.clone()),
-                missing,
-                since: world.now,
-                last: resting,
-                flush: None,
-            });
-        }
-        let Some(mut next) = steward.next.take_if(|next| next.flush.is_none()) else { return };
-        let run = self.run();
-        let whole = world.due(next.since) && self.obtain_all(world, &mut next.missing) & self.obtain_package(world);
-        if self.run() != run {
-            return;
-        }
-        if whole && !self.holds_all(&next.snapshot.book.state) {
-            next.missing = next.snapshot.book.state.live().cloned().collect();
-            world.after(RETRY);
-        } else if whole {
-            let archive = next.last.then(|| Arc::new(self.archive(world, next.snapshot.clone())));
-            if let Some(archive) = &archive {
-                self.record_history(world, self.ledger.entries_after(0).cloned().collect());
-                world.act(Action::Persist(Record::Archive(archive.clone())));
-            }
-            next.flush = Some((world.flush(self.id), archive));
-        }
-        if let Some(steward) = &mut self.steward {
-            steward.next = Some(next);
-        }
-    }
-
-    fn archive(&mut self, world: &mut World, last: Arc<Snapshot>) -> Archive {
-        let state = last.book.outcome().unwrap_or(JobState::Cancelled);
-        let ending = Ending { job: self.id, submitter: world.me, run: self.run(), state };
-        let orders = self.orders_to_offer().cloned().collect();
-        let remains = Remains { spec: self.spec.clone(), seal: self.seal, last, orders };
-        Archive {
-            ending: Signed::new(ending, &*world.trust),
-            status: self.last_status(world, state),
-            remains: Some(remains),
-        }
-    }
-
     pub(super) fn steward_flushed(&mut self, world: &mut World, token: Token, durable: bool) {
-        let interval = CHECKPOINT_INTERVAL.max(self.longest_step() * 2);
         let Some(steward) = &mut self.steward else { return };
-        if let Some(place) = steward.unflushed.iter().position(|&(flush, ..)| flush == token) {
-            // Those before it are on disk too. Those after one that failed would leave a gap.
-            let settled: Vec<_> =
-                steward.unflushed.drain(if durable { 0..place + 1 } else { 0..steward.unflushed.len() }).collect();
-            for (_, command, order) in settled {
-                self.settle_command(world, command, order, durable);
-            }
-            return;
-        }
-        let Some(mut next) = steward.next.take_if(|next| next.flush.as_ref().is_some_and(|(flush, _)| *flush == token))
-        else {
-            return;
+        let Some(place) = steward.unflushed.iter().position(|&(flush, ..)| flush == token) else {
+            return self.state_flushed(world, token, durable);
         };
-        match next.flush.take() {
-            _ if !durable => {
-                tracing::warn!(job = %self.id, "could not write the job's state to disk; trying again");
-                next.since = world.after(ANSWER);
-                steward.next = Some(next);
-            }
-            Some((_, Some(archive))) => {
-                // An order that came meanwhile is not in the archive, so the job is gathered again with it.
-                let complete = archive.remains.as_ref().is_some_and(|remains| {
-                    steward.unflushed.is_empty()
-                        && steward.orders.range(remains.last.book.orders + 1..).count() == remains.orders.len()
-                });
-                self.ended = (complete || archive.ending.state == JobState::Done).then_some(archive);
-            }
-            _ if steward.checkpoint.as_ref().is_some_and(|checkpoint| Arc::ptr_eq(checkpoint, &next.snapshot)) => {}
-            _ if next.last => {
-                // The record is on disk too, so the old checkpoint's buckets may go.
-                steward.checkpoint_at = world.after(interval.max((world.now.saturating_sub(next.since)) * 5));
-                steward.checkpoint = Some(next.snapshot.clone());
-                self.state_that(world, Deed::Checkpoint(next.snapshot.position));
-            }
-            _ => {
-                let record = Record::Checkpoint(self.id, next.snapshot.clone());
-                self.persist(world, record);
-                (next.last, next.flush) = (true, Some((world.flush(self.id), None)));
-                if let Some(steward) = &mut self.steward {
-                    steward.next = Some(next);
-                }
-            }
+        // Those before it are on disk too. Those after one that failed would leave a gap.
+        let count = if durable { place + 1 } else { steward.unflushed.len() };
+        for (_, command, order) in steward.unflushed.drain(..count).collect::<Vec<_>>() {
+            self.settle_command(world, command, order, durable);
         }
     }
 

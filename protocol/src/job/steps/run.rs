@@ -1,0 +1,212 @@
+//! Starting a step once its blobs are here, ending it in time, and telling others of it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use model::{Receipt, Role};
+
+use super::{MOST_WAYS, Phase, Purpose, Slot};
+use crate::job::Job;
+use crate::pace::{self, ANSWER, in_millis, millis, seconds};
+use crate::world::{Awaited, World};
+use crate::{Action, Assignment, Claim, Deed, Gossip, Report, StepOutcome, Token, Traffic};
+
+/// A step whose inputs are neither coming nor being made again gives its thread back after this long.
+const GATHERING: Duration = seconds(10);
+
+impl Job {
+    pub(super) fn start_steps(&mut self, world: &mut World) {
+        // Gathering may queue replays, which then go first: others wait on them.
+        for place in (0..self.steps.slots.len()).rev() {
+            let slot = &mut self.steps.slots[place];
+            if slot.phase != Phase::Gathering {
+                continue;
+            }
+            slot.missing = slot.metas.iter().filter(|meta| !self.held.contains(&meta.hash)).cloned().collect();
+            if !slot.is_work() {
+                if !slot.missing.is_empty() {
+                    self.steps.slots.remove(place);
+                }
+                continue;
+            }
+            let (mut missing, since) = (std::mem::take(&mut slot.missing), slot.since);
+            let ready = self.obtain_all(world, &mut missing) & self.obtain_package(world);
+            let busy =
+                self.supply.is_fetching() || self.steps.purposes().any(|purpose| matches!(purpose, Purpose::Replay(_)));
+            self.steps.slots[place].missing = missing;
+            if !ready && !busy && world.due(since + GATHERING) {
+                for &bucket in &self.steps.slots[place].step.spent {
+                    self.claims.avoid(world.now, bucket, ANSWER);
+                }
+                self.drop_step(world, place);
+                world.after(millis(1));
+            }
+        }
+        let package = self.spec.package.iter().all(|blob| self.held.contains(&blob.hash));
+        let threads = self.threads(world).max(self.checks_without_threads(world).into());
+        while package && self.load().running + world.load_elsewhere.running < threads {
+            let ready = |slot: &&mut Slot| {
+                slot.phase == Phase::Gathering && slot.metas.iter().all(|meta| self.held.contains(&meta.hash))
+            };
+            let max_reactions = self.reactions_left();
+            let Some(slot) = self.steps.slots.iter_mut().filter(ready).min_by_key(|slot| slot.is_work()) else { break };
+            let token = world.expect(self.id, world.me, Awaited::Step);
+            (slot.phase, slot.since) = (Phase::Running(token), world.now);
+            let assignment = Assignment {
+                job: self.id,
+                spec: self.spec.body.clone(),
+                step: slot.step.clone(),
+                shared: slot.metas[0].clone(),
+                inputs: slot.metas[1..].to_vec(),
+                replay_of: match &slot.purpose {
+                    Purpose::Replay(entry) => entry.report().map(|report| report.receipt.clone()),
+                    _ => None,
+                },
+                max_reactions: match slot.purpose {
+                    Purpose::Work => max_reactions,
+                    Purpose::Replay(_) => None,
+                    Purpose::Probe(_) => Some(1),
+                },
+            };
+            world.act(Action::Run { token, assignment: Box::new(assignment) });
+        }
+        if threads == 0 {
+            self.steps.slots.retain(|slot| slot.token().is_some() || slot.is_work());
+        }
+    }
+
+    pub(super) fn wrap_up_steps(&mut self, world: &mut World) {
+        if self.steps.slots.is_empty() {
+            return;
+        }
+        let (longest, shortest) = (self.longest_step(), self.shortest_step(world));
+        let for_thieves = (shortest * (1 << self.steps.fruitless.min(8))).min(longest);
+        let mut excess = (self.load().running + world.load_elsewhere.running).saturating_sub(self.threads(world));
+        let workers = self.steps.slots.iter_mut().filter(|slot| slot.is_work() && slot.token().is_some());
+        for slot in workers {
+            let surplus = excess > 0;
+            excess = excess.saturating_sub(1);
+            let Phase::Running(token) = slot.phase else { continue };
+            let superseded =
+                self.ledger.view().shared(slot.step.solution).is_none_or(|shared| shared.id != slot.step.shared);
+            let length = match () {
+                () if surplus => Duration::ZERO,
+                () if superseded => shortest / 2,
+                () if slot.thieves > 0 => for_thieves,
+                () => longest,
+            };
+            if world.due(slot.since + length) {
+                slot.phase = Phase::WrappingUp(token);
+                let ways = slot.step.plan.ways.max(if slot.thieves > 0 { slot.thieves + 1 } else { 1 }).min(MOST_WAYS);
+                world.act(Action::WrapUp { token, ways });
+            }
+        }
+    }
+
+    /// Gossips new receipts together with the claims on what follows them, so that nobody takes those for free.
+    pub(super) fn announce(&mut self, world: &mut World) {
+        if self.steps.slots.is_empty() && self.steps.news.is_empty() && self.steps.withdrawn.is_empty() {
+            return;
+        }
+        let lasts = self.longest_step() + ANSWER;
+        let (steps, mut claims) = (std::mem::take(&mut self.steps.news), std::mem::take(&mut self.steps.withdrawn));
+        for slot in self.steps.slots.iter_mut().filter(|slot| slot.is_work() && slot.phase != Phase::Capturing) {
+            if (!steps.is_empty() && !slot.claimed) || world.due(slot.claim_at) {
+                claims.push(Claim { buckets: slot.step.spent.clone(), millis: in_millis(lasts) });
+                (slot.claimed, slot.claim_at) = (true, world.after(lasts - ANSWER / 2));
+            }
+        }
+        let heard = self.ledger.book().seats.keys().any(|&peer| peer != world.me) || self.keeper.is_none();
+        if heard && !(steps.is_empty() && claims.is_empty()) {
+            world.act(Action::Publish(Gossip::Work { job: self.id, steps, claims }));
+        }
+    }
+
+    pub fn on_step_ended(&mut self, world: &mut World, token: Token, outcome: StepOutcome) {
+        if let StepOutcome::Finished(receipt) = &outcome {
+            self.held.extend(receipt.made.iter().map(|made| made.description.hash));
+        }
+        let Some(place) = self.steps.slots.iter().position(|slot| slot.token() == Some(token)) else { return };
+        let took = world.now - self.steps.slots[place].since;
+        self.steps.used += took.max(millis(1));
+        self.chooser.hurry();
+        let slot = &mut self.steps.slots[place];
+        let (wrapped, cancelled) = (slot.phase == Phase::WrappingUp(token), slot.phase == Phase::Cancelled(token));
+        // The thread is free, so dropping the step removes it.
+        slot.phase = Phase::Gathering;
+        match (outcome, std::mem::replace(&mut slot.purpose, Purpose::Work)) {
+            _ if cancelled => {}
+            (StepOutcome::Cancelled, _) => {}
+            (StepOutcome::Trouble(trouble), _) => self.note_trouble(world, trouble),
+            (StepOutcome::Finished(receipt), Purpose::Work) => {
+                let slot = self.steps.slots.remove(place);
+                let pieces = receipt.made.iter().filter(|made| made.description.role == Role::Free).count();
+                if wrapped && slot.thieves > 0 {
+                    self.steps.fruitless = if pieces > 1 { 0 } else { self.steps.fruitless + 1 };
+                }
+                return self.report_step(world, &slot, receipt, took);
+            }
+            (StepOutcome::Invalid(why), Purpose::Work) => {
+                let metas = slot.metas.clone();
+                if !self.doubt_makers(world, &metas) {
+                    self.note_trouble(world, why);
+                }
+                metas[1..].iter().for_each(|meta| self.claims.avoid(world.now, meta.id, ANSWER));
+            }
+            (outcome, purpose) => {
+                let metas = self.steps.slots.remove(place).metas;
+                let receipt = if let StepOutcome::Finished(receipt) = outcome { Some(receipt) } else { None };
+                return self.on_checked(world, &purpose, &metas, receipt);
+            }
+        }
+        self.drop_step(world, place);
+    }
+
+    fn note_trouble(&mut self, world: &mut World, trouble: String) {
+        let times = self.steps.trouble.as_ref().map_or(0, |(_, _, times)| *times);
+        tracing::warn!(job = %self.id, "leaving a step to other members: {trouble}");
+        self.steps.trouble = Some((trouble, world.after(millis(250) * (1 << times.min(7))), times + 1));
+    }
+
+    fn report_step(&mut self, world: &mut World, slot: &Slot, receipt: Receipt, took: Duration) {
+        self.steps.trouble = None;
+        let applies = self.ledger.view().check(&receipt).is_ok();
+        match slot.attempt {
+            Some(attempt) if applies => self.capture.react(world.now, attempt),
+            Some(attempt) => self.capture.give_up(world.now, attempt),
+            None => {}
+        }
+        if !applies {
+            self.steps.withdrawn.extend(slot.claimed.then(|| Claim { buckets: slot.step.spent.clone(), millis: 0 }));
+            return;
+        }
+        self.steps.uncopied += took;
+        let bytes = receipt.made.iter().map(|made| made.description.bytes).sum();
+        let worth_copying = pace::worth_copying(self.steps.uncopied, receipt.made.len() as u32, bytes);
+        if worth_copying {
+            self.steps.uncopied = Duration::ZERO;
+        }
+        let (now, before) = (self.capture.counters(), self.steps.reported);
+        self.steps.reported = now;
+        let report = Report {
+            receipt: Arc::new(receipt),
+            run: self.run(),
+            moved: slot.metas[1..]
+                .iter()
+                .filter(|meta| self.as_made(meta.id).as_ref() != Some(meta))
+                .cloned()
+                .collect(),
+            places: self.places_for_outputs(world, worth_copying),
+            doubted: !self.trusts(world, &world.me),
+            millis: in_millis(took),
+            traffic: Traffic {
+                optimistic: now.optimistic - before.optimistic,
+                pessimistic: now.pessimistic - before.pessimistic,
+                aborted: now.aborted - before.aborted,
+                bytes: std::mem::take(&mut self.supply.fetched),
+            },
+        };
+        let entry = self.state_that(world, Deed::Step(report));
+        self.steps.news.push(entry);
+    }
+}
