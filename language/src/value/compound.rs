@@ -152,7 +152,22 @@ impl Solution {
             kept = kept.concat(&self.molecules().slice(from, position));
             from = position + 1;
         }
-        if self.is_inert() { Self::with_inertia(kept, true) } else { Self::new(kept) }
+        let rest = if self.is_inert() { Self::with_inertia(kept, true) } else { Self::new(kept) };
+        if self.0.sorted.get().is_some_and(|sorted| sorted.is_same(self.molecules())) {
+            rest.known_sorted()
+        } else {
+            rest
+        }
+    }
+
+    /// The same solution with its molecules in canonical order.
+    pub fn canonical(&self) -> Self {
+        Self::with_inertia(self.sorted().clone(), self.is_inert()).known_sorted()
+    }
+
+    fn known_sorted(self) -> Self {
+        self.0.sorted.get_or_init(|| self.molecules().clone());
+        self
     }
 }
 

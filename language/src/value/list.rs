@@ -1,5 +1,6 @@
 //! Lists as balanced ropes, so that joining and slicing copy no more than a short run of elements.
 
+use std::cell::Cell;
 use std::rc::Rc;
 
 use super::{Table, Traits, Value, with_stack};
@@ -14,6 +15,8 @@ struct Node {
     len: usize,
     height: u8,
     traits: Traits,
+    /// Zero until asked for.
+    hash_sum: Cell<u64>,
     store: Store,
 }
 
@@ -48,13 +51,13 @@ impl Drop for Node {
 
 impl List {
     fn leaf(len: usize, traits: Traits, store: Store) -> Self {
-        Self(Rc::new(Node { len, height: 0, traits, store }))
+        Self(Rc::new(Node { len, height: 0, traits, hash_sum: Cell::new(0), store }))
     }
 
     fn pair(left: Self, right: Self) -> Self {
         let (len, traits) = (left.len().saturating_add(right.len()), left.contents().beside(right.contents()));
         let height = left.0.height.max(right.0.height) + 1;
-        Self(Rc::new(Node { len, height, traits, store: Store::Pair(left, right) }))
+        Self(Rc::new(Node { len, height, traits, hash_sum: Cell::new(0), store: Store::Pair(left, right) }))
     }
 
     /// The Ints from `first` to `last`, both included, in constant space.
@@ -148,6 +151,30 @@ impl List {
             (_, Some((left, right))) if sinks(other, self) => Self::balanced(self.concat(left), right.clone()),
             _ => Self::pair(self.clone(), other.clone()),
         }
+    }
+
+    /// The position of the first element in which a solution may still react.
+    pub fn first_active(&self) -> Option<usize> {
+        match &self.0.store {
+            _ if !self.contents().is_active() => None,
+            Store::Pair(left, right) => left.first_active().or_else(|| Some(left.len() + right.first_active()?)),
+            _ => self.iter().position(|value| value.traits().is_active()),
+        }
+    }
+
+    /// A hash that ignores order, kept for each part of the rope.
+    pub(super) fn hash_sum(&self) -> u64 {
+        if self.0.hash_sum.get() == 0 {
+            self.0.hash_sum.set(self.contents().descend(|| match self.halves() {
+                Some((left, right)) => left.hash_sum().wrapping_add(right.hash_sum()),
+                None => self.iter().fold(0, |sum: u64, value| sum.wrapping_add(value.portable_hash())),
+            }));
+        }
+        self.0.hash_sum.get()
+    }
+
+    pub(super) fn is_same(&self, other: &Self) -> bool {
+        Rc::ptr_eq(&self.0, &other.0)
     }
 
     fn halves(&self) -> Option<(&Self, &Self)> {

@@ -22,6 +22,7 @@ fn compare_floats(a: f64, b: f64) -> Ordering {
 
 fn compare_lists(a: &List, b: &List) -> Ordering {
     a.contents().descend(|| match (a.as_slice(), b.as_slice()) {
+        _ if a.is_same(b) => Ordering::Equal,
         (Some(a), Some(b)) => a.cmp(b),
         _ => a.iter().cmp(b.iter()),
     })
@@ -81,9 +82,7 @@ impl Value {
             Self::Bytes(bytes) => hash_bytes(seed, bytes),
             Self::Tuple(fields) => fields.iter().fold(seed, fold),
             Self::List(elements) => elements.iter().fold(mix(seed, 0), |hash, value| fold(hash, &value)),
-            Self::Solution(solution) => {
-                mix(seed, solution.molecules().iter().fold(0, |sum: u64, one| sum.wrapping_add(one.portable_hash())))
-            }
+            Self::Solution(solution) => mix(seed, solution.molecules().hash_sum()),
             Self::Rule(rule) => rule.captured().iter().fold(mix(seed, (rule.definition() as u64) << 8), fold),
         })
     }
@@ -138,6 +137,9 @@ impl PartialEq for Value {
             (Self::String(a), Self::String(b)) | (Self::Symbol(a), Self::Symbol(b)) => a == b,
             (Self::List(a), Self::List(b)) if a.len() != b.len() => false,
             (Self::Solution(a), Self::Solution(b)) if a.len() != b.len() => false,
+            (Self::Solution(a), Self::Solution(b)) if a.molecules().is_same(b.molecules()) => true,
+            (Self::Solution(a), Self::Solution(b)) if a.molecules().hash_sum() != b.molecules().hash_sum() => false,
+            (Self::Tuple(a), Self::Tuple(b)) => std::ptr::eq(&a[..], &b[..]) || a.contents().descend(|| a[..] == b[..]),
             _ => self.compare_unlike_ints(other).is_eq(),
         }
     }

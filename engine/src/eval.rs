@@ -1,0 +1,131 @@
+//! The evaluator of boxed values: expressions compiled to closures, over one stack of frames.
+//!
+//! Work is charged by the call, by the turn of a loop and by the size of what a built-in reads, never by the node, so
+//! that native code can keep the same count cheaply.
+
+mod call;
+mod expression;
+mod fault;
+mod items;
+mod operation;
+mod pattern;
+mod survey;
+
+use language::ir::{Program, Slot};
+use language::value::Value;
+
+pub(crate) use call::Callee;
+pub use call::MAX_CALL_DEPTH;
+pub(crate) use expression::{Code, Test};
+pub(crate) use fault::{Fault, FaultKind, Outcome};
+pub(crate) use items::{Items, Output};
+pub(crate) use operation::Operation;
+pub(crate) use pattern::{Matcher, matches_alone, may_match};
+pub(crate) use survey::Survey;
+
+use crate::host::{Host, Meter, Poll};
+use crate::machine::Machine;
+
+/// Work between two polls of the host.
+const POLL_INTERVAL: u64 = 100_000;
+/// Stack that is free at each call: enough for the most deeply nested expression.
+const RED_ZONE: usize = 1 << 20;
+const STACK_SEGMENT: usize = 16 << 20;
+/// Fills a slot that is not bound yet.
+const UNBOUND: Value = Value::Bool(false);
+
+/// The state of an evaluation.
+pub(crate) struct Context<'a> {
+    pub machine: &'a Machine,
+    pub host: &'a mut dyn Host,
+    pub work: u64,
+    pub next_poll: u64,
+    pub memory_cap: usize,
+    stack: Vec<Value>,
+    /// Where the current frame starts.
+    base: usize,
+    depth: u32,
+    /// The function that a call in tail position asks for; its arguments are on top of the stack.
+    tail_call: Option<usize>,
+}
+
+impl<'a> Context<'a> {
+    /// Runs `body` with a new context, and room on the thread's stack.
+    pub fn run<T>(machine: &'a Machine, host: &'a mut dyn Host, body: impl FnOnce(&mut Self) -> T) -> T {
+        let mut context = Self {
+            machine,
+            host,
+            work: 0,
+            next_poll: POLL_INTERVAL,
+            memory_cap: usize::MAX,
+            stack: Vec::new(),
+            base: 0,
+            depth: 0,
+            tail_call: None,
+        };
+        stacker::maybe_grow(RED_ZONE + RED_ZONE / 4, STACK_SEGMENT, || body(&mut context))
+    }
+
+    pub fn resume_at(&mut self, work: u64) {
+        (self.work, self.next_poll) = (work, work.saturating_add(POLL_INTERVAL));
+    }
+
+    #[inline]
+    pub fn charge(&mut self, work: u64) -> Outcome<()> {
+        self.work += work;
+        if self.work >= self.next_poll { self.poll() } else { Ok(()) }
+    }
+
+    #[cold]
+    pub fn poll(&mut self) -> Outcome<()> {
+        self.resume_at(self.work);
+        match self.host.poll(self.work) {
+            Poll::Continue => Ok(()),
+            Poll::Abandon => Err(Fault::interruption(FaultKind::Abandoned)),
+        }
+    }
+
+    /// Makes sure that the current frame has this many slots.
+    #[inline]
+    pub fn reserve_frame(&mut self, slots: usize) {
+        while self.stack.len() < self.base + slots {
+            self.stack.push(UNBOUND);
+        }
+    }
+
+    #[inline]
+    pub fn local(&self, place: usize) -> &Value {
+        &self.stack[self.base + place]
+    }
+
+    #[inline]
+    pub fn bind(&mut self, place: usize, value: Value) {
+        self.stack[self.base + place] = value;
+    }
+}
+
+impl Meter for Context<'_> {
+    fn spend(&mut self, work: u64) -> Poll {
+        if self.charge(work).is_ok() { Poll::Continue } else { Poll::Abandon }
+    }
+}
+
+/// Compiles the parts of one frame.
+pub(crate) struct Scope<'p> {
+    program: &'p Program,
+    /// Where each slot lies in the frame.
+    places: Vec<usize>,
+    /// The slots that the patterns compiled so far bind.
+    bound: Vec<bool>,
+}
+
+impl<'p> Scope<'p> {
+    pub fn new(program: &'p Program, slots: usize) -> Self {
+        Self { program, places: (0..slots).collect(), bound: vec![false; slots] }
+    }
+
+    /// Makes patterns compare this slot and not bind it.
+    pub fn mark_bound(&mut self, slot: Slot) {
+        self.bound[slot] = true;
+    }
+}

@@ -1,0 +1,59 @@
+//! Operators and built-ins on boxed values, with their cost.
+
+use language::ir::{BinaryOp, Builtin, Span, UnaryOp};
+use language::value::Value;
+use language::{builtin, ops};
+
+use super::{Context, Fault, Outcome};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Operation {
+    Unary(UnaryOp),
+    Binary(BinaryOp),
+    Builtin(Builtin),
+}
+
+/// The work of reading a value through. Numbers and Bools are free, as they are in native code.
+#[inline]
+fn size(value: &Value) -> u64 {
+    match value {
+        Value::String(text) => 10 + text.len() as u64 / 4,
+        Value::Bytes(bytes) => bytes.len() as u64 / 4,
+        Value::Tuple(fields) => 2 * fields.len() as u64,
+        Value::List(list) => 2 * list.len().min(1 << 32) as u64,
+        Value::Solution(solution) => 8 * solution.len().min(1 << 32) as u64,
+        _ => 0,
+    }
+}
+
+impl Operation {
+    #[inline]
+    pub fn apply(self, operands: &[Value], span: Span) -> Outcome<Value> {
+        match self {
+            Self::Unary(op) => ops::unary(op, &operands[0]),
+            Self::Binary(op) => ops::binary(op, &operands[0], &operands[1]),
+            Self::Builtin(builtin) => builtin::call(builtin, operands),
+        }
+        .map_err(|error| Fault::from_operator(error, span))
+    }
+
+    fn cost(self, operands: &[Value], result: &Value) -> u64 {
+        let sizes = operands.iter().map(size);
+        match self {
+            Self::Builtin(Builtin::Length) | Self::Binary(BinaryOp::Index) => 0,
+            Self::Builtin(Builtin::Slice) | Self::Binary(BinaryOp::Concat | BinaryOp::Range | BinaryOp::Add) => {
+                if matches!(result, Value::List(_)) { 30 } else { size(result) }
+            }
+            Self::Unary(_) | Self::Binary(_) => sizes.min().unwrap_or(0),
+            Self::Builtin(Builtin::Sort | Builtin::Split | Builtin::Words | Builtin::List) => 20 * size(result),
+            Self::Builtin(_) => sizes.sum::<u64>() + size(result),
+        }
+    }
+
+    /// Applies it, charges for it, and holds the result to the limits.
+    pub fn run(self, operands: &[Value], span: Span, context: &mut Context) -> Outcome<Value> {
+        let result = self.apply(operands, span)?;
+        context.charge(self.cost(operands, &result))?;
+        Fault::check_limits(result, span)
+    }
+}

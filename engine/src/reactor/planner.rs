@@ -1,0 +1,257 @@
+//! Makes a [`Plan`] for a [`Meeting`], where the type of every field is known.
+
+mod conditions;
+mod order;
+mod patterns;
+mod products;
+
+use std::cmp::Ordering;
+
+use language::ir::{Expr, RuleDef, Slot};
+use language::value::{Type, Value};
+
+use super::Tally;
+use super::catalog::Meeting;
+use super::index::KeyPart;
+use super::memory::Memory;
+use super::outline::{Outline, conjuncts};
+use super::plan::{Access, Conjunct, Level, Loads, Plan, Probe, Source};
+use crate::eval::{Context, Fault, Outcome, Scope, Survey};
+use crate::scalar::{Code, Environment, Register, Sieve, Term, Typed, Typer};
+
+/// Where a variable's value lies: in a field or a whole molecule, or at a path inside one.
+#[derive(Clone)]
+struct Binding {
+    source: Source,
+    path: Vec<usize>,
+    level: usize,
+}
+
+struct Condition<'p> {
+    expr: &'p Expr,
+    survey: Survey,
+    /// The level whose tests cover it.
+    hoisted_to: Option<usize>,
+}
+
+/// The types show that the meeting can never react.
+struct Hopeless;
+
+/// A plan in the making.
+struct Planner<'a, 'c> {
+    rule: &'a RuleDef,
+    resources: Resources<'a, 'c>,
+    tally: &'a mut Tally,
+    bindings: Vec<Option<Binding>>,
+    conditions: Vec<Condition<'a>>,
+    levels: Vec<Level>,
+    /// The key of the last level.
+    key: Vec<(KeyPart, Probe)>,
+    nested: Vec<(language::ir::Pattern, Source)>,
+}
+
+struct Resources<'a, 'c> {
+    memory: &'a mut Memory,
+    context: &'a mut Context<'c>,
+    /// Set if the host stopped the evaluation of a constant.
+    interruption: Option<Box<Fault>>,
+}
+
+impl Environment for Resources<'_, '_> {
+    fn constant(&mut self, index: usize) -> Option<Value> {
+        // A constant that fails is left to the boxed code, which fails only if it gets there.
+        let outcome = self.context.machine.force(index, self.context);
+        outcome
+            .map_err(|fault| self.interruption = self.interruption.take().or(fault.interrupts().then_some(fault)))
+            .ok()
+    }
+
+    fn intern(&mut self, text: &Value) -> Option<i64> {
+        Some(self.memory.heap.pin(text))
+    }
+
+    fn variable(&mut self) -> Option<Register> {
+        Some(self.memory.registers.reserve(1))
+    }
+
+    fn function(&mut self, _index: usize, _arguments: &[Type]) -> Option<(usize, Type)> {
+        None
+    }
+}
+
+/// `None` if nothing can match.
+#[inline(never)]
+pub(super) fn plan(
+    meeting: &Meeting,
+    outline: &Outline,
+    memory: &mut Memory,
+    tally: &mut Tally,
+    context: &mut Context,
+) -> Outcome<Option<Box<Plan>>> {
+    let rule = &context.machine.program().rules[meeting.rule];
+    let condition = |expr| Condition { expr, survey: Survey::of(expr), hoisted_to: None };
+    let mut planner = Planner {
+        rule,
+        resources: Resources { memory, context, interruption: None },
+        tally,
+        bindings: vec![None; rule.slots],
+        conditions: conjuncts(rule).into_iter().map(condition).collect(),
+        levels: Vec::new(),
+        key: Vec::new(),
+        nested: Vec::new(),
+    };
+    let plan = planner.add_levels(meeting, outline).ok().map(|()| Box::new(planner.finish(meeting.rule, outline)));
+    planner.resources.interruption.map_or(Ok(plan), Err)
+}
+
+impl<'c> Planner<'_, 'c> {
+    fn add_levels(&mut self, meeting: &Meeting, outline: &Outline) -> Result<(), Hopeless> {
+        let itself = self.rule.reactants.patterns.len();
+        let mut waiting: Vec<usize> = (0..=itself).filter(|position| *position != meeting.active).collect();
+        // Any instance will do of a rule that stays, has no fields, and is not also a reactant.
+        let plain = !self.rule.one_shot && self.rule.captures.is_empty() && self.rule.this.is_none();
+        if plain && !meeting.stores[..itself].contains(&meeting.stores[itself]) {
+            waiting.retain(|position| *position != itself);
+        }
+        let mut next = Some(meeting.active);
+        while let Some(position) = next {
+            let consumed = outline.returned_by.get(position).map_or(self.rule.one_shot, Option::is_none);
+            self.add_level(meeting.stores[position], (position < itself).then_some(position), consumed)?;
+            let cheapest = (0..waiting.len()).min_by_key(|at| self.fan_out(waiting[*at], meeting.stores[waiting[*at]]));
+            next = cheapest.map(|at| waiting.remove(at));
+        }
+        Ok(())
+    }
+
+    fn add_level(&mut self, store: usize, reactant: Option<usize>, consumed: bool) -> Result<(), Hopeless> {
+        let memory = &mut *self.resources.memory;
+        let width = memory.stores[store].width;
+        let base = if self.levels.is_empty() { memory.stores[store].base } else { memory.registers.reserve(width) };
+        self.levels.push(Level {
+            store,
+            base,
+            reactant,
+            consumed,
+            prepare: Code::default(),
+            access: Access::Scan,
+            distinct_from: (1..self.levels.len()).filter(|earlier| self.levels[*earlier].store == store).collect(),
+            tests: Code::default(),
+            sieve: None,
+            glances: Vec::new(),
+        });
+        self.match_patterns()?;
+        if self.depth() > 0 {
+            self.find_keys();
+        }
+        self.hoist_conditions()?;
+        let (parts, probes): (Vec<_>, _) = std::mem::take(&mut self.key).into_iter().unzip();
+        if self.depth() > 0 {
+            let Memory { stores, heap, .. } = &mut *self.resources.memory;
+            let access = if parts.is_empty() {
+                self.find_range()
+            } else {
+                Access::Lookup(stores[store].index_on(parts, heap), probes)
+            };
+            let level = self.level();
+            (level.access, level.sieve) = (access, Sieve::new(&level.tests, base..base + width));
+        }
+        Ok(())
+    }
+
+    /// The number of the level in the making.
+    fn depth(&self) -> usize {
+        self.levels.len() - 1
+    }
+
+    fn level(&mut self) -> &mut Level {
+        self.levels.last_mut().expect("there is a level in the making")
+    }
+
+    /// The binding of a variable that is a field or a whole molecule.
+    fn direct(&self, slot: Slot) -> Option<&Binding> {
+        self.bindings[slot].as_ref().filter(|binding| binding.path.is_empty())
+    }
+
+    /// The level at which everything that was surveyed is directly bound.
+    fn level_of(&self, survey: &Survey) -> Option<usize> {
+        let outer = survey.reads.iter().filter(|slot| self.is_outer(**slot));
+        outer
+            .map(|slot| self.direct(*slot).map(|binding| binding.level))
+            .try_fold(0, |deepest, level| Some(deepest.max(level?)))
+    }
+
+    /// Whether a slot is bound by the reactants or captured, and not by a `let` or `for`.
+    fn is_outer(&self, slot: Slot) -> bool {
+        let mut survey = Survey::default();
+        self.rule.reactants.patterns.iter().for_each(|pattern| survey.pattern(pattern));
+        [&survey.reads[..], &self.rule.captures, &self.rule.reactants.rests, self.rule.this.as_slice()]
+            .concat()
+            .contains(&slot)
+    }
+
+    /// A typer that knows the variables which are words.
+    fn typer(&mut self) -> Typer<'_> {
+        let sources: Vec<_> =
+            (0..self.rule.slots).map(|slot| self.direct(slot).map(|binding| binding.source.clone())).collect();
+        let mut typer = Typer { locals: Vec::new(), environment: &mut self.resources };
+        for source in sources {
+            let local = match source {
+                Some(Source::Cell(register, found)) => Some(Typed(Term::Variable(register), found)),
+                Some(Source::Fixed(value)) => typer.value(&value),
+                _ => None,
+            };
+            typer.locals.push(local);
+        }
+        typer
+    }
+
+    fn loads(&self, survey: &Survey) -> Loads {
+        let read = (0..self.rule.slots).filter(|slot| survey.reads.contains(slot));
+        Loads(read.filter_map(|slot| Some((slot, self.direct(slot)?.source.clone()))).collect())
+    }
+
+    fn scope(&self) -> Scope<'c> {
+        Scope::new(self.resources.context.machine.program(), self.rule.slots)
+    }
+
+    fn finish(&mut self, rule: usize, outline: &Outline) -> Plan {
+        for slot in &self.rule.reactants.rests {
+            let pattern = patterns::variable(*slot, self.rule.span);
+            self.nested.push((pattern, Source::Fixed(Value::solution([]))));
+        }
+        let (mut scope, mut compared) = (self.scope(), Survey::default());
+        (0..self.rule.slots).filter(|slot| self.direct(*slot).is_some()).for_each(|slot| scope.mark_bound(slot));
+        self.nested.iter().for_each(|(pattern, _)| compared.pattern(pattern));
+        let (matchers, sources): (Vec<_>, _) =
+            self.nested.iter().map(|(pattern, source)| (scope.reactant_matcher(pattern), source.clone())).unzip();
+        let conjuncts: Vec<_> = (self.conditions.iter())
+            .map(|Condition { expr, survey, hoisted_to }| Conjunct {
+                loads: self.loads(survey),
+                test: scope.test(expr),
+                cost: 4 * survey.cost(),
+                hoisted: hoisted_to.is_some(),
+                level: self.level_of(survey),
+            })
+            .collect();
+        let all_hoisted = conjuncts.iter().all(|conjunct| conjunct.hoisted);
+        self.tally.right_types |= all_hoisted;
+        let items = outline.new_products(self.rule);
+        let (survey, makes) = (Survey::of_items(&items), self.makes(&items));
+        let takes = self.levels.iter().filter(|level| level.consumed).count();
+        Plan {
+            rule,
+            span: self.rule.span,
+            one_shot: self.rule.one_shot,
+            grows: outline.growth == Ordering::Greater,
+            takes,
+            settled: all_hoisted && matchers.is_empty(),
+            nested: (matchers, sources, self.loads(&compared)),
+            conjuncts,
+            products: (self.loads(&survey), scope.items(&items)),
+            product_cost: 8 * survey.cost(),
+            may_return: makes.as_ref().is_none_or(|makes| products::may_return(makes, &self.levels, takes)),
+            makes,
+            levels: std::mem::take(&mut self.levels),
+        }
+    }
+}

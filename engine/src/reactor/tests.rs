@@ -1,0 +1,34 @@
+//! The reactor against the reference reducer, and against itself when sliced, stopped or compiled differently.
+
+mod generated;
+
+use language::Value;
+
+use crate::{Batch, Compiled, Machine, Options, Reactor, Stop, Unattended};
+
+fn machine(text: &str) -> Machine {
+    let compiled = language::compile("test.hocl", text).unwrap_or_else(|errors| panic!("{errors}\n{text}"));
+    Machine::new(Compiled::new(compiled.program.into()))
+}
+
+fn reactor(machine: &Machine, seed: u64, options: Options) -> Reactor {
+    let mut reactor = Reactor::new(machine, seed, options);
+    reactor.add(machine.first_solution(&mut Unattended).unwrap());
+    reactor
+}
+
+fn run_out(reactor: &mut Reactor) -> Stop {
+    reactor.run(u64::MAX, u64::MAX, &mut Unattended)
+}
+
+/// All that a replay has to reproduce.
+fn fingerprint(reactor: Reactor) -> (u64, u64, Vec<u8>, Vec<u8>) {
+    let (work, reactions, (searched, pending)) = (reactor.work(), reactor.reactions(), reactor.finish());
+    (work, reactions, searched.encode(), pending.encode())
+}
+
+fn contents(reactor: Reactor) -> Vec<Value> {
+    let (mut all, pending): (Batch, _) = reactor.finish();
+    all.append(pending);
+    all.sorted().collect()
+}

@@ -1,0 +1,116 @@
+//! Straight-line register code. It evaluates both arms of a choice, so a failure only says that the boxed evaluator
+//! must have the last word.
+
+use language::value::with_stack;
+
+use super::{Op, Term};
+
+pub(crate) type Register = usize;
+
+#[derive(Default)]
+pub(crate) struct Registers(pub Vec<i64>);
+
+impl Registers {
+    /// The first of `count` new registers.
+    pub fn reserve(&mut self, count: usize) -> Register {
+        self.0.resize(self.0.len() + count, 0);
+        self.0.len() - count
+    }
+
+    pub fn holding(&mut self, word: i64) -> Register {
+        self.0.push(word);
+        self.0.len() - 1
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Instruction {
+    pub op: Op,
+    /// Whether a result of false ends the code.
+    pub required: bool,
+    pub operands: [u32; 3],
+    pub result: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    Holds,
+    Fails,
+    /// An operation failed.
+    Unsure,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Code(pub(super) Vec<Instruction>);
+
+impl Code {
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    fn push(&mut self, op: Op, operands: &[Register], result: Register, required: bool) -> Register {
+        let operands = std::array::from_fn(|at| *operands.get(at).unwrap_or(&operands[0]) as u32);
+        self.0.push(Instruction { op, required, operands, result: result as u32 });
+        result
+    }
+
+    /// Adds the code of a term that calls no function, and says where its value will be.
+    pub fn compute(&mut self, term: &Term, registers: &mut Registers) -> Register {
+        with_stack(|| match term {
+            Term::Word(word) => registers.holding(*word),
+            Term::Variable(register) => *register,
+            Term::Apply(op, operands, ..) => {
+                let operands: Vec<_> = operands.iter().map(|operand| self.compute(operand, registers)).collect();
+                self.push(*op, &operands, registers.reserve(1), false)
+            }
+            Term::If(parts) => {
+                let [condition, then, otherwise] = parts.each_ref().map(|part| self.compute(part, registers));
+                self.push(Op::Select, &[then, otherwise, condition], registers.reserve(1), false)
+            }
+            Term::Let(register, parts) => {
+                self.assign(*register, &parts[0], registers);
+                self.compute(&parts[1], registers)
+            }
+            Term::Call(..) => unreachable!("rules are typed without functions"),
+        })
+    }
+
+    pub fn assign(&mut self, register: Register, term: &Term, registers: &mut Registers) {
+        let value = self.compute(term, registers);
+        self.push(Op::Or, &[value], register, false);
+    }
+
+    /// Makes the code fail unless the term is true.
+    pub fn require(&mut self, term: &Term, registers: &mut Registers) {
+        let truth = self.compute(term, registers);
+        match (term, self.0.last_mut()) {
+            (Term::Apply(..) | Term::If(_), Some(last)) => last.required = true,
+            _ => drop(self.push(Op::Or, &[truth], registers.reserve(1), true)),
+        }
+    }
+
+    pub fn require_equal(&mut self, a: Register, b: Register, registers: &mut Registers) {
+        self.push(Op::Equal, &[a, b], registers.reserve(1), true);
+    }
+
+    /// Adds code that turns `-0.0` into `0.0`, and fails on a NaN.
+    pub fn release_float(&mut self, number: Register, registers: &mut Registers) -> Register {
+        self.push(Op::FloatEqual, &[number], registers.reserve(1), true);
+        self.push(Op::FloatAdd, &[number, registers.holding(0)], registers.reserve(1), false)
+    }
+
+    #[inline(always)]
+    pub fn run(&self, registers: &mut [i64]) -> Verdict {
+        for &Instruction { op, required, operands: [a, b, c], result } in &self.0 {
+            let Some(value) = op.apply(registers[a as usize], registers[b as usize], || registers[c as usize]) else {
+                return Verdict::Unsure;
+            };
+            if !required {
+                registers[result as usize] = value;
+            } else if value == 0 {
+                return Verdict::Fails;
+            }
+        }
+        Verdict::Holds
+    }
+}

@@ -1,0 +1,187 @@
+//! Register code run on 64 rows at once, in loops that compile to vector instructions.
+//!
+//! A sieve only drops rows that the code would fail. Rows that it keeps are tested again one by one, so it may keep
+//! whatever is awkward, and results do not depend on the processor.
+
+use std::ops::Range;
+
+use multiversion::multiversion;
+
+use super::{Code, Op, Register, float, word};
+
+pub(crate) const LANES: usize = 64;
+pub(crate) type Lanes = [i64; LANES];
+
+#[derive(Clone, Copy)]
+enum Source {
+    Column(usize),
+    Scratch(usize),
+}
+
+struct Step {
+    op: Op,
+    required: bool,
+    operands: [Source; 3],
+}
+
+/// Scratch holds first the registers that are the same for every row, then each step's result.
+pub(crate) struct Sieve {
+    uniform: Vec<Register>,
+    steps: Vec<Step>,
+}
+
+impl Sieve {
+    /// `row` is where the code expects a row's fields. `None` if no test can be made in lanes.
+    pub fn new(code: &Code, row: Range<Register>) -> Option<Self> {
+        let in_lanes = |op| !matches!(op, Op::General(_) | Op::Pow | Op::MulMod | Op::Truncate | Op::Hash | Op::Random);
+        let usable = code.0.iter().take_while(|instruction| in_lanes(instruction.op)).count();
+        let code = &code.0[..=code.0[..usable].iter().rposition(|instruction| instruction.required)?];
+        let step_of = |register: Register| code.iter().position(|instruction| instruction.result as usize == register);
+        let mut uniform: Vec<Register> = code.iter().flat_map(|one| one.operands.map(|at| at as usize)).collect();
+        uniform.retain(|register| !row.contains(register) && step_of(*register).is_none());
+        uniform.sort_unstable();
+        uniform.dedup();
+        let source = |register: u32| match (uniform.binary_search(&(register as usize)), step_of(register as usize)) {
+            (Ok(place), _) => Source::Scratch(place),
+            (_, Some(step)) => Source::Scratch(uniform.len() + step),
+            _ => Source::Column(register as usize - row.start),
+        };
+        let steps =
+            code.iter().map(|one| Step { op: one.op, required: one.required, operands: one.operands.map(source) });
+        Some(Self { steps: steps.collect(), uniform })
+    }
+
+    /// Finds the first of `blocks` in which a row may pass, and those rows. `alive` has a bit for each row.
+    pub fn first_block(
+        &self,
+        columns: &[Vec<i64>],
+        alive: &[u64],
+        blocks: Range<usize>,
+        registers: &[i64],
+        scratch: &mut Vec<Lanes>,
+    ) -> Option<(usize, u64)> {
+        if scratch.len() < self.uniform.len() + self.steps.len() {
+            scratch.resize(self.uniform.len() + self.steps.len(), [0; LANES]);
+        }
+        sift(self, columns, alive, blocks, registers, scratch)
+    }
+}
+
+#[multiversion(targets("x86_64+avx512f+avx512dq+avx512bw+avx512vl+avx2+fma", "x86_64+avx2+fma", "x86_64+sse4.2"))]
+fn sift(
+    sieve: &Sieve,
+    columns: &[Vec<i64>],
+    alive: &[u64],
+    blocks: Range<usize>,
+    registers: &[i64],
+    scratch: &mut [Lanes],
+) -> Option<(usize, u64)> {
+    for (lanes, register) in scratch.iter_mut().zip(&sieve.uniform) {
+        *lanes = [registers[*register]; LANES];
+    }
+    for block in blocks {
+        let (mut passing, mut unsure) = (alive[block], 0);
+        for (position, step) in sieve.steps.iter().enumerate() {
+            if passing == 0 {
+                break;
+            }
+            let (earlier, later) = scratch.split_at_mut(sieve.uniform.len() + position);
+            let lanes = |source| match source {
+                Source::Column(column) => &columns[column].as_chunks::<LANES>().0[block],
+                Source::Scratch(place) => &earlier[place],
+            };
+            let operands = [lanes(step.operands[0]), lanes(step.operands[1]), lanes(step.operands[2])];
+            if step.required
+                && let Some(holds) = compare(step.op, operands[0], operands[1])
+            {
+                passing &= holds;
+                continue;
+            }
+            unsure |= passing & compute(step.op, operands, &mut later[0]);
+            if step.required {
+                passing &= bits(&later[0], &later[0], |truth, _| truth != 0);
+            }
+        }
+        if passing | unsure != 0 {
+            return Some((block, passing | unsure));
+        }
+    }
+    None
+}
+
+#[inline(always)]
+fn bits(a: &Lanes, b: &Lanes, holds: impl Fn(i64, i64) -> bool) -> u64 {
+    let mut bits = 0;
+    for lane in 0..LANES {
+        bits |= u64::from(holds(a[lane], b[lane])) << lane;
+    }
+    bits
+}
+
+/// Calls `$each` with each of these operations as a constant, so that every one gets a loop of its own.
+macro_rules! specialise {
+    ($op:expr, $each:ident, [$($name:ident),*], $other:pat => $otherwise:expr) => {
+        match $op {
+            $(Op::$name => $each!(Op::$name),)*
+            $other => $otherwise,
+        }
+    };
+}
+
+#[inline(always)]
+fn compare(op: Op, a: &Lanes, b: &Lanes) -> Option<u64> {
+    macro_rules! each {
+        ($op:expr) => {
+            Some(bits(a, b, |a, b| $op.apply(a, b, || 0) != Some(0)))
+        };
+    }
+    specialise!(op, each, [Equal, NotEqual, Less, LessOrEqual, Greater, GreaterOrEqual], _ => None)
+}
+
+/// Fills `out`, and returns the lanes whose result is not to be trusted.
+#[inline(always)]
+fn fill(a: &Lanes, b: &Lanes, out: &mut Lanes, apply: impl Fn(i64, i64) -> (i64, bool)) -> u64 {
+    let mut doubts = 0;
+    for lane in 0..LANES {
+        let (value, doubtful) = apply(a[lane], b[lane]);
+        out[lane] = value;
+        doubts |= u64::from(doubtful) << lane;
+    }
+    doubts
+}
+
+/// Quotient and remainder by way of Floats, which is exact from 0 to 2^52. The flag says that the operands are not.
+#[inline(always)]
+fn divide(a: i64, b: i64) -> (i64, i64, bool) {
+    const BIAS: f64 = (1u64 << 52) as f64;
+    let (dividend, divisor) = (float(a | word(BIAS)) - BIAS, float(b | word(BIAS)) - BIAS);
+    let quotient = (dividend / divisor).floor();
+    let back = |number: f64| word(number + BIAS) ^ word(BIAS);
+    (back(quotient), back(dividend - quotient * divisor), ((a | b) >> 52 != 0) | (b == 0))
+}
+
+#[inline(always)]
+fn compute(op: Op, [a, b, c]: [&Lanes; 3], out: &mut Lanes) -> u64 {
+    let beyond = |number: i64, bits: u32| number.wrapping_add(1 << bits) as u64 >> (bits + 1) != 0;
+    macro_rules! each {
+        ($op:expr) => {
+            fill(a, b, out, |a, b| $op.apply(a, b, || 0).map_or((0, true), |value| (value, false)))
+        };
+    }
+    specialise!(op, each, [
+        Min, Max, And, Or, Xor, ShiftLeft, ShiftRight, Negate, Abs, Equal, NotEqual, Less, LessOrEqual, Greater,
+        GreaterOrEqual, FloatAdd, FloatSubtract, FloatMultiply, FloatDivide, FloatNegate, FloatAbs, Sqrt, FloatEqual,
+        FloatNotEqual, FloatLess, FloatLessOrEqual, FloatGreater, FloatGreaterOrEqual, ToFloat
+    ], other => match other {
+        Op::Add => fill(a, b, out, |a, b| (a.wrapping_add(b), beyond(a, 61) | beyond(b, 61))),
+        Op::Subtract => fill(a, b, out, |a, b| (a.wrapping_sub(b), beyond(a, 61) | beyond(b, 61))),
+        Op::Multiply => fill(a, b, out, |a, b| (a.wrapping_mul(b), beyond(a, 31) | beyond(b, 31))),
+        Op::Divide => fill(a, b, out, |a, b| (divide(a, b).0, divide(a, b).2)),
+        Op::Remainder | Op::Modulo => fill(a, b, out, |a, b| (divide(a, b).1, divide(a, b).2)),
+        Op::Select => {
+            (0..LANES).for_each(|lane| out[lane] = if c[lane] != 0 { a[lane] } else { b[lane] });
+            0
+        }
+        _ => u64::MAX,
+    })
+}
