@@ -1,0 +1,279 @@
+//! Sorts a solution's molecules into buckets, so that work spreads and what must meet lies together.
+
+use model::{Home, Marks, Plan, Profile, Role, RuleProfile, SlotId, Spread, Step, Summary, Tally};
+
+use super::shared::{self, Shared, pick};
+use super::{Input, Outputs, Reacted, hole};
+use crate::Batch;
+
+/// Molecules that need partners are cheap more often than not, so at first only large numbers of them are cut up.
+const LEAST_FIRST_PIECE: usize = 4096;
+/// A first bucket has at most this many molecules, however few the workers, so that it fits a small machine.
+const LARGEST_FIRST_PIECE: usize = 1 << 19;
+/// Up to this many live sub-solutions get buckets of their own. More are work to spread as they are.
+const FEW_SUB_SOLUTIONS: usize = 4;
+const DEEPEST_SUB_SOLUTION: u32 = 8;
+const MOST_PIECES: usize = 4096;
+
+/// What a step found out about its molecules, for the planner.
+#[derive(Clone, Copy)]
+pub(super) struct Measures {
+    molecule_cost: u64,
+    /// The work and the reactions of rules that test pairs.
+    pair_work: u64,
+    pair_reactions: u64,
+    /// Whether those reactions owe nothing to another, inert bucket.
+    alone: bool,
+    rounds: u32,
+}
+
+impl Measures {
+    pub fn unknown() -> Self {
+        Self { molecule_cost: 0, pair_work: 0, pair_reactions: 0, alone: true, rounds: 0 }
+    }
+
+    pub fn of_pairs(profile: &Profile, tally: &Tally) -> Self {
+        let tests_pairs = |rule: &RuleProfile| !rule.reduces && profile.spread(rule, |_| true) == Spread::Pairs;
+        let pairs = || tally.rules.iter().filter(|tally| profile.rule(tally.rule).is_some_and(tests_pairs));
+        Self {
+            pair_work: pairs().map(|tally| tally.work).sum(),
+            pair_reactions: pairs().map(|tally| tally.reactions).sum(),
+            ..Self::unknown()
+        }
+    }
+
+    pub fn of_step(profile: &Profile, step: &Step, spent: &[Input], reacted: &Reacted) -> Self {
+        let free = || spent.iter().map(|input| &input.meta).filter(|meta| meta.role == Role::Free);
+        let molecules = free().fold(0u64, |sum, meta| sum.saturating_add(meta.molecules));
+        let finished = molecules.saturating_sub(reacted.pending.len() as u64).max(1);
+        let known = free().map(|meta| meta.cost).max().unwrap_or(0);
+        // A step that dropped its very first reaction has learnt only that it is a long one.
+        let dropped_first = reacted.tally.reactions() == 0 && step.plan.kind != model::StepKind::Split;
+        let molecule_cost = match reacted.tally.work / finished {
+            _ if dropped_first && reacted.pending.len() as u64 >= molecules => known.max(1 << 26),
+            0 => known,
+            measured => measured,
+        };
+        Self {
+            molecule_cost,
+            alone: step.plan.kind != model::StepKind::Meet,
+            rounds: if let [only] = spent { only.meta.rounds.saturating_add(1) } else { 0 },
+            ..Self::of_pairs(profile, &reacted.tally)
+        }
+    }
+}
+
+/// A solution with its shared bucket taken out.
+pub(super) struct Parts {
+    pub shared: Summary,
+    pub searched: Batch,
+    pub pending: Batch,
+}
+
+pub(super) struct Layout<'o, 'a> {
+    pub outputs: &'o mut Outputs<'a>,
+    /// The lineages of the buckets made so far from molecules that are inert together.
+    pub searched_together: Vec<u64>,
+    keyed: Vec<SlotId>,
+    key_bits: u32,
+    ways: usize,
+    least_piece: usize,
+    largest_piece: usize,
+    measures: Measures,
+    depth: u32,
+}
+
+impl<'o, 'a> Layout<'o, 'a> {
+    pub fn after_step(outputs: &'o mut Outputs<'a>, plan: &Plan, measures: Measures) -> Self {
+        let profile = &outputs.analysis.profile;
+        let reactants = plan.keyed.iter().filter_map(|&rule| profile.rule(rule)).flat_map(|rule| &rule.reactants);
+        Self {
+            keyed: reactants.copied().filter(|&slot| profile.is_keyed(slot)).collect(),
+            key_bits: u32::from(plan.key_bits).min(MOST_PIECES.ilog2()),
+            ways: (plan.ways as usize).clamp(1, MOST_PIECES),
+            least_piece: 2,
+            largest_piece: usize::MAX,
+            searched_together: Vec::new(),
+            depth: 0,
+            measures,
+            outputs,
+        }
+    }
+
+    pub fn at_first(outputs: &'o mut Outputs<'a>, ways: u32, bucket_molecules: Option<u64>) -> Self {
+        let asked = bucket_molecules.map(|molecules| usize::try_from(molecules).unwrap_or(usize::MAX).max(1));
+        let layout = Self::after_step(outputs, &Plan { ways, ..Plan::default() }, Measures::unknown());
+        Self { least_piece: LEAST_FIRST_PIECE, largest_piece: asked.unwrap_or(LARGEST_FIRST_PIECE), ..layout }
+    }
+
+    /// Lays out a whole solution that has not been searched.
+    pub fn place_solution(&mut self, home: Home, molecules: Batch) {
+        let parts = self.take_shared(home, None, Batch::default(), molecules);
+        self.place(home, &parts.shared, parts.searched, parts.pending, false);
+    }
+
+    /// Removes the shared bucket that was only read, or makes a new one.
+    pub fn take_shared(&mut self, home: Home, read: Option<&Shared>, mut searched: Batch, mut pending: Batch) -> Parts {
+        let analysis = self.outputs.analysis;
+        let (shared, unsearched) = match read {
+            Some(read) => (read.summary.clone(), read.remove_from(analysis, [&mut searched, &mut pending])[1]),
+            None => {
+                let [mut shared, unsearched] = shared::extract(analysis, [&mut searched, &mut pending]);
+                let count = unsearched.len();
+                shared.append(unsearched);
+                let place = self.outputs.add(home, Role::Shared, &shared, |_| {});
+                (self.outputs.made[place as usize].description.summary.clone(), count)
+            }
+        };
+        if unsearched > 0 {
+            // Inert means inert together with the whole shared bucket.
+            pending.append(std::mem::take(&mut searched));
+        }
+        Parts { shared, searched, pending }
+    }
+
+    pub fn place(&mut self, home: Home, shared: &Summary, searched: Batch, pending: Batch, inert: bool) {
+        let first = self.outputs.made.len();
+        self.place_searched(home, searched, inert);
+        let pending = self.lift_sub_solutions(home, pending);
+        for piece in self.cut_pending(shared, pending).iter().filter(|piece| !piece.is_empty()) {
+            self.add_pending(home, shared, piece);
+        }
+        // Reactions within the shared bucket alone are looked for by whichever step reads it next, so one must follow.
+        let followed =
+            self.outputs.made[first..].iter().any(|made| made.home == home && made.description.role == Role::Free);
+        if !inert && !followed && self.outputs.analysis.profile.may_fire(shared, &Summary::default()).next().is_some() {
+            self.add_pending(home, shared, &Batch::default());
+        }
+    }
+
+    fn place_searched(&mut self, home: Home, searched: Batch, inert: bool) {
+        let analysis = self.outputs.analysis;
+        let with_partners = analysis.profile.rules.iter().filter(|rule| rule.participants().nth(1).is_some());
+        let social = analysis.rows_of_any(&searched, with_partners.flat_map(RuleProfile::participants));
+        let mut places: Vec<_> = social.into_iter().map(u32::from).collect();
+        let bits = if inert { self.key_bits } else { self.key_bits.max(self.ways.ilog2()) };
+        self.deal_by_key(&searched, &self.keyed, bits, 2, &mut places);
+        for (place, piece) in searched.scatter(2 + (1 << bits), &places).iter().enumerate() {
+            match place {
+                _ if piece.is_empty() => {}
+                1 => self.add_searched(home, piece),
+                _ => drop(self.outputs.add(home, Role::Inert, piece, |_| {})),
+            }
+        }
+    }
+
+    /// Adds an inert bucket that may have to meet others in pairs.
+    pub fn add_searched(&mut self, home: Home, piece: &Batch) {
+        let Measures { pair_work, pair_reactions, alone, .. } = self.measures;
+        let vigour = if alone { pair_reactions.saturating_mul(1 << 20) / pair_work.max(1) } else { 0 };
+        let marks = self.meet(Marks { lineage: self.outputs.fresh_lineage(), met: Vec::new(), vigour });
+        let pairs = (piece.len() as u64).pow(2) / 2 + pair_reactions + 1;
+        self.outputs
+            .add(home, Role::Inert, piece, |made| (made.marks, made.cost) = (Some(marks), pair_work.div_ceil(pairs)));
+    }
+
+    fn add_pending(&mut self, home: Home, shared: &Summary, piece: &Batch) {
+        let (profile, measures) = (&self.outputs.analysis.profile, self.measures);
+        let has_live_solution = piece.active_rows().contains(&true);
+        self.outputs.add(home, Role::Free, piece, |made| {
+            if has_live_solution || profile.may_fire(shared, &made.summary).next().is_some() {
+                (made.cost, made.rounds) = (measures.molecule_cost, measures.rounds);
+            } else {
+                made.role = Role::Inert;
+            }
+        });
+    }
+
+    /// Gives a few live sub-solutions buckets of their own, and returns the other molecules.
+    fn lift_sub_solutions(&mut self, home: Home, pending: Batch) -> Batch {
+        let active = pending.active_rows();
+        let count = active.iter().filter(|&&active| active).count();
+        if self.depth >= DEEPEST_SUB_SOLUTION || count > FEW_SUB_SOLUTIONS.max(self.ways / 4) {
+            return pending;
+        }
+        let (mut others, nested) = pick(pending, &active);
+        for molecule in nested.iter() {
+            let Some((placeholder, inner)) = hole::cut(&molecule, |value| value.traits().is_active()) else {
+                others.append([molecule].into_iter().collect());
+                continue;
+            };
+            let inside = Home::Inside(self.outputs.add(home, Role::Placeholder, &placeholder, |_| {}));
+            let mut layout = Layout {
+                outputs: &mut *self.outputs,
+                searched_together: Vec::new(),
+                keyed: Vec::new(),
+                measures: Measures::unknown(),
+                depth: self.depth + 1,
+                ..*self
+            };
+            layout.place_solution(inside, Batch::from_solution(&inner));
+        }
+        others
+    }
+
+    /// Cuts unsearched molecules into pieces that can react apart. A molecule goes by the first rule that wants it:
+    /// one that takes it alone, one that gathers, one with a key, one that tests pairs.
+    fn cut_pending(&self, shared: &Summary, pending: Batch) -> Vec<Batch> {
+        let analysis = self.outputs.analysis;
+        let slots_of = |wanted: Spread| -> Vec<SlotId> {
+            let spread = |rule: &RuleProfile| match analysis.profile.spread(rule, |slot| shared.count(slot) == 0) {
+                _ if rule.one_shot => None,
+                spread => Some(spread),
+            };
+            let live = analysis.profile.rules.iter().filter(|rule| shared.count(rule.own) > 0);
+            live.filter(|rule| spread(rule) == Some(wanted)).flat_map(|rule| &rule.reactants).copied().collect()
+        };
+        let mut solo = analysis.rows_of_any(&pending, slots_of(Spread::Solo));
+        solo.iter_mut().zip(pending.active_rows()).for_each(|(solo, active)| *solo |= active);
+        let (pending, solo) = pick(pending, &solo);
+        let gathered = analysis.rows_of_any(&pending, slots_of(Spread::Gather));
+        let (pending, mut together) = pick(pending, &gathered);
+        let keyed_slots = slots_of(Spread::Keyed);
+        let keyed = analysis.rows_of_any(&pending, keyed_slots.iter().copied());
+        let (pending, keyed) = pick(pending, &keyed);
+        let paired = analysis.rows_of_any(&pending, slots_of(Spread::Pairs));
+        let (others, paired) = pick(pending, &paired);
+
+        // Dealt in turn, so that each piece gets some of the cheap work and some of the dear.
+        let count = self.piece_count(solo.len(), 1);
+        let mut pieces = solo.scatter(count, &(0..count as u32).cycle().take(solo.len()).collect::<Vec<_>>());
+        pieces.extend(in_runs(&paired, self.piece_count(paired.len(), self.least_piece)));
+        let count = self.piece_count(keyed.len(), self.least_piece);
+        if self.largest_piece < LARGEST_FIRST_PIECE {
+            pieces.extend(in_runs(&keyed, count));
+        } else {
+            let mut places = vec![0; keyed.len()];
+            let bits = count.next_power_of_two().ilog2();
+            self.deal_by_key(&keyed, &keyed_slots, bits, 0, &mut places);
+            pieces.extend(keyed.scatter(1 << bits, &places));
+        }
+        together.append(others);
+        let asked =
+            if self.largest_piece < LARGEST_FIRST_PIECE { together.len().div_ceil(self.largest_piece) } else { 1 };
+        pieces.extend(in_runs(&together, asked.clamp(1, MOST_PIECES)));
+        pieces
+    }
+
+    fn piece_count(&self, molecules: usize, least_piece: usize) -> usize {
+        (molecules / least_piece).min(self.ways).max(molecules.div_ceil(self.largest_piece)).clamp(1, MOST_PIECES)
+    }
+
+    /// Sends each row that fills one of the slots to the place `first` + the top bits of its key.
+    fn deal_by_key(&self, batch: &Batch, slots: &[SlotId], bits: u32, first: u32, places: &mut [u32]) {
+        let analysis = self.outputs.analysis;
+        for (_, &slot) in slots.iter().enumerate().filter(|(place, slot)| !slots[..*place].contains(slot)) {
+            let rows = analysis.rows(batch, slot);
+            let keys = if bits == 0 { vec![0; rows.len()] } else { analysis.keys(batch, slot) };
+            for ((place, key), _) in places.iter_mut().zip(keys).zip(rows).filter(|(_, fills)| *fills) {
+                *place = first + (u64::from(key) >> (32 - bits)) as u32;
+            }
+        }
+    }
+}
+
+/// Neighbours stay together, which keeps value ranges narrow.
+fn in_runs(batch: &Batch, count: usize) -> Vec<Batch> {
+    let length = batch.len();
+    batch.scatter(count, &(0..length).map(|row| (row * count / length) as u32).collect::<Vec<_>>())
+}
