@@ -1,0 +1,135 @@
+//! When changes go to disk, and what happens when they cannot.
+
+use std::mem::take;
+use std::time::{Duration, Instant};
+
+use protocol::{Event, Token};
+use storage::Durability;
+use tracing::warn;
+
+use super::Host;
+
+/// What a crash can cost. A bucket that is spent sooner never reaches the database.
+const COMMIT_DELAY: Duration = Duration::from_millis(250);
+const SAVE_DELAY: Duration = Duration::from_millis(100);
+const COMPACTION_DELAY: Duration = Duration::from_secs(2);
+const RETRY_DELAY: Duration = Duration::from_secs(2);
+const BETWEEN_COMPLAINTS: Duration = Duration::from_secs(30);
+
+/// Something done on the blocking pool, one at a time, some while after it is asked for.
+#[derive(Default)]
+struct Chore {
+    due: Option<Instant>,
+    is_running: bool,
+}
+
+impl Chore {
+    fn schedule(&mut self, delay: Duration) {
+        self.due.get_or_insert_with(|| Instant::now() + delay);
+    }
+
+    fn begin(&mut self) -> bool {
+        let begins = self.next().is_some_and(|due| due <= Instant::now());
+        if begins {
+            *self = Self { due: None, is_running: true };
+        }
+        begins
+    }
+
+    fn next(&self) -> Option<Instant> {
+        self.due.filter(|_| !self.is_running)
+    }
+}
+
+#[derive(Default)]
+pub struct Disk {
+    commit: Chore,
+    save: Chore,
+    compaction: Chore,
+    /// Those that the next commit answers, all at once.
+    flushes: Vec<Token>,
+    /// The last failure that was logged.
+    complaint: Option<(Instant, String)>,
+}
+
+impl Disk {
+    pub fn flush(&mut self, token: Token) {
+        self.flushes.push(token);
+        self.commit.due = Some(Instant::now());
+    }
+
+    pub fn save_membership_soon(&mut self) {
+        self.save.schedule(SAVE_DELAY);
+    }
+
+    pub fn compact_later(&mut self) {
+        self.compaction.schedule(COMPACTION_DELAY);
+    }
+
+    /// What went wrong with the disk, if something did lately.
+    pub fn trouble(&self) -> Option<&str> {
+        self.complaint.as_ref().filter(|(at, _)| at.elapsed() < BETWEEN_COMPLAINTS).map(|(_, text)| text.as_str())
+    }
+}
+
+impl Host {
+    /// Starts the chores that are due, and says when the next one is.
+    pub(super) fn tend_disk(&mut self) -> Option<Instant> {
+        if self.disk.commit.due.is_none() && self.store.has_changes() {
+            self.disk.commit.schedule(COMMIT_DELAY);
+        }
+        if self.disk.commit.begin() {
+            let (store, flushes) = (self.store.clone(), take(&mut self.disk.flushes));
+            let durability = if flushes.is_empty() { Durability::Crash } else { Durability::PowerLoss };
+            self.handle.offload(move || store.commit(durability), |host, outcome| host.on_commit(outcome, flushes));
+        }
+        if self.disk.save.begin() {
+            let (home, gate, book) = (self.home.clone(), self.network.gate.clone(), self.network.book.clone());
+            self.handle.offload(move || home.save_roster(&gate).and(home.save_book(&book)), Self::on_save);
+        }
+        if self.disk.compaction.begin() {
+            let store = self.store.clone();
+            self.handle.offload(move || store.compact(), |host, ()| host.disk.compaction.is_running = false);
+        }
+        [&self.disk.commit, &self.disk.save, &self.disk.compaction].into_iter().filter_map(Chore::next).min()
+    }
+
+    fn on_commit(&mut self, outcome: Result<(), storage::Error>, flushes: Vec<Token>) {
+        self.disk.commit.is_running = false;
+        if let Err(error) = &outcome {
+            self.disk.commit.schedule(RETRY_DELAY);
+            self.on_disk_error(error);
+        }
+        for token in flushes {
+            self.feed(Event::Flushed { token, durable: outcome.is_ok() });
+        }
+    }
+
+    fn on_save(&mut self, outcome: Result<(), storage::Error>) {
+        self.disk.save.is_running = false;
+        if let Err(error) = outcome {
+            self.disk.save.schedule(RETRY_DELAY);
+            self.on_disk_error(&error);
+        }
+    }
+
+    pub(super) fn on_disk_error(&mut self, error: &storage::Error) {
+        match *error {
+            storage::Error::Missing(hash) => self.feed(Event::BlobLost(hash)),
+            storage::Error::Damaged(hash) => {
+                warn!("{error}; it will be fetched or made again");
+                self.feed(Event::BlobLost(hash));
+            }
+            _ => {
+                if self.disk.trouble().is_none() {
+                    let what = if error.is_lack_of_space() { "the disk is full" } else { "the disk is failing" };
+                    warn!("{what} ({error}); work that cannot be stored here goes to other members");
+                    self.disk.complaint = Some((Instant::now(), format!("{what} ({error})")));
+                }
+                if error.is_lack_of_space() {
+                    self.feed(Event::DiskLow);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! How other threads reach the one that owns the node.
+
+use std::sync::mpsc::{SyncSender, sync_channel};
+
+use tokio::sync::mpsc;
+
+use super::{Allowance, Host};
+use crate::control::{NodeStatus, Objection};
+
+/// Senders block when this many calls wait, which slows workers and clients to the owner's pace.
+const BACKLOG: usize = 256;
+
+pub(super) type Call = Box<dyn FnOnce(&mut Host) + Send>;
+
+/// Its methods block, so they are for ordinary threads, not for async tasks.
+#[derive(Clone)]
+pub struct Handle(mpsc::Sender<Call>);
+
+impl Handle {
+    pub(super) fn new() -> (Self, mpsc::Receiver<Call>) {
+        let (sender, receiver) = mpsc::channel(BACKLOG);
+        (Self(sender), receiver)
+    }
+
+    /// Changes how much of the machine the node may use, at once.
+    pub fn allow(&self, allowance: Allowance) {
+        self.tell(|host| host.allow(allowance));
+    }
+
+    /// `None` once the node has stopped.
+    pub fn status(&self) -> Option<NodeStatus> {
+        self.ask(|host| Ok(host.status())).ok()
+    }
+
+    /// Does nothing once the node has stopped.
+    pub(super) fn tell(&self, call: impl FnOnce(&mut Host) + Send + 'static) {
+        _ = self.0.blocking_send(Box::new(call));
+    }
+
+    pub(super) fn ask<T: Send + 'static>(
+        &self,
+        question: impl FnOnce(&mut Host) -> Result<T, Objection> + Send + 'static,
+    ) -> Result<T, Objection> {
+        self.ask_later(|host, answer| _ = answer.send(question(host)))
+    }
+
+    /// For a question that the owner answers when some other event has come.
+    pub(super) fn ask_later<T: Send + 'static>(
+        &self,
+        question: impl FnOnce(&mut Host, SyncSender<Result<T, Objection>>) + Send + 'static,
+    ) -> Result<T, Objection> {
+        let (answer, answered) = sync_channel(1);
+        self.tell(|host| question(host, answer));
+        answered.recv().unwrap_or_else(|_| Err(Objection::Refused("the node has stopped".into())))
+    }
+
+    /// Runs `work` on the blocking pool, then `finish` on the owner's thread.
+    pub(super) fn offload<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+        finish: impl FnOnce(&mut Host, T) + Send + 'static,
+    ) {
+        let handle = self.clone();
+        tokio::task::spawn_blocking(move || {
+            let outcome = work();
+            handle.tell(|host| finish(host, outcome));
+        });
+    }
+}

@@ -1,0 +1,268 @@
+//! The node's event loop: events in to the member's state machine, and its actions out to the world.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::mpsc::{SyncSender, TrySendError};
+use std::time::{Duration, Instant};
+
+use config::Settings;
+use model::trust::{Rights, Roster, Signature};
+use model::{JobId, PeerId};
+use parking_lot::Mutex;
+use protocol::{Action, Clearance, Command, Event, Member, Record, Refusal, Reply, Token, Trust};
+use storage::Store;
+use tokio::sync::mpsc;
+use tracing::{info, warn};
+
+use super::disk::Disk;
+use super::handle::Call;
+use super::network::{self, Book, Channel, Gate, Network, Purpose, Request, Response};
+use super::results::Results;
+use super::steps::Steps;
+use super::transfer::Transfers;
+use super::{Allowance, Error, Handle, Home, Tap, unix_time};
+
+/// The protocol hands its work on within five seconds.
+const STOP_WITHIN: Duration = Duration::from_secs(7);
+/// Lets the last responses leave before the connections close.
+const FAREWELL: Duration = Duration::from_millis(20);
+
+type OnReply = Box<dyn FnOnce(&mut Host, Result<Reply, Refusal>)>;
+
+pub struct Host {
+    pub member: Member,
+    pub network: Network,
+    pub store: Store,
+    pub home: Arc<Home>,
+    pub handle: Handle,
+    pub name: String,
+    pub allowance: Allowance,
+    pub steps: Steps,
+    pub transfers: Transfers,
+    pub disk: Disk,
+    pub results: Results,
+    /// Clients to wake when a job's state changes.
+    pub watchers: Vec<(JobId, SyncSender<()>)>,
+    pub tap: Option<Arc<dyn Tap>>,
+    pub started: u64,
+    pub stop_by: Option<Instant>,
+    epoch: Instant,
+    last_token: Token,
+    channels: HashMap<Token, Channel>,
+    commands: HashMap<Token, OnReply>,
+}
+
+struct Credentials {
+    home: Arc<Home>,
+    gate: Arc<Mutex<Gate>>,
+}
+
+impl Trust for Credentials {
+    fn sign(&self, purpose: &str, message: &[u8]) -> Signature {
+        self.home.key.sign(purpose, message)
+    }
+
+    fn verifies(&self, signature: &Signature, signer: &PeerId, purpose: &str, message: &[u8]) -> bool {
+        signature.verifies(signer, purpose, message)
+    }
+
+    fn clearance(&self, peer: &PeerId) -> Clearance {
+        let Ok(standing) = self.gate.lock().standing(peer) else { return Clearance::default() };
+        let refused = if self.home.choices.lock().refused.contains(peer) { Rights::SUBMIT } else { Rights::NONE };
+        Clearance { rights: standing.rights.without(refused), trusted: !standing.public }
+    }
+}
+
+impl Host {
+    pub async fn start(
+        home: Arc<Home>,
+        (roster, book): (Roster, Book),
+        settings: Settings,
+        handle: Handle,
+    ) -> Result<Self, Error> {
+        let (store, saved) = Store::open(&home.grid_dir(), home.durability)?;
+        let decoded = saved.iter().map(|bytes| Record::decode(bytes));
+        let records =
+            decoded.filter_map(|record| record.inspect_err(|error| warn!("a stored record is skipped: {error}")).ok());
+        let (me, name, allowance) = (home.key.id(), settings.name.clone(), Allowance::from(&settings));
+        info!("node {me:.12} of grid {:.12}", roster.grid());
+        let network = Network::start(home.key.clone(), settings, roster, book, store.clone()).await?;
+        let credentials = Credentials { home: home.clone(), gate: network.gate.clone() };
+        let mut member = Member::new(me, engine::VERSION, Box::new(credentials), fastrand::u64(..));
+        member.restore(Duration::ZERO, records.collect(), store.holdings());
+        let mut host = Self {
+            member,
+            network,
+            store,
+            home,
+            handle,
+            name,
+            allowance: allowance.clone(),
+            steps: Steps::default(),
+            transfers: Transfers::default(),
+            disk: Disk::default(),
+            results: Results::default(),
+            watchers: Vec::new(),
+            tap: None,
+            started: unix_time(),
+            stop_by: None,
+            epoch: Instant::now(),
+            last_token: 0,
+            channels: HashMap::new(),
+            commands: HashMap::new(),
+        };
+        host.allow(allowance);
+        host.recover_results()?;
+        Ok(host)
+    }
+
+    pub async fn run(&mut self, mut calls: mpsc::Receiver<Call>) {
+        while self.stop_by.is_none_or(|end| Instant::now() < end) {
+            while let Some(action) = self.member.poll() {
+                self.perform(action);
+            }
+            let tick = self.member.next_deadline().map(|deadline| self.epoch + deadline);
+            let deadline = [tick, self.tend_disk(), self.results.due, self.stop_by].into_iter().flatten().min();
+            tokio::select! {
+                event = self.network.next() => self.on_network(event),
+                Some(call) = calls.recv() => call(self),
+                () = sleep_until(deadline) => {
+                    if tick.is_some_and(|tick| tick <= Instant::now()) {
+                        self.feed(Event::Tick);
+                    }
+                    self.tend_results();
+                }
+            }
+        }
+    }
+
+    /// The actions that come of it are performed before the loop next waits.
+    pub fn feed(&mut self, event: Event) {
+        self.member.handle(self.epoch.elapsed(), event);
+    }
+
+    pub fn command(&mut self, command: Command, on_reply: impl FnOnce(&mut Self, Result<Reply, Refusal>) + 'static) {
+        let token = self.token();
+        self.commands.insert(token, Box::new(on_reply));
+        self.feed(Event::Command { token, command });
+    }
+
+    pub fn token(&mut self) -> Token {
+        self.last_token += 1;
+        self.last_token
+    }
+
+    fn on_network(&mut self, event: network::Event) {
+        match event {
+            network::Event::Up(peer) => self.feed(Event::PeerUp(peer)),
+            network::Event::Down(peer) => self.feed(Event::PeerDown(peer)),
+            network::Event::Request { from, request: Request::Job(request), channel } => {
+                let token = self.token();
+                self.channels.insert(token, channel);
+                self.feed(Event::Request { token, from, request });
+            }
+            network::Event::Request { request: Request::Chunk { hash, offset }, channel, .. } => {
+                self.serve_chunk(hash, offset, channel);
+            }
+            network::Event::Request { request, channel, .. } => {
+                if let Request::Doubt(hash) = request {
+                    self.check_blob(hash);
+                }
+                self.network.respond(channel, Response::Noted);
+            }
+            network::Event::Answer { purpose: Purpose::Job(token), response } => self.feed(match response {
+                Some(Response::Job(response)) => Event::Response { token, response },
+                _ => Event::RequestFailed { token },
+            }),
+            network::Event::Answer { purpose: Purpose::Chunk { transfer, offset }, response } => {
+                self.on_chunk(transfer, offset, if let Some(Response::Chunk(chunk)) = response { chunk } else { None });
+            }
+            network::Event::Answer { .. } => {}
+            network::Event::Gossip { author, gossip } => self.feed(Event::Gossip { author, gossip }),
+            network::Event::Located { hash, found } => self.on_located(hash, found),
+            network::Event::Learned => self.disk.save_membership_soon(),
+        }
+    }
+
+    fn perform(&mut self, action: Action) {
+        match action {
+            Action::Request { token, to, request } => {
+                self.network.request(to, Request::Job(request), Purpose::Job(token))
+            }
+            Action::Respond { token, response } => {
+                if let Some(channel) = self.channels.remove(&token) {
+                    self.network.respond(channel, Response::Job(response));
+                }
+            }
+            Action::Publish(gossip) => self.network.publish(&gossip),
+            Action::Subscribe(job) => self.network.subscribe(job),
+            Action::Unsubscribe(job) => self.network.unsubscribe(job),
+            Action::Run { token, assignment } => self.start_step(token, *assignment),
+            Action::WrapUp { token, ways } => self.wrap_up_step(token, ways),
+            Action::Cancel { token } => self.steps.cancel(token),
+            Action::Fetch { token, job, blob, from } => self.fetch_for_job(token, job, blob, from),
+            Action::Release { job, blobs } => self.store.release(job, &blobs),
+            Action::ReleaseAll(job) => {
+                self.steps.cancel_all(job);
+                self.steps.forget(job);
+                self.transfers.forget(job);
+                self.store.release_all(job);
+                self.disk.compact_later();
+            }
+            Action::Persist(record) => self.store.save(&record.key().to_bytes(), record.encode()),
+            Action::Erase(key) => self.store.erase(&key.to_bytes()),
+            Action::Flush { token } => self.disk.flush(token),
+            Action::Reply { token, reply } => {
+                if let Some(on_reply) = self.commands.remove(&token) {
+                    on_reply(self, reply);
+                }
+            }
+            Action::Changed { job, state } => {
+                info!("job {job:.12} is {state}");
+                self.watchers.retain(|(watched, wake)| {
+                    *watched != job || wake.try_send(()) != Err(TrySendError::Disconnected(()))
+                });
+                self.results.review(job);
+                if state.has_ended() {
+                    self.steps.forget(job);
+                    self.disk.compact_later();
+                }
+            }
+            Action::Banned(peer) => warn!("{peer:.12} signed a false receipt; its work is refused from now on"),
+            Action::Stopped => self.stop_by = Some(Instant::now() + FAREWELL),
+        }
+    }
+
+    pub fn stop(&mut self) {
+        if self.stop_by.is_some() {
+            return self.halt();
+        }
+        info!("stopping, once the work in hand is handed on");
+        self.stop_by = Some(Instant::now() + STOP_WITHIN);
+        self.suspend_surplus();
+        self.feed(Event::Stop);
+    }
+
+    pub fn halt(&mut self) {
+        self.stop_by = Some(Instant::now());
+    }
+
+    pub fn shut_down(self) {
+        drop(self.steps);
+        if self.home.durability != storage::Durability::None {
+            let saved = self.home.save_roster(&self.network.gate).and(self.home.save_book(&self.network.book));
+            if let Err(error) = saved.and(self.store.close()) {
+                warn!("not everything could be saved: {error}");
+            }
+        }
+    }
+}
+
+async fn sleep_until(deadline: Option<Instant>) {
+    match deadline {
+        None => std::future::pending().await,
+        // The timer would round this up to the next millisecond.
+        Some(deadline) if deadline <= Instant::now() => tokio::task::yield_now().await,
+        Some(deadline) => tokio::time::sleep_until(deadline.into()).await,
+    }
+}

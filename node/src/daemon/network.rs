@@ -1,0 +1,223 @@
+//! The swarm, and all that keeps this node in touch with its grid.
+//!
+//! [`Network`] is the swarm's one owner. It finds members, keeps a connection to each, and shares the roster with them.
+//! To the rest of the daemon it is a stream of [`Event`]s about authenticated members.
+
+mod address;
+mod behaviour;
+mod book;
+mod codec;
+mod conduct;
+mod discovery;
+mod doctor;
+mod exchange;
+mod gate;
+mod link;
+mod membership;
+mod meter;
+mod outbox;
+mod reach;
+mod rendezvous;
+#[cfg(test)]
+mod tests;
+mod transport;
+mod wire;
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use config::Settings;
+use futures::StreamExt;
+use libp2p::core::transport::OptionalTransport;
+use libp2p::identity::Keypair;
+use libp2p::swarm::{self, SwarmEvent};
+use libp2p::{Swarm, identify, mdns, ping, relay};
+use model::trust::{Roster, SecretKey};
+use model::{BlobHash, PeerId};
+use parking_lot::Mutex;
+use storage::{BucketRecord, Store};
+use tokio::sync::{mpsc, watch};
+use tracing::debug;
+
+use self::behaviour::{Behaviour, BehaviourEvent};
+pub use self::book::Book;
+pub use self::exchange::Channel;
+pub use self::gate::Gate;
+pub use self::meter::Meter;
+use self::wire::Lane;
+pub use self::wire::{CHUNK_BYTES, Purpose, Request, Response};
+use super::Error;
+
+/// Chores are done at least this often.
+const CHORE_PERIOD: Duration = Duration::from_secs(1);
+/// And, so that a burst of news costs one round of them, at most this often.
+const CHORE_GAP: Duration = Duration::from_millis(10);
+
+pub enum Event {
+    /// Also when the rights of a member that is up change.
+    Up(PeerId),
+    Down(PeerId),
+    Request {
+        from: PeerId,
+        request: Request,
+        channel: Channel,
+    },
+    /// Every request ends in one of these, with no response if it failed.
+    Answer {
+        purpose: Purpose,
+        response: Option<Response>,
+    },
+    Gossip {
+        author: PeerId,
+        gossip: protocol::Gossip,
+    },
+    /// The end of a search through Kademlia, with a member that has the blob.
+    Located {
+        hash: BlobHash,
+        found: Option<(PeerId, BucketRecord)>,
+    },
+    /// The roster or the address book has changed, and should be saved.
+    Learned,
+}
+
+pub struct Network {
+    swarm: Swarm<Behaviour>,
+    key: SecretKey,
+    settings: Settings,
+    pub gate: Arc<Mutex<Gate>>,
+    pub meter: Arc<Meter>,
+    pub book: Book,
+    links: HashMap<PeerId, link::Link>,
+    outbox: outbox::Outbox,
+    discovery: discovery::Discovery,
+    reach: reach::Reach,
+    checkup: doctor::Checkup,
+    events: VecDeque<Event>,
+    /// Requests that failed at once. They are reported with the next chores, so a caller that retries does not spin.
+    unsent: Vec<Purpose>,
+    next_chores: Instant,
+    rendezvous: mpsc::Receiver<rendezvous::Report>,
+    announced: watch::Sender<Vec<libp2p::Multiaddr>>,
+}
+
+impl Network {
+    /// Returns once the node is listening.
+    pub async fn start(
+        key: SecretKey,
+        settings: Settings,
+        roster: Roster,
+        book: Book,
+        store: Store,
+    ) -> Result<Self, Error> {
+        let keypair = Keypair::ed25519_from_bytes(key.to_bytes()).map_err(std::io::Error::other)?;
+        let me = keypair.public().to_peer_id();
+        let grid = roster.grid();
+        let gate = Arc::new(Mutex::new(Gate::new(roster, key.id(), &settings.name).ok_or(Error::NoCredential)?));
+        let meter = Arc::new(Meter::default());
+        meter.relayed.set(Some(settings.relay_bandwidth.as_u64()));
+
+        let (circuit_transport, circuits) = relay::client::new(me);
+        let open = transport::open(&keypair, OptionalTransport::some(circuit_transport))?;
+        let behaviour = Behaviour::new(&keypair, &settings, store, circuits)?;
+        // Connections to members are kept until a ping fails.
+        let config = swarm::Config::with_tokio_executor().with_idle_connection_timeout(Duration::from_secs(1 << 30));
+        let swarm = Swarm::new(transport::gated(open, gate.clone(), meter.clone()), behaviour, me, config);
+
+        let ((reports, rendezvous), (announced, addresses)) = (mpsc::channel(64), watch::channel(Vec::new()));
+        if !settings.rendezvous.is_empty() {
+            rendezvous::start(&keypair, grid, &settings, addresses, reports)?;
+        }
+        let mut network = Self {
+            discovery: discovery::Discovery::new(settings.bootstrap.iter().chain(&book.ticket), me),
+            swarm,
+            key,
+            settings,
+            gate,
+            meter,
+            book,
+            links: HashMap::new(),
+            outbox: Default::default(),
+            reach: Default::default(),
+            checkup: Default::default(),
+            events: VecDeque::new(),
+            unsent: Vec::new(),
+            next_chores: Instant::now(),
+            rendezvous,
+            announced,
+        };
+        network.listen().await?;
+        Ok(network)
+    }
+
+    /// Safe to cancel.
+    pub async fn next(&mut self) -> Event {
+        loop {
+            if let Some(event) = self.events.pop_front() {
+                return event;
+            }
+            tokio::select! {
+                event = self.swarm.select_next_some() => self.on_swarm_event(event),
+                () = tokio::time::sleep_until(self.next_chores.into()) => self.do_chores(),
+                Some(report) = self.rendezvous.recv() => self.on_rendezvous(report),
+            }
+        }
+    }
+
+    fn do_chores(&mut self) {
+        let now = Instant::now();
+        let failed = self.unsent.drain(..).map(|purpose| Event::Answer { purpose, response: None });
+        self.events.extend(failed);
+        self.tend_membership(now);
+        self.prune_connections(now);
+        self.reserve_relays(now);
+        let next_dial = self.discover(now);
+        self.next_chores = next_dial.unwrap_or(now + CHORE_PERIOD).clamp(now + CHORE_GAP, now + CHORE_PERIOD);
+    }
+
+    fn do_chores_soon(&mut self) {
+        self.next_chores = self.next_chores.min(Instant::now() + CHORE_GAP);
+    }
+
+    fn on_swarm_event(&mut self, event: SwarmEvent<BehaviourEvent>) {
+        match event {
+            SwarmEvent::Behaviour(event) => self.on_behaviour_event(event),
+            SwarmEvent::ConnectionEstablished { peer_id, connection_id, endpoint, .. } => {
+                self.discovery.on_dial_ended(connection_id, Ok(peer_id));
+                self.on_connected(peer_id, connection_id, &endpoint);
+            }
+            SwarmEvent::ConnectionClosed { peer_id, connection_id, cause, .. } => {
+                debug!("a connection to {peer_id} closed: {cause:?}");
+                self.on_closed(peer_id, connection_id);
+            }
+            SwarmEvent::OutgoingConnectionError { connection_id, error, .. } => {
+                debug!("a dial failed: {error}");
+                self.discovery.on_dial_ended(connection_id, Err(&error));
+            }
+            other => self.on_address_event(other),
+        }
+    }
+
+    fn on_behaviour_event(&mut self, event: BehaviourEvent) {
+        match event {
+            BehaviourEvent::Capture(event) => self.on_exchange(Lane::Capture, event),
+            BehaviourEvent::Ledger(event) => self.on_exchange(Lane::Ledger, event),
+            BehaviourEvent::Blobs(event) => self.on_exchange(Lane::Blobs, event),
+            BehaviourEvent::Membership(event) => self.on_exchange(Lane::Membership, event),
+            BehaviourEvent::Gossip(event) => self.on_gossip(event),
+            BehaviourEvent::Kademlia(event) => self.on_kademlia(event),
+            BehaviourEvent::Identify(identify::Event::Received { peer_id, connection_id, info }) => {
+                self.on_identified(peer_id, connection_id, info);
+            }
+            BehaviourEvent::Ping(ping::Event { peer, connection, result }) => self.on_ping(peer, connection, result),
+            BehaviourEvent::Mdns(mdns::Event::Discovered(found)) => {
+                found.into_iter().for_each(|(peer, address)| self.hear_of(peer, vec![address]));
+            }
+            BehaviourEvent::Probes(probe) => self.reach.on_probe(probe),
+            BehaviourEvent::Upnp(event) => self.reach.on_upnp(event),
+            BehaviourEvent::HolePunching(event) => debug!("{event:?}"),
+            BehaviourEvent::Relay(event) => debug!("{event:?}"),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! What an address or a libp2p identity says about a peer.
+
+use std::net::IpAddr;
+
+use libp2p::Multiaddr;
+use libp2p::identity::{PublicKey, ed25519};
+use libp2p::multiaddr::Protocol;
+use model::PeerId;
+
+/// The member behind a libp2p identity, which holds an ed25519 key whole.
+pub fn member_id(peer: &libp2p::PeerId) -> Option<PeerId> {
+    let key = PublicKey::try_decode_protobuf(peer.as_ref().digest()).ok()?.try_into_ed25519().ok()?;
+    Some(PeerId(key.to_bytes()))
+}
+
+pub fn swarm_id(member: &PeerId) -> Option<libp2p::PeerId> {
+    Some(PublicKey::from(ed25519::PublicKey::try_from_bytes(&member.0).ok()?).to_peer_id())
+}
+
+/// Takes the `/p2p/…` off the end of an address.
+pub fn split_peer(mut address: Multiaddr) -> (Multiaddr, Option<libp2p::PeerId>) {
+    let Some(Protocol::P2p(peer)) = address.iter().last() else { return (address, None) };
+    address.pop();
+    (address, Some(peer))
+}
+
+pub fn ip(address: &Multiaddr) -> Option<IpAddr> {
+    match address.iter().next()? {
+        Protocol::Ip4(ip) => Some(ip.into()),
+        Protocol::Ip6(ip) => Some(ip.into()),
+        _ => None,
+    }
+}
+
+pub fn is_relayed(address: &Multiaddr) -> bool {
+    address.iter().any(|part| part == Protocol::P2pCircuit)
+}
+
+/// From how far an address can be dialled, nearest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Scope {
+    Nowhere,
+    Machine,
+    Site,
+    Internet,
+}
+
+pub fn scope(address: &Multiaddr) -> Scope {
+    let carrier_grade = |octets: [u8; 4]| octets[0] == 100 && octets[1] & 0xc0 == 64;
+    match ip(address) {
+        Some(ip) if ip.is_unspecified() || ip.is_multicast() => Scope::Nowhere,
+        Some(ip) if ip.is_loopback() => Scope::Machine,
+        Some(IpAddr::V4(ip)) if ip.is_private() || ip.is_link_local() || carrier_grade(ip.octets()) => Scope::Site,
+        Some(IpAddr::V6(ip)) if ip.is_unicast_link_local() => Scope::Nowhere,
+        Some(IpAddr::V6(ip)) if ip.is_unique_local() => Scope::Site,
+        None if matches!(address.iter().next(), None | Some(Protocol::P2p(_))) => Scope::Nowhere,
+        _ => Scope::Internet,
+    }
+}
+
+/// Whether anyone on the internet could dial it without a relay.
+pub fn is_public(address: &Multiaddr) -> bool {
+    scope(address) == Scope::Internet && !is_relayed(address)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_member_id_is_its_libp2p_key() {
+        let member = model::trust::SecretKey::from_bytes([7; 32]).id();
+        let peer = libp2p::identity::Keypair::ed25519_from_bytes([7; 32]).unwrap().public().to_peer_id();
+        assert_eq!((member_id(&peer), swarm_id(&member)), (Some(member), Some(peer)));
+    }
+
+    #[test]
+    fn scopes() {
+        for (address, expected) in [
+            ("/ip6/fe80::1/tcp/1", Scope::Nowhere),
+            ("/ip6/::1/tcp/1", Scope::Machine),
+            ("/ip4/100.127.0.1/tcp/1", Scope::Site),
+            ("/ip4/100.128.0.1/tcp/1", Scope::Internet),
+            ("/dns/example.org/tcp/1", Scope::Internet),
+        ] {
+            assert_eq!(scope(&address.parse().unwrap()), expected, "{address}");
+        }
+    }
+}

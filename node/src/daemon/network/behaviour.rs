@@ -1,0 +1,163 @@
+//! The libp2p protocols that a member speaks, and their limits.
+
+use std::io;
+use std::num::NonZero;
+use std::time::Duration;
+
+use config::Settings;
+use libp2p::connection_limits::{self, ConnectionLimits};
+use libp2p::identity::Keypair;
+use libp2p::request_response::{self, ProtocolSupport};
+use libp2p::swarm::NetworkBehaviour;
+use libp2p::swarm::behaviour::toggle::Toggle;
+use libp2p::{StreamProtocol, autonat, dcutr, gossipsub, identify, kad, mdns, ping, relay, upnp};
+use storage::Store;
+use tracing::warn;
+
+use super::address::{Scope, scope};
+use super::codec::Codec;
+use super::wire::Lane;
+
+pub const KADEMLIA: StreamProtocol = StreamProtocol::new("/brownian/kad/1");
+/// Both transports may connect from both ends at once, beside a relayed connection and a reachability probe.
+const CONNECTIONS_PER_PEER: u32 = 8;
+const PENDING_CONNECTIONS: u32 = 256;
+const PING_PERIOD: Duration = Duration::from_secs(5);
+
+pub type Exchange = request_response::Behaviour<Codec>;
+
+#[derive(NetworkBehaviour)]
+pub struct Behaviour {
+    pub limits: connection_limits::Behaviour,
+    pub capture: Exchange,
+    pub ledger: Exchange,
+    pub blobs: Exchange,
+    pub membership: Exchange,
+    pub gossip: gossipsub::Behaviour,
+    pub kademlia: kad::Behaviour<Store>,
+    pub identify: identify::Behaviour,
+    pub ping: ping::Behaviour,
+    pub mdns: Toggle<mdns::tokio::Behaviour>,
+    pub relay: relay::Behaviour,
+    pub circuits: relay::client::Behaviour,
+    pub hole_punching: Toggle<dcutr::Behaviour>,
+    pub probes: Toggle<autonat::v2::client::Behaviour>,
+    pub dial_backs: autonat::v2::server::Behaviour,
+    pub upnp: Toggle<upnp::tokio::Behaviour>,
+}
+
+impl Behaviour {
+    pub fn new(
+        key: &Keypair,
+        settings: &Settings,
+        store: Store,
+        circuits: relay::client::Behaviour,
+    ) -> io::Result<Self> {
+        let me = key.public().to_peer_id();
+        let limits = ConnectionLimits::default()
+            .with_max_pending_incoming(Some(PENDING_CONNECTIONS))
+            .with_max_pending_outgoing(Some(PENDING_CONNECTIONS))
+            .with_max_established_per_peer(Some(CONNECTIONS_PER_PEER));
+        let identify = identify::Config::new("/brownian/1".into(), key.public())
+            .with_agent_version(concat!("brownian/", env!("CARGO_PKG_VERSION")).into())
+            .with_push_listen_addr_updates(true)
+            .with_cache_size(0);
+        let mdns = settings.mdns.then(|| mdns::tokio::Behaviour::new(mdns::Config::default(), me)).and_then(|mdns| {
+            mdns.inspect_err(|error| warn!("members on the local network will not be found by mDNS: {error}")).ok()
+        });
+        let confined = !settings.listen.is_empty() && settings.listen.iter().all(|at| scope(at) == Scope::Machine);
+        Ok(Self {
+            limits: connection_limits::Behaviour::new(limits),
+            capture: exchange(Lane::Capture),
+            ledger: exchange(Lane::Ledger),
+            blobs: exchange(Lane::Blobs),
+            membership: exchange(Lane::Membership),
+            gossip: gossip(key).map_err(io::Error::other)?,
+            kademlia: kademlia(me, store),
+            identify: identify::Behaviour::new(identify),
+            ping: ping::Behaviour::new(ping::Config::new().with_interval(PING_PERIOD).with_timeout(PING_PERIOD)),
+            mdns: mdns.into(),
+            relay: relay(me, settings),
+            circuits,
+            hole_punching: settings.hole_punching.then(|| dcutr::Behaviour::new(me)).into(),
+            probes: (!confined).then(Default::default).into(),
+            dial_backs: Default::default(),
+            upnp: settings.upnp.then(Default::default).into(),
+        })
+    }
+
+    pub fn lane(&mut self, lane: Lane) -> &mut Exchange {
+        match lane {
+            Lane::Capture => &mut self.capture,
+            Lane::Ledger => &mut self.ledger,
+            Lane::Blobs => &mut self.blobs,
+            Lane::Membership => &mut self.membership,
+        }
+    }
+}
+
+fn exchange(lane: Lane) -> Exchange {
+    let config = request_response::Config::default()
+        .with_request_timeout(lane.timeout())
+        // Both directions share this limit, and a stream can outlive its request at one end.
+        .with_max_concurrent_streams(3 * lane.window());
+    Exchange::with_codec(Codec::new(lane), [(lane.protocol(), ProtocolSupport::Full)], config)
+}
+
+fn kademlia(me: libp2p::PeerId, store: Store) -> kad::Behaviour<Store> {
+    let mut config = kad::Config::new(KADEMLIA);
+    // A bucket lives exactly as long as its job needs it, and only the job's protocol decides where copies go.
+    config.set_record_ttl(None).set_replication_interval(None).set_publication_interval(None);
+    config.set_provider_publication_interval(None).set_caching(kad::Caching::Disabled);
+    config.set_record_filtering(kad::StoreInserts::FilterBoth);
+    config.set_query_timeout(Duration::from_secs(15)).set_parallelism(const { NonZero::new(8).unwrap() });
+    let mut kademlia = kad::Behaviour::with_config(me, store, config);
+    kademlia.set_mode(Some(kad::Mode::Server));
+    kademlia
+}
+
+fn gossip(key: &Keypair) -> Result<gossipsub::Behaviour, String> {
+    let config = gossipsub::ConfigBuilder::default()
+        .protocol_id_prefix("/brownian/gossip")
+        .validation_mode(gossipsub::ValidationMode::Strict)
+        .validate_messages()
+        .connection_handler_queue_len(1024)
+        .build()
+        .map_err(|error| error.to_string())?;
+    let mut gossip = gossipsub::Behaviour::new(gossipsub::MessageAuthenticity::Signed(key.clone()), config)?;
+    // A whole lab can sit behind one address.
+    let scores = gossipsub::PeerScoreParams { ip_colocation_factor_weight: 0.0, ..Default::default() };
+    gossip.with_peer_score(scores, gossipsub::PeerScoreThresholds::default())?;
+    Ok(gossip)
+}
+
+/// A job's topic may be quiet for hours, so only invalid messages count against a peer.
+pub fn topic_scores() -> gossipsub::TopicScoreParams {
+    gossipsub::TopicScoreParams {
+        time_in_mesh_weight: 0.0,
+        first_message_deliveries_weight: 0.0,
+        mesh_message_deliveries_weight: 0.0,
+        mesh_failure_penalty_weight: 0.0,
+        invalid_message_deliveries_weight: -20.0,
+        invalid_message_deliveries_decay: 0.95,
+        ..Default::default()
+    }
+}
+
+/// Circuits carry job data, so they last and have no quota; the meter caps their rate.
+fn relay(me: libp2p::PeerId, settings: &Settings) -> relay::Behaviour {
+    let config = relay::Config {
+        max_reservations: settings.max_peers,
+        reservation_rate_limiters: Vec::new(),
+        max_circuits: settings.max_peers.saturating_mul(16),
+        max_circuits_per_peer: settings.max_peers,
+        max_circuit_duration: Duration::from_secs(7 * 24 * 3600),
+        max_circuit_bytes: 0,
+        circuit_src_rate_limiters: Vec::new(),
+        ..Default::default()
+    };
+    let config = config.circuit_src_per_peer(const { NonZero::new(512).unwrap() }, Duration::from_millis(100));
+    let mut relay = relay::Behaviour::new(me, config);
+    relay.set_status(Some(relay::Status::Disable));
+    relay
+}

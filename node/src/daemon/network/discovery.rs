@@ -1,0 +1,199 @@
+//! Finding members, and dialling them again and again: bootstrap addresses, remembered peers and Kademlia.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use libp2p::swarm::dial_opts::{DialOpts, PeerCondition};
+use libp2p::swarm::{ConnectionId, DialError};
+use libp2p::{Multiaddr, identify, kad, relay};
+use model::BlobHash;
+
+use super::address::{Scope, member_id, scope, split_peer, swarm_id};
+use super::book::Backoff;
+use super::rendezvous::Report;
+use super::{Event, Network};
+use crate::daemon::unix_time;
+
+/// The longest waits between tries. A node that is alone has nothing better to do.
+const ALONE: Duration = Duration::from_secs(3);
+const IN_COMPANY: Duration = Duration::from_secs(60);
+const BETWEEN_LOOKUPS: Duration = Duration::from_secs(300);
+const DIALS_AT_ONCE: usize = 32;
+
+/// A bootstrap peer, from the settings or the ticket.
+#[derive(Default)]
+pub struct Seed {
+    pub addresses: Vec<Multiaddr>,
+    /// As its addresses name it, or else as it last answered.
+    pub peer: Option<libp2p::PeerId>,
+    is_named: bool,
+    pub backoff: Backoff,
+    dial: Option<ConnectionId>,
+    /// Why the last dial failed.
+    pub failure: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Discovery {
+    pub seeds: Vec<Seed>,
+    lookups: Backoff,
+    /// Kademlia's searches for blobs.
+    pub searches: HashMap<kad::QueryId, BlobHash>,
+    pub rendezvous_answers: Option<bool>,
+}
+
+impl Discovery {
+    pub fn new<'a>(addresses: impl Iterator<Item = &'a Multiaddr>, me: libp2p::PeerId) -> Self {
+        let mut seeds: Vec<Seed> = Vec::new();
+        for (address, peer) in addresses.cloned().map(split_peer).filter(|(_, peer)| *peer != Some(me)) {
+            match seeds.iter_mut().find(|seed| seed.peer == peer && (seed.is_named || seed.addresses[0] == address)) {
+                Some(seed) => seed.addresses.push(address),
+                None => {
+                    seeds.push(Seed { addresses: vec![address], peer, is_named: peer.is_some(), ..Seed::default() })
+                }
+            }
+        }
+        Self { seeds, ..Self::default() }
+    }
+
+    pub fn on_dial_ended(&mut self, dial: ConnectionId, outcome: Result<libp2p::PeerId, &DialError>) {
+        let Some(index) = self.seeds.iter().position(|seed| seed.dial == Some(dial)) else { return };
+        let seed = &mut self.seeds[index];
+        seed.dial = None;
+        match outcome {
+            Ok(peer) => (seed.peer, seed.failure) = (Some(peer), None),
+            // One settings file often serves a whole grid, its bootstrap peer included.
+            Err(DialError::LocalPeerId { .. }) => _ = self.seeds.remove(index),
+            Err(DialError::WrongPeerId { .. }) => seed.failure = Some("another node answers there".into()),
+            Err(DialError::Transport(errors)) => seed.failure = errors.first().map(|(_, error)| root_cause(error)),
+            Err(error) => seed.failure = Some(error.to_string()),
+        }
+    }
+}
+
+fn root_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}
+
+impl Network {
+    /// Dials whoever is due, and says when the next one is.
+    pub(super) fn discover(&mut self, now: Instant) -> Option<Instant> {
+        if self.links.len() >= self.settings.max_peers {
+            return None;
+        }
+        [self.dial_seeds(now), self.dial_contacts(now), self.look_up(now)].into_iter().flatten().min()
+    }
+
+    fn dial_seeds(&mut self, now: Instant) -> Option<Instant> {
+        let longest = if self.links.is_empty() { ALONE } else { IN_COMPANY };
+        let mut waits = Vec::new();
+        for seed in &mut self.discovery.seeds {
+            if seed.peer.is_some_and(|peer| self.swarm.is_connected(&peer)) {
+                continue;
+            }
+            if seed.backoff.is_due(now, longest) && seed.dial.is_none() {
+                let dial = match seed.peer.filter(|_| seed.is_named) {
+                    Some(peer) => DialOpts::peer_id(peer).addresses(seed.addresses.clone()).build(),
+                    None => DialOpts::unknown_peer_id().address(seed.addresses[0].clone()).build(),
+                };
+                let id = dial.connection_id();
+                seed.dial = self.swarm.dial(dial).is_ok().then_some(id);
+            }
+            waits.extend(seed.backoff.next());
+        }
+        waits.into_iter().min()
+    }
+
+    fn dial_contacts(&mut self, now: Instant) -> Option<Instant> {
+        self.book.forget_rumours();
+        let (unix_time, mut dials, mut waits) = (unix_time(), 0, Vec::new());
+        for (peer, contact) in &mut self.book.contacts {
+            if self.links.contains_key(peer) || contact.addresses.is_empty() {
+                continue;
+            }
+            if dials < DIALS_AT_ONCE
+                && contact.backoff.is_due(now, contact.longest_delay(unix_time))
+                && let Some(id) = swarm_id(peer)
+            {
+                // A first try follows news, which must not wait for a dial to older addresses to time out.
+                let is_news = contact.backoff.tries() == 1 && contact.seen.is_some_and(|seen| seen < unix_time);
+                let condition =
+                    if is_news { PeerCondition::Disconnected } else { PeerCondition::DisconnectedAndNotDialing };
+                _ = self
+                    .swarm
+                    .dial(DialOpts::peer_id(id).condition(condition).addresses(contact.addresses.clone()).build());
+                dials += 1;
+            }
+            waits.push(contact.backoff.next().unwrap_or(now));
+        }
+        waits.into_iter().min()
+    }
+
+    /// A lookup dials every peer that it hears of, which is how a node meets the rest of its grid.
+    fn look_up(&mut self, now: Instant) -> Option<Instant> {
+        if self.links.is_empty() {
+            return None;
+        }
+        if self.discovery.lookups.is_due(now, BETWEEN_LOOKUPS) {
+            let gate = self.gate.lock();
+            let absent =
+                gate.roster.members().filter(|peer| !self.links.contains_key(peer) && gate.standing(peer).is_ok());
+            let mut targets: Vec<_> = absent.collect();
+            fastrand::shuffle(&mut targets);
+            // Each lookup reaches one neighbourhood, so a larger grid takes more of them.
+            let count = 1 + self.links.len() / kad::K_VALUE.get();
+            let targets = targets.iter().filter_map(swarm_id).chain(std::iter::repeat_with(libp2p::PeerId::random));
+            for target in targets.take(count) {
+                self.swarm.behaviour_mut().kademlia.get_closest_peers(target);
+            }
+        }
+        self.discovery.lookups.next()
+    }
+
+    /// Looks for members soon, because there may be more within reach than before.
+    pub(super) fn look_around(&mut self) {
+        self.discovery.lookups.hurry(Instant::now());
+        self.do_chores_soon();
+    }
+
+    /// Notes a peer that may or may not be a member.
+    pub(super) fn hear_of(&mut self, peer: libp2p::PeerId, addresses: Vec<Multiaddr>) {
+        if let Some(peer) = member_id(&peer).filter(|peer| *peer != self.key.id()) {
+            self.book.learn(peer, addresses.into_iter().map(|address| split_peer(address).0).collect(), Instant::now());
+            self.do_chores_soon();
+        }
+    }
+
+    pub(super) fn on_rendezvous(&mut self, report: Report) {
+        match report {
+            Report::Found(peer, addresses) => self.hear_of(peer, addresses),
+            Report::Answered(answered) => self.discovery.rendezvous_answers = Some(answered),
+        }
+    }
+
+    pub(super) fn on_identified(&mut self, swarm_id: libp2p::PeerId, id: ConnectionId, info: identify::Info) {
+        let Some(peer) = self.member_of(&swarm_id) else { return };
+        let Some(link) = self.links.get_mut(&peer) else { return };
+        let Some(connection) = link.connections.get(&id) else { return };
+        link.offers_relay = info.protocols.contains(&relay::HOP_PROTOCOL_NAME);
+        // Another machine's loopback is this machine's own.
+        let nearest = scope(&connection.address).clamp(Scope::Machine, Scope::Site);
+        let reached_by = (!connection.dialled_out).then(|| connection.address.clone());
+        let mut addresses: Vec<_> = info.listen_addrs.into_iter().map(|address| split_peer(address).0).collect();
+        addresses.retain(|address| scope(address) >= nearest);
+        addresses.sort_by_cached_key(|address| (std::cmp::Reverse(scope(address)), address.to_vec()));
+        addresses.dedup();
+
+        if self.book.learn(peer, addresses.clone(), Instant::now()) {
+            self.events.push_back(Event::Learned);
+        }
+        let kept = self.book.contacts.get(&peer).map_or(&[][..], |contact| &contact.addresses);
+        for address in addresses.into_iter().filter(|address| kept.contains(address)) {
+            self.swarm.behaviour_mut().kademlia.add_address(&swarm_id, address);
+        }
+        if let Some(remote) = reached_by {
+            self.on_dialled_at(info.observed_addr, &remote);
+        }
+        self.do_chores_soon();
+    }
+}

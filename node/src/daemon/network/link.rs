@@ -1,0 +1,204 @@
+//! The connections to each member that is up.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use libp2p::core::ConnectedPoint;
+use libp2p::swarm::ConnectionId;
+use libp2p::{Multiaddr, ping};
+use model::PeerId;
+use model::trust::{Entries, Standing};
+use tracing::{debug, info};
+
+use super::address::{ip, member_id, split_peer};
+use super::conduct::Conduct;
+use super::{Event, Network};
+use crate::control::{PeerInfo, Route};
+use crate::daemon::unix_time;
+
+/// A relayed connection stays this long beside a direct one, by when both ends have the direct one.
+const RELAYED_GRACE: Duration = Duration::from_secs(2);
+/// A spare direct connection stays long enough for pings to find out whether the older one is dead.
+const SPARE_GRACE: Duration = Duration::from_secs(30);
+/// A link that broke sooner is redialled no faster than before.
+const STEADY: Duration = Duration::from_secs(5);
+const PUBLIC_MEMBERS_PER_ADDRESS: usize = 64;
+
+pub struct Connection {
+    pub address: Multiaddr,
+    pub route: Route,
+    pub dialled_out: bool,
+    since: Instant,
+}
+
+pub struct Link {
+    pub swarm_id: libp2p::PeerId,
+    pub standing: Standing,
+    pub connections: BTreeMap<ConnectionId, Connection>,
+    pub conduct: Conduct,
+    pub offers_relay: bool,
+    round_trip: Option<Duration>,
+    incarnation: u64,
+    since: Instant,
+}
+
+impl Link {
+    /// The oldest direct connection, or else the oldest.
+    pub fn best(&self) -> Option<(&ConnectionId, &Connection)> {
+        self.connections.iter().min_by_key(|(_, connection)| (connection.route == Route::Relayed, connection.since))
+    }
+}
+
+impl Network {
+    /// The member that is up under a libp2p identity, whose last 32 bytes are its key.
+    pub(super) fn member_of(&self, peer: &libp2p::PeerId) -> Option<PeerId> {
+        let member = PeerId(*peer.as_ref().digest().last_chunk()?);
+        self.links.get(&member).is_some_and(|link| link.swarm_id == *peer).then_some(member)
+    }
+
+    pub(super) fn on_connected(&mut self, swarm_id: libp2p::PeerId, id: ConnectionId, endpoint: &ConnectedPoint) {
+        let now = Instant::now();
+        let (address, _) = split_peer(match endpoint {
+            ConnectedPoint::Listener { local_addr, .. } if endpoint.is_relayed() => local_addr.clone(),
+            _ => endpoint.get_remote_address().clone(),
+        });
+        let admitted = member_id(&swarm_id).and_then(|peer| {
+            let gate = self.gate.lock();
+            Some((peer, gate.admitted.get(&peer)?.0.clone(), gate.standing(&peer).ok()?))
+        });
+        let welcome =
+            admitted.filter(|(peer, _, standing)| self.links.contains_key(peer) || self.has_room(standing, &address));
+        let Some((peer, greeting, standing)) = welcome else {
+            debug!("no room for {swarm_id}, or its membership has just ended");
+            self.swarm.close_connection(id);
+            return;
+        };
+        if self.links.get(&peer).is_some_and(|link| link.incarnation != greeting.incarnation) {
+            // Every protocol must see a restarted peer go and come, so the new connection goes too.
+            self.cut(peer);
+            return self.book.contacts.entry(peer).or_default().backoff.hurry(now);
+        }
+        let is_new = !self.links.contains_key(&peer);
+        let link = self.links.entry(peer).or_insert_with(|| Link {
+            swarm_id,
+            standing,
+            connections: BTreeMap::new(),
+            conduct: Conduct::new(standing.public, now),
+            offers_relay: false,
+            round_trip: None,
+            incarnation: greeting.incarnation,
+            since: now,
+        });
+        let announced = self.book.contacts.get(&peer).is_some_and(|contact| contact.addresses.contains(&address));
+        let route = match link.best().map(|(_, best)| best.route) {
+            _ if endpoint.is_relayed() => Route::Relayed,
+            Some(Route::Relayed | Route::Punched) if !announced => Route::Punched,
+            _ => Route::Direct,
+        };
+        let dialled_out = endpoint.is_dialer();
+        link.connections.insert(id, Connection { address: address.clone(), route, dialled_out, since: now });
+        self.book.learn(peer, Vec::from_iter((dialled_out && route == Route::Direct).then_some(address)), now);
+        if is_new {
+            info!("{} is up", label(peer, &greeting.name));
+            let contact = self.book.contacts.entry(peer).or_default();
+            (contact.name, contact.seen) = (greeting.name, Some(unix_time()));
+            self.gate.lock().rebuff = None;
+            self.events.extend([Event::Up(peer), Event::Learned]);
+            self.merge(Entries { credentials: vec![greeting.credential], revocations: Vec::new() });
+            self.pull_roster(peer);
+            if self.links.len() == 1 {
+                self.look_around();
+            }
+        }
+    }
+
+    /// Anyone can mint members of an open grid, so they never get every place, nor one address many of them.
+    fn has_room(&self, standing: &Standing, address: &Multiaddr) -> bool {
+        let public = || self.links.values().filter(|link| link.standing.public);
+        let beside = |link: &&Link| link.connections.values().any(|other| ip(&other.address) == ip(address));
+        self.links.len() < self.settings.max_peers
+            && (!standing.public
+                || (public().count() * 4 < self.settings.max_peers * 3
+                    && public().filter(beside).count() < PUBLIC_MEMBERS_PER_ADDRESS))
+    }
+
+    pub(super) fn on_closed(&mut self, swarm_id: libp2p::PeerId, id: ConnectionId) {
+        let Some(peer) = self.member_of(&swarm_id) else { return };
+        if self
+            .links
+            .get_mut(&peer)
+            .is_some_and(|link| link.connections.remove(&id).is_some() && link.connections.is_empty())
+        {
+            self.unlink(peer);
+        }
+    }
+
+    /// Closes every connection to a member.
+    pub(super) fn cut(&mut self, peer: PeerId) {
+        if let Some(link) = self.unlink(peer) {
+            _ = self.swarm.disconnect_peer_id(link.swarm_id);
+        }
+    }
+
+    fn unlink(&mut self, peer: PeerId) -> Option<Link> {
+        let link = self.links.remove(&peer)?;
+        if let Some(contact) = self.book.contacts.get_mut(&peer) {
+            info!("{} is down", label(peer, &contact.name));
+            contact.seen = Some(unix_time());
+            if link.since.elapsed() > STEADY {
+                contact.backoff.hurry(Instant::now());
+            }
+        }
+        self.events.push_back(Event::Down(peer));
+        let abandoned = self.outbox.abandon(peer).into_iter();
+        self.events.extend(abandoned.map(|purpose| Event::Answer { purpose, response: None }));
+        self.do_chores_soon();
+        Some(link)
+    }
+
+    pub(super) fn on_ping(&mut self, peer: libp2p::PeerId, id: ConnectionId, result: Result<Duration, ping::Failure>) {
+        match (result, self.member_of(&peer).and_then(|peer| self.links.get_mut(&peer))) {
+            (Ok(round_trip), Some(link)) => link.round_trip = Some(round_trip),
+            (Err(ping::Failure::Unsupported), Some(_)) => {}
+            _ => _ = self.swarm.close_connection(id),
+        }
+    }
+
+    /// Leaves one connection to each member. Only one end chooses, so that the two never close different ones.
+    pub(super) fn prune_connections(&mut self, now: Instant) {
+        let me = self.key.id();
+        for link in self.links.iter().filter(|(peer, _)| me < **peer).map(|(_, link)| link) {
+            let Some((best_id, best)) = link.best() else { continue };
+            for (id, spare) in link.connections.iter().filter(|(id, _)| *id != best_id) {
+                let superseded = spare.route == Route::Relayed && best.route != Route::Relayed;
+                if now > best.since.max(spare.since) + if superseded { RELAYED_GRACE } else { SPARE_GRACE } {
+                    self.swarm.close_connection(*id);
+                }
+            }
+        }
+    }
+
+    pub fn peers(&self) -> Vec<PeerInfo> {
+        let describe = |(&id, link): (&PeerId, &Link)| {
+            let ((_, best), contact) = (link.best()?, self.book.contacts.get(&id).cloned().unwrap_or_default());
+            let others = contact.addresses.iter().filter(|address| **address != best.address);
+            let addresses = [&best.address].into_iter().chain(others).map(Multiaddr::to_string).collect();
+            let round_trip_ms = link.round_trip.map(|time| time.as_secs_f64() * 1000.0);
+            Some(PeerInfo {
+                id,
+                name: contact.name,
+                rights: link.standing.rights,
+                addresses,
+                route: best.route,
+                round_trip_ms,
+            })
+        };
+        let mut peers: Vec<_> = self.links.iter().filter_map(describe).collect();
+        peers.sort_by(|a, b| (&a.name, a.id).cmp(&(&b.name, b.id)));
+        peers
+    }
+}
+
+pub fn label(peer: PeerId, name: &str) -> String {
+    if name.is_empty() { format!("{peer:.12}") } else { format!("{name} ({peer:.12})") }
+}

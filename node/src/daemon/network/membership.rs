@@ -1,0 +1,239 @@
+//! Keeping the roster in step with the other members', and acting on it: inviting, confirming and revoking.
+
+use std::time::{Duration, Instant};
+
+use libp2p::Multiaddr;
+use libp2p::multiaddr::Protocol;
+use model::PeerId;
+use model::trust::{Distrust, Entries, Invitation, Revocation, Rights, SecretKey, Ticket};
+use tracing::info;
+
+use super::address::{Scope, is_public, scope};
+use super::{Channel, Event, Network, Purpose, Request, Response};
+use crate::control::{Invited, MemberInfo, Objection, Revoked, Terms};
+use crate::daemon::unix_time;
+
+/// A greeting is kept this long for a connection that the swarm has yet to report.
+const GREETING_GRACE: Duration = Duration::from_secs(30);
+/// News is pushed when it is made, so comparing rosters this often only repairs what was lost.
+const CHORES_BETWEEN_COMPARISONS: u32 = 60;
+const OWN_ADDRESSES_IN_A_TICKET: usize = 6;
+const OTHER_ADDRESSES_IN_A_TICKET: usize = 4;
+/// Shorter starts of an id are too easy to type for the wrong member.
+const SHORTEST_PREFIX: usize = 4;
+
+impl Network {
+    pub(super) fn on_membership_request(&mut self, from: PeerId, request: Request, channel: Channel) {
+        let response = match request {
+            Request::Roster(digest) => {
+                let roster = &self.gate.lock().roster;
+                Response::Roster(if roster.digest() == digest { Entries::default() } else { roster.shared() })
+            }
+            // Checking signatures is slow, so strangers do not get to bring any.
+            Request::News(entries) if self.is_vouched_for(from) => {
+                self.merge(entries);
+                Response::Noted
+            }
+            Request::Time => Response::Time(unix_time()),
+            _ => Response::Noted,
+        };
+        self.respond(channel, response);
+    }
+
+    fn is_vouched_for(&self, peer: PeerId) -> bool {
+        self.links.get(&peer).is_some_and(|link| !link.standing.public)
+    }
+
+    pub(super) fn pull_roster(&mut self, peer: PeerId) {
+        if self.is_vouched_for(peer) {
+            let digest = self.gate.lock().roster.digest();
+            self.request(peer, Request::Roster(digest), Purpose::Roster);
+        }
+    }
+
+    /// Adds to the roster, and tells every member of the confirmations and revocations that come of it.
+    pub(super) fn merge(&mut self, entries: Entries) {
+        let (now, me) = (unix_time(), self.key.id());
+        let mut gate = self.gate.lock();
+        let added = gate.roster.merge(entries);
+        if added.is_empty() {
+            return;
+        }
+        let news = Entries { revocations: added.revocations, ..gate.roster.confirm(&self.key, now) };
+        if let Some(best) = gate.roster.credential(&me, now).cloned() {
+            gate.greeting.credential = best;
+        }
+        drop(gate);
+        self.events.push_back(Event::Learned);
+        self.enforce_roster();
+        if !news.is_empty() {
+            for peer in self.links.keys().copied().collect::<Vec<_>>() {
+                self.request(peer, Request::News(news.clone()), Purpose::Notice);
+            }
+        }
+    }
+
+    /// Cuts off members whose standing has ended, and reports those whose rights have changed.
+    fn enforce_roster(&mut self) {
+        let gate = self.gate.lock();
+        let standings: Vec<_> = self.links.keys().map(|peer| (*peer, gate.standing(peer))).collect();
+        drop(gate);
+        for (peer, standing) in standings {
+            match (standing, self.links.get_mut(&peer)) {
+                (Ok(standing), Some(link)) => {
+                    let old = std::mem::replace(&mut link.standing, standing);
+                    if (old.rights, old.public) != (standing.rights, standing.public) {
+                        self.events.push_back(Event::Up(peer));
+                    }
+                }
+                (Err(why), Some(link)) => {
+                    info!("cutting off {peer:.12}: {why}");
+                    self.swarm.behaviour_mut().kademlia.remove_peer(&link.swarm_id);
+                    self.cut(peer);
+                    // It may come back with a new ticket, but then it dials.
+                    self.book.contacts.entry(peer).or_default().addresses.clear();
+                }
+                (_, None) => {}
+            }
+        }
+    }
+
+    pub(super) fn tend_membership(&mut self, now: Instant) {
+        self.enforce_roster();
+        let mut gate = self.gate.lock();
+        gate.admitted.retain(|peer, (_, since)| self.links.contains_key(peer) || now < *since + GREETING_GRACE);
+        gate.shunned.retain(|_, until| now < *until);
+        drop(gate);
+        if fastrand::u32(..CHORES_BETWEEN_COMPARISONS) == 0
+            && let Some(&peer) = fastrand::choice(self.links.keys())
+        {
+            self.pull_roster(peer);
+        }
+    }
+
+    pub fn invite(&self, terms: Terms) -> Result<Invited, Objection> {
+        if Rights::INVITE.contains(terms.rights) {
+            return Err(Objection::Invalid("a ticket must give the right to work, submit or keep".into()));
+        }
+        let now = unix_time();
+        let after =
+            |time: Duration| now.saturating_add(time.as_secs()).saturating_add((time.subsec_nanos() > 0).into());
+        let (admits_until, membership_ends) = (terms.admits_for.map(after), terms.member_for.map(after));
+        let invitation = Invitation { rights: terms.rights, public: terms.public, admits_until, membership_ends };
+        let gate = self.gate.lock();
+        gate.standing(&self.key.id()).map_err(|why| refused(format!("this node cannot invite: {why}")))?;
+        let key = SecretKey::from_bytes(config::private::random_key().map_err(refused)?);
+        let mut ticket = Ticket::issue(&self.key, &gate.greeting.credential, key, invitation, now).map_err(refused)?;
+
+        let addresses = if terms.addresses { self.ticket_addresses() } else { Vec::new() };
+        let note = match addresses.iter().map(scope).max() {
+            Some(Scope::Internet) => None,
+            Some(Scope::Site) => Some(
+                "This ticket's addresses work only on this network. For machines elsewhere, run a node with a public \
+                 address first; `brownian doctor` says how.",
+            ),
+            Some(_) => Some("This node listens only on loopback, so this ticket works only on this machine."),
+            None => {
+                Some("This ticket holds no address: machines must find the grid by mDNS, --bootstrap or --rendezvous.")
+            }
+        };
+        ticket.addresses = addresses.iter().map(Multiaddr::to_vec).collect();
+        Ok(Invited { ticket: ticket.to_string(), id: ticket.id(), notes: note.into_iter().map(String::from).collect() })
+    }
+
+    /// This node's own, then those of the bootstrap peers and relays that it knows, in case it is away.
+    fn ticket_addresses(&self) -> Vec<Multiaddr> {
+        let own = self.addresses().into_iter().map(|address| address.with(Protocol::P2p(self.swarm_id())));
+        let relays = self.links.iter().filter(|(_, link)| link.offers_relay && !link.standing.public);
+        let relays = relays.filter_map(|(peer, link)| {
+            let address = self.book.contacts.get(peer)?.addresses.iter().find(|address| is_public(address))?;
+            Some(address.clone().with(Protocol::P2p(link.swarm_id)))
+        });
+        let others = relays.take(OTHER_ADDRESSES_IN_A_TICKET).chain(self.settings.bootstrap.iter().cloned());
+        own.take(OWN_ADDRESSES_IN_A_TICKET).chain(others).collect()
+    }
+
+    pub fn members(&self) -> Vec<MemberInfo> {
+        let (gate, me) = (self.gate.lock(), self.key.id());
+        let describe = |id| {
+            let (credential, contact) = (gate.roster.credential(&id, unix_time())?, self.book.contacts.get(&id));
+            let up = id == me || self.links.contains_key(&id);
+            let name = if id == me { Some(&self.settings.name) } else { contact.map(|contact| &contact.name) };
+            Some(MemberInfo {
+                id,
+                name: name.cloned().unwrap_or_default(),
+                standing: credential.claims(),
+                lapsed: gate.standing(&id).err(),
+                ticket: credential.ticket(),
+                is_me: id == me,
+                up,
+                last_seen: if up { Some(unix_time()) } else { contact.and_then(|contact| contact.seen) },
+                credit: Default::default(),
+            })
+        };
+        gate.roster.members().filter_map(describe).collect()
+    }
+
+    /// By name, or by the start of its id.
+    pub fn find_member(&self, text: &str) -> Result<MemberInfo, Objection> {
+        let text = text.trim();
+        let has_id = |member: &MemberInfo| starts_with(member.id, text);
+        let (by_id, others): (Vec<_>, Vec<_>) = self.members().into_iter().partition(has_id);
+        // Members choose their own names, so a name never stands in for an id.
+        let named = others.into_iter().filter(|member| !text.is_empty() && member.name.eq_ignore_ascii_case(text));
+        let mut found = if by_id.is_empty() { named.collect() } else { by_id };
+        match (found.pop(), found.len()) {
+            (Some(member), 0) => Ok(member),
+            (Some(_), more) => {
+                Err(Objection::Invalid(format!("`{text}` fits {} members; give more of the id", more + 1)))
+            }
+            (None, _) => {
+                Err(Objection::Invalid(format!("no member is called `{text}`; `brownian members` lists them")))
+            }
+        }
+    }
+
+    pub fn revoke(&mut self, whom: &str) -> Result<Revoked, Objection> {
+        let before = self.members();
+        let (grid, me, now) = (self.gate.lock().roster.grid(), self.key.id(), unix_time());
+        // A ticket that nobody has used is known only by its text or its whole id.
+        let used = before.iter().filter_map(|member| member.ticket).find(|ticket| starts_with(*ticket, whom.trim()));
+        let ticket = whom.parse::<Ticket>().ok().map(|ticket| ticket.id()).or(used).or(whom.trim().parse().ok());
+        let (member, ticket) = match (self.find_member(whom), ticket) {
+            // Or else it would come straight back under a new key.
+            (Ok(member), _) => (Some(member.id), member.ticket.filter(|_| !member.standing.public)),
+            (Err(_), Some(ticket)) => (None, Some(ticket)),
+            (Err(unknown), None) => return Err(unknown),
+        };
+        let gate = self.gate.lock();
+        let sponsors =
+            |id| gate.roster.credential(&id, now).is_some_and(|credential| credential.sponsors().any(|by| by == me));
+        if !gate.standing(&me).is_ok_and(|standing| standing.rights.contains(Rights::INVITE)) {
+            return Err(refused("this node lacks the right to invite, so it cannot revoke"));
+        } else if member == Some(me) {
+            return Err(Objection::Invalid("a node cannot revoke itself".into()));
+        } else if member.is_some_and(|member| !sponsors(member)) {
+            return Err(refused("only the member who invited it, or one above that, can revoke it"));
+        } else if whom
+            .parse::<Ticket>()
+            .is_ok_and(|ticket| ticket.grid() != grid || !ticket.sponsors().any(|by| by == me))
+        {
+            return Err(refused("only the member who issued that ticket, or one above that, can revoke it"));
+        }
+        drop(gate);
+        let revocations =
+            member.into_iter().chain(ticket).map(|subject| Revocation::new(grid, subject, &self.key)).collect();
+        self.merge(Entries { credentials: Vec::new(), revocations });
+        let gate = self.gate.lock();
+        let ended = before.iter().filter(|old| old.lapsed.is_none() || Some(old.id) == member).map(|old| old.id);
+        Ok(Revoked { members: ended.filter(|id| gate.standing(id) == Err(Distrust::Revoked)).collect(), ticket })
+    }
+}
+
+fn starts_with(id: PeerId, text: &str) -> bool {
+    text.len() >= SHORTEST_PREFIX && id.to_string().starts_with(&text.to_ascii_lowercase())
+}
+
+fn refused(why: impl ToString) -> Objection {
+    Objection::Refused(why.to_string())
+}

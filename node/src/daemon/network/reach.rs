@@ -1,0 +1,222 @@
+//! How others reach this node: listening, public addresses, and relays.
+
+use std::collections::{BTreeMap, HashMap};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener, UdpSocket};
+use std::time::{Duration, Instant};
+use std::{cmp, io};
+
+use futures::StreamExt;
+use libp2p::core::transport::ListenerId;
+use libp2p::multiaddr::Protocol;
+use libp2p::swarm::SwarmEvent;
+use libp2p::{Multiaddr, TransportError, autonat, relay, upnp};
+use model::PeerId;
+use tracing::{debug, info, warn};
+
+use super::address::{Scope, ip, is_public, is_relayed, scope, split_peer};
+use super::behaviour::BehaviourEvent;
+use super::book::Backoff;
+use super::{Event, Network};
+use crate::control::Route;
+use crate::daemon::Error;
+
+const USUAL_PORT: u16 = 7407;
+/// With two, one relay's failure does not cut a node off.
+const RELAYS: usize = 2;
+const BETWEEN_RESERVATIONS: Duration = Duration::from_secs(30);
+/// A machine with no network at all has no address to wait for.
+const FIRST_ADDRESS_WAIT: Duration = Duration::from_secs(2);
+const MAX_PROBES_KEPT: usize = 32;
+
+#[derive(Default)]
+pub struct Reach {
+    /// Addresses at which the node is known to be reachable from the internet.
+    pub public: Vec<Multiaddr>,
+    /// Whether a member's dial back to each of these addresses arrived.
+    pub probes: BTreeMap<String, bool>,
+    pub upnp_failure: Option<&'static str>,
+    relays: HashMap<ListenerId, PeerId>,
+    reservations: Backoff,
+}
+
+impl Reach {
+    pub fn on_probe(&mut self, probe: autonat::v2::client::Event) {
+        if is_public(&probe.tested_addr) && self.probes.len() < MAX_PROBES_KEPT {
+            self.probes.insert(probe.tested_addr.to_string(), probe.result.is_ok());
+        }
+    }
+
+    pub fn on_upnp(&mut self, event: upnp::Event) {
+        self.upnp_failure = match event {
+            upnp::Event::NewExternalAddr { .. } => None,
+            upnp::Event::ExpiredExternalAddr { .. } => Some("the router did not renew the port mapping"),
+            upnp::Event::GatewayNotFound => Some("no router answered"),
+            upnp::Event::NonRoutableGateway => Some("the router is itself behind a NAT"),
+        };
+        self.upnp_failure.inspect(|failure| warn!("UPnP: {failure}"));
+    }
+}
+
+impl Network {
+    pub(super) async fn listen(&mut self) -> Result<(), Error> {
+        for address in self.settings.listen.clone() {
+            self.listen_on(split_peer(address).0)?;
+        }
+        if self.settings.listen.is_empty() {
+            self.listen_everywhere()?;
+        }
+        for address in self.settings.external.clone() {
+            self.become_public(split_peer(address).0);
+        }
+        let first_address = async {
+            while self.swarm.listeners().next().is_none() {
+                let event = self.swarm.select_next_some().await;
+                self.on_swarm_event(event);
+            }
+        };
+        if tokio::time::timeout(FIRST_ADDRESS_WAIT, first_address).await.is_err() {
+            warn!("this machine has no network address yet");
+        }
+        Ok(())
+    }
+
+    fn listen_everywhere(&mut self) -> Result<(), Error> {
+        let [v4, v6]: [IpAddr; 2] = [Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()];
+        let free = |port| {
+            let port = TcpListener::bind((v4, port))?.local_addr()?.port();
+            UdpSocket::bind((v4, port)).map(|_| port)
+        };
+        let port = free(self.book.port.unwrap_or(USUAL_PORT)).or_else(|_| free(0)).or_else(|_| free(0))?;
+        if self.book.port.replace(port) != Some(port) {
+            self.events.push_back(Event::Learned);
+        }
+        let tcp = |ip| Multiaddr::from(ip).with(Protocol::Tcp(port));
+        let quic = |ip| Multiaddr::from(ip).with(Protocol::Udp(port)).with(Protocol::QuicV1);
+        self.listen_on(tcp(v4))?;
+        for address in [quic(v4), tcp(v6), quic(v6)] {
+            // Many machines have no IPv6.
+            _ = self.swarm.listen_on(address).inspect_err(|error| debug!("cannot listen: {error:?}"));
+        }
+        Ok(())
+    }
+
+    fn listen_on(&mut self, address: Multiaddr) -> Result<(), Error> {
+        // libp2p shares its TCP ports, so without this two nodes could take one and split its connections.
+        let taken = match (ip(&address), address.iter().nth(1)) {
+            // On some systems this would clash with the node's own IPv4 listener.
+            (Some(IpAddr::V6(Ipv6Addr::UNSPECIFIED)), _) => None,
+            (Some(ip), Some(Protocol::Tcp(port))) => TcpListener::bind((ip, port)).err(),
+            _ => None,
+        };
+        let listening =
+            taken.map_or_else(|| self.swarm.listen_on(address.clone()), |error| Err(TransportError::Other(error)));
+        listening.map(drop).map_err(|error| {
+            let cause = match error {
+                TransportError::Other(cause) => cause,
+                TransportError::MultiaddrNotSupported(_) => io::Error::other("it needs an IP address, not a name"),
+            };
+            Error::Listen { address, cause }
+        })
+    }
+
+    pub(super) fn on_address_event(&mut self, event: SwarmEvent<BehaviourEvent>) {
+        match event {
+            SwarmEvent::NewListenAddr { address, .. } => {
+                if scope(&address) != Scope::Nowhere {
+                    info!("listening on {address}");
+                }
+                // The machine may have just found its network again.
+                let now = Instant::now();
+                self.book.contacts.values_mut().for_each(|contact| contact.backoff.hurry(now));
+                self.look_around();
+            }
+            SwarmEvent::ExpiredListenAddr { address, .. } => self.stop_being_public(&address),
+            SwarmEvent::ExternalAddrConfirmed { address } if is_public(&address) => {
+                self.become_public(split_peer(address).0)
+            }
+            SwarmEvent::ExternalAddrExpired { address } => self.stop_being_public(&address),
+            SwarmEvent::ListenerClosed { listener_id, reason, .. } => {
+                if self.reach.relays.remove(&listener_id).is_some() {
+                    debug!("a relay is gone: {reason:?}");
+                    self.do_chores_soon();
+                } else {
+                    warn!("a listener has closed: {reason:?}");
+                }
+            }
+            _ => return,
+        }
+        self.announced.send_replace(self.addresses());
+    }
+
+    /// AutoNAT tests only nodes that dial out. One that strangers dial at an IPv4 address of its own needs no test.
+    pub(super) fn on_dialled_at(&mut self, address: Multiaddr, remote: &Multiaddr) {
+        let (address, _) = split_peer(address);
+        let is_own = ip(&address).is_some_and(|ip| ip.is_ipv4()) && self.swarm.listeners().any(|own| *own == address);
+        if is_own && is_public(&address) && is_public(remote) {
+            self.become_public(address);
+        }
+    }
+
+    fn become_public(&mut self, address: Multiaddr) {
+        if !self.reach.public.contains(&address) {
+            info!("reachable from outside at {address}");
+            self.swarm.add_external_address(address.clone());
+            self.reach.public.push(address);
+            self.offer_relay();
+        }
+    }
+
+    fn stop_being_public(&mut self, address: &Multiaddr) {
+        if !self.settings.external.contains(address) {
+            self.swarm.remove_external_address(address);
+            self.reach.public.retain(|public| public != address);
+            self.offer_relay();
+        }
+    }
+
+    fn offer_relay(&mut self) {
+        let offered = self.settings.relay && !self.reach.public.is_empty();
+        let status = if offered { relay::Status::Enable } else { relay::Status::Disable };
+        self.swarm.behaviour_mut().relay.set_status(Some(status));
+    }
+
+    /// A node that is public over IPv6 alone is still out of many members' reach, so it keeps its relays.
+    pub(super) fn reserve_relays(&mut self, now: Instant) {
+        let open = self.reach.public.iter().any(|address| ip(address).is_none_or(|ip| ip.is_ipv4()));
+        if open || self.reach.relays.len() >= RELAYS {
+            return self.reach.reservations.hurry(now);
+        }
+        let offers = self
+            .links
+            .iter()
+            .filter(|(peer, link)| link.offers_relay && !self.reach.relays.values().any(|used| used == *peer));
+        let direct = offers.filter_map(|(peer, link)| {
+            Some((peer, link, link.best().filter(|(_, best)| best.route != Route::Relayed)?.1))
+        });
+        let Some((&peer, link, connection)) =
+            direct.min_by_key(|(_, link, _)| (link.standing.public, fastrand::u32(..)))
+        else {
+            return;
+        };
+        if self.reach.reservations.is_due(now, BETWEEN_RESERVATIONS) {
+            let circuit = connection.address.clone().with(Protocol::P2p(link.swarm_id)).with(Protocol::P2pCircuit);
+            match self.swarm.listen_on(circuit) {
+                Ok(listener) => _ = self.reach.relays.insert(listener, peer),
+                Err(error) => debug!("cannot use {peer:.12} as a relay: {error}"),
+            }
+        }
+    }
+
+    /// Where others can dial this node, the farthest-reaching first. Loopback counts only if there is nothing else.
+    pub fn addresses(&self) -> Vec<Multiaddr> {
+        let mut own: Vec<_> = self.swarm.listeners().map(|address| split_peer(address.clone()).0).collect();
+        own.sort_by_key(|address| (cmp::Reverse(scope(address)), is_relayed(address)));
+        let nearest = own.first().map_or(Scope::Machine, scope).clamp(Scope::Machine, Scope::Site);
+        own.retain(|address| scope(address) >= nearest && !self.reach.public.contains(address));
+        self.reach.public.iter().cloned().chain(own).collect()
+    }
+
+    pub fn swarm_id(&self) -> libp2p::PeerId {
+        *self.swarm.local_peer_id()
+    }
+}

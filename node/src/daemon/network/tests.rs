@@ -1,0 +1,322 @@
+//! A real node on loopback, and a bare libp2p client that shows it whatever it likes and then asks for everything.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use config::{ByteSize, Dirs, Settings};
+use futures::StreamExt;
+use libp2p::core::transport::OptionalTransport;
+use libp2p::identity::Keypair;
+use libp2p::multiaddr::Protocol;
+use libp2p::request_response::{self, Message, ProtocolSupport, cbor};
+use libp2p::swarm::{self, NetworkBehaviour, SwarmEvent};
+use libp2p::{Multiaddr, Swarm, Transport, gossipsub, identify, kad, relay};
+use model::trust::{Credential, Invitation, Rights, SecretKey, Ticket};
+use model::{BlobHash, JobId};
+use protocol::capture;
+use serde_bytes::ByteBuf;
+use storage::{BucketRecord, Durability, Store};
+use tempfile::TempDir;
+
+use super::address::split_peer;
+use super::behaviour::{Behaviour, BehaviourEvent};
+use super::gate::{self, Greeting};
+use super::{CHUNK_BYTES, Lane, Request, Response, transport};
+use crate::control::Terms;
+use crate::daemon::tests::{PATIENCE, eventually};
+use crate::daemon::{Daemon, unix_time};
+
+const SECRET: &[u8] = b"a bucket that only members may see";
+static LARGE: [u8; CHUNK_BYTES as usize] = [7; CHUNK_BYTES as usize];
+
+fn key(seed: u8) -> SecretKey {
+    SecretKey::from_bytes([seed; 32])
+}
+
+/// A ticket from the founder of grid number `grid`, who is never up.
+fn ticket(grid: u8, rights: Rights, ends: Option<u64>) -> Ticket {
+    let founder = Credential::found(key(grid), key(200).id(), 0);
+    let terms = Invitation { rights, public: false, admits_until: None, membership_ends: ends };
+    Ticket::issue(&key(200), &founder, key(201), terms, 0).unwrap()
+}
+
+fn certified(visitor: u8) -> Credential {
+    ticket(1, Rights::WORK, None).redeem(key(visitor).id(), 0).unwrap()
+}
+
+/// A node that holds two blobs, and relays.
+struct Target {
+    daemon: Daemon,
+    dir: TempDir,
+}
+
+impl Target {
+    fn settings() -> Settings {
+        let mut settings = Settings { relay_bandwidth: ByteSize::kb(500), ..Settings::loopback(0) };
+        settings.listen.push("/ip4/127.0.0.1/udp/0/quic-v1".parse().unwrap());
+        settings.external.push("/ip4/127.0.0.1/tcp/1".parse().unwrap());
+        settings
+    }
+
+    fn start(join: Option<Ticket>) -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        let daemon = Daemon::start(&Dirs::within(dir.path().into()), Self::settings(), join).unwrap();
+        let store = daemon.handle.ask(|host| Ok(host.store.clone())).unwrap();
+        let pins = [SECRET, &LARGE].map(|bytes| store.put(BlobHash::of(bytes), bytes).unwrap());
+        store.archive(JobId::default(), &(), &pins.each_ref().map(|pin| pin.hash())).unwrap();
+        daemon.handle.tell(|host| host.network.subscribe(JobId::default()));
+        Self { daemon, dir }
+    }
+
+    fn in_grid_one() -> Self {
+        Self::start(Some(ticket(1, Rights::WORK, None)))
+    }
+
+    fn restart(self) -> Self {
+        drop(self.daemon);
+        let daemon = Daemon::start(&Dirs::within(self.dir.path().into()), Self::settings(), None).unwrap();
+        Self { daemon, dir: self.dir }
+    }
+
+    fn address(&self, transport: &str) -> Multiaddr {
+        let listening =
+            || self.daemon.handle.status().unwrap().addresses.into_iter().skip(1).find(|at| at.contains(transport));
+        eventually("a listener", || listening().is_some());
+        listening().unwrap().parse().unwrap()
+    }
+
+    fn peers(&self) -> usize {
+        self.daemon.handle.status().unwrap().peers
+    }
+}
+
+/// It shows `credential`, if it has one, and goes on whatever the answer.
+fn client<B: NetworkBehaviour>(
+    seed: u8,
+    credential: Option<Credential>,
+    behaviour: impl FnOnce(&Keypair, relay::client::Behaviour) -> B,
+) -> Swarm<B> {
+    let keypair = Keypair::ed25519_from_bytes([seed; 32]).unwrap();
+    let me = keypair.public().to_peer_id();
+    let (circuit_transport, circuits) = relay::client::new(me);
+    let open = transport::open(&keypair, OptionalTransport::some(circuit_transport)).unwrap();
+    let transport = open.and_then(move |(peer, mut muxer), _| async move {
+        if let Some(credential) = credential {
+            let _stream =
+                gate::say(&mut muxer, &Ok(Greeting { credential, name: String::new(), incarnation: 0 })).await?;
+            gate::hear(&mut muxer).await?;
+        }
+        std::io::Result::Ok((peer, muxer))
+    });
+    Swarm::new(transport.boxed(), behaviour(&keypair, circuits), me, swarm::Config::with_tokio_executor())
+}
+
+fn visitor(seed: u8, credential: Option<Credential>) -> (Swarm<Behaviour>, TempDir) {
+    let dir = tempfile::tempdir().unwrap();
+    let (store, _) = Store::open(dir.path(), Durability::None).unwrap();
+    (
+        client(seed, credential, |key, circuits| Behaviour::new(key, &Settings::loopback(0), store, circuits).unwrap()),
+        dir,
+    )
+}
+
+fn block_on<T>(work: impl Future<Output = T>) -> T {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    runtime.block_on(async { tokio::time::timeout(PATIENCE, work).await.expect("the visit ends") })
+}
+
+const EVERYTHING: [&str; 7] = ["bucket", "capture", "gossip", "identify", "record", "relay", "roster"];
+
+/// What a visitor has got by the time that it has everything or is hung up on.
+fn loot(address: Multiaddr, seed: u8, credential: Option<Credential>) -> Vec<&'static str> {
+    block_on(async {
+        let (mut swarm, _dir) = visitor(seed, credential);
+        let (hash, mut loot) = (BlobHash::of(SECRET), BTreeSet::new());
+        swarm.dial(address.clone()).unwrap();
+        while loot.len() < EVERYTHING.len() {
+            let event = match swarm.select_next_some().await {
+                SwarmEvent::ConnectionEstablished { peer_id, .. } => {
+                    swarm.listen_on(address.clone().with(Protocol::P2pCircuit)).unwrap();
+                    let ask = swarm.behaviour_mut();
+                    ask.capture.send_request(&peer_id, Ok(Request::Job(fetch())));
+                    ask.blobs.send_request(&peer_id, Ok(Request::Chunk { hash, offset: 0 }));
+                    ask.membership.send_request(&peer_id, Ok(Request::Roster([0; 32])));
+                    ask.kademlia.add_address(&peer_id, address.clone());
+                    ask.kademlia.get_record(BucketRecord::key(hash));
+                    continue;
+                }
+                SwarmEvent::ConnectionClosed { .. } | SwarmEvent::OutgoingConnectionError { .. } => break,
+                SwarmEvent::Behaviour(event) => event,
+                _ => continue,
+            };
+            loot.extend(prize(event));
+        }
+        loot.into_iter().collect()
+    })
+}
+
+fn prize(event: BehaviourEvent) -> Option<&'static str> {
+    use request_response::Event::Message as Received;
+    Some(match event {
+        BehaviourEvent::Capture(Received { message: Message::Response { .. }, .. }) => "capture",
+        BehaviourEvent::Membership(Received { message: Message::Response { .. }, .. }) => "roster",
+        BehaviourEvent::Blobs(Received {
+            message: Message::Response { response: Response::Chunk(Some(bytes)), .. },
+            ..
+        }) if bytes == SECRET => "bucket",
+        BehaviourEvent::Gossip(gossipsub::Event::Subscribed { .. }) => "gossip",
+        BehaviourEvent::Identify(identify::Event::Received { .. }) => "identify",
+        BehaviourEvent::Circuits(relay::client::Event::ReservationReqAccepted { .. }) => "relay",
+        BehaviourEvent::Kademlia(kad::Event::OutboundQueryProgressed {
+            result: kad::QueryResult::GetRecord(Ok(kad::GetRecordOk::FoundRecord(found))),
+            ..
+        }) if BucketRecord::read(&found.record)?.1.bytes? == SECRET => "record",
+        _ => return None,
+    })
+}
+
+fn fetch() -> protocol::Request {
+    let ask = capture::Ask::Fetch(vec![model::BucketId::default()]);
+    let fetch = capture::Request {
+        attempt: capture::AttemptId(1),
+        serial: 0,
+        rule: Default::default(),
+        rate: None,
+        steps: 0,
+        ask,
+    };
+    protocol::Request { version: 1, job: JobId::default(), ask: protocol::Ask::Capture(fetch) }
+}
+
+#[test]
+fn only_a_member_gets_anything_from_any_protocol() {
+    let target = Target::in_grid_one();
+    let me = key(10).id();
+    let mut forged = model::canonical_bytes(&certified(10));
+    *forged.last_mut().unwrap() ^= 1;
+    let outsiders = [
+        ("no", None),
+        ("a stolen", Some(certified(11))),
+        ("a forged", Some(cbor4ii::serde::from_slice(&forged).unwrap())),
+        ("an expired", ticket(1, Rights::ALL, Some(unix_time() - 1)).redeem(me, 0).ok()),
+        ("a rightless", ticket(1, Rights::NONE, None).redeem(me, 0).ok()),
+        ("another grid's", ticket(2, Rights::ALL, None).redeem(me, 0).ok()),
+    ];
+    for (member, transport) in [(20, "tcp"), (21, "quic")] {
+        for (kind, credential) in &outsiders {
+            assert_eq!(
+                loot(target.address(transport), 10, credential.clone()),
+                [""; 0],
+                "with {kind} certificate over {transport}"
+            );
+        }
+        assert_eq!(loot(target.address(transport), member, Some(certified(member))), EVERYTHING, "over {transport}");
+    }
+}
+
+#[test]
+fn a_revoked_member_gets_nothing_even_after_a_restart() {
+    let target = Target::start(None);
+    let mut control = target.daemon.client().unwrap();
+    let ticket: Ticket = control.invite(Terms::default()).unwrap().ticket.parse().unwrap();
+    let credential = |seed| ticket.redeem(key(seed).id(), unix_time()).ok();
+    assert_eq!(loot(target.address("tcp"), 10, credential(10)), EVERYTHING);
+    assert_eq!(control.revoke(&key(10).id().to_string()[..8]).unwrap().members, [key(10).id()]);
+    let target = target.restart();
+    assert_eq!(loot(target.address("tcp"), 10, credential(10)), [""; 0]);
+    assert_eq!(loot(target.address("tcp"), 11, credential(11)), [""; 0], "the same ticket, under a new key");
+}
+
+#[test]
+fn a_member_gets_a_record_through_kademlia_after_its_holder_restarts() {
+    let target = Target::in_grid_one().restart();
+    target.daemon.handle.tell(|host| host.network.subscribe(JobId::default()));
+    assert_eq!(loot(target.address("tcp"), 10, Some(certified(10))), EVERYTHING);
+
+    let dir = tempfile::tempdir().unwrap();
+    let settings = Settings { bootstrap: vec![split_peer(target.address("tcp")).0], ..Settings::loopback(0) };
+    let other = Daemon::start(&Dirs::within(dir.path().into()), settings, Some(ticket(1, Rights::WORK, None))).unwrap();
+    for bytes in [SECRET, &LARGE] {
+        let fetch = || other.client().unwrap().blob(JobId::default(), BlobHash::of(bytes));
+        eventually("the blob to be found", || fetch().is_ok_and(|found| found == bytes));
+    }
+}
+
+/// Sends the same request over and over, and returns when it is hung up on.
+fn pester<T: serde::Serialize + serde::de::DeserializeOwned + Clone + Send + 'static>(
+    target: &Target,
+    seed: u8,
+    lane: Lane,
+    request: T,
+) {
+    let address = target.address("tcp");
+    block_on(async {
+        let protocols = [(lane.protocol(), ProtocolSupport::Outbound)];
+        let mut swarm = client(seed, Some(certified(seed)), |_, _| {
+            cbor::Behaviour::<T, Response>::new(protocols, Default::default())
+        });
+        swarm.dial(address).unwrap();
+        loop {
+            match swarm.select_next_some().await {
+                SwarmEvent::ConnectionEstablished { peer_id: peer, .. }
+                | SwarmEvent::Behaviour(request_response::Event::OutboundFailure { peer, .. }) => {
+                    swarm.behaviour_mut().send_request(&peer, request.clone());
+                }
+                SwarmEvent::ConnectionClosed { .. } | SwarmEvent::OutgoingConnectionError { .. } => break,
+                SwarmEvent::Behaviour(_) => panic!("nonsense was answered"),
+                _ => {}
+            }
+        }
+    });
+}
+
+#[test]
+fn a_member_that_sends_nonsense_is_cut_off_and_others_are_still_served() {
+    let target = Target::in_grid_one();
+    pester(&target, 10, Lane::Ledger, "no such request".to_owned());
+    pester(&target, 11, Lane::Ledger, 7);
+    pester(
+        &target,
+        12,
+        Lane::Blobs,
+        [("Doubt".to_owned(), ByteBuf::from(vec![0; 100_000]))]
+            .into_iter()
+            .collect::<std::collections::BTreeMap<_, _>>(),
+    );
+    pester(&target, 13, Lane::Capture, Request::Time);
+    for seed in 10..=13 {
+        assert_eq!(loot(target.address("tcp"), seed, Some(certified(seed))), [""; 0], "visitor {seed}");
+    }
+    eventually("all to have gone", || target.peers() == 0);
+    assert_eq!(loot(target.address("tcp"), 14, Some(certified(14))), EVERYTHING);
+}
+
+#[test]
+fn the_relay_carries_bulk_data_within_its_cap() {
+    let (relay, holder) = (Target::in_grid_one(), Target::in_grid_one());
+    let circuit = relay.address("tcp").with(Protocol::P2pCircuit);
+    let (listen_on, holder_id) = (circuit.clone(), split_peer(holder.address("tcp")).1.unwrap());
+    holder.daemon.handle.tell(|host| _ = host.network.swarm.listen_on(listen_on));
+    holder.address("p2p-circuit");
+    let took = block_on(async {
+        let (mut swarm, _dir) = visitor(10, Some(certified(10)));
+        let (start, addresses) = (Instant::now(), vec![circuit.with(Protocol::P2p(holder_id))]);
+        for _ in 0..4 {
+            let request = Request::Chunk { hash: BlobHash::of(&LARGE), offset: 0 };
+            swarm.behaviour_mut().blobs.send_request_with_addresses(&holder_id, Ok(request), addresses.clone());
+        }
+        let chunks = swarm.filter_map(|event| async {
+            match event {
+                SwarmEvent::Behaviour(BehaviourEvent::Blobs(request_response::Event::Message {
+                    message: Message::Response { response: Response::Chunk(chunk), .. },
+                    ..
+                })) => chunk,
+                _ => None,
+            }
+        });
+        assert!(chunks.take(4).all(|chunk| async move { chunk == LARGE[..] }).await);
+        start.elapsed()
+    });
+    // Load can only make it slower: 983 kB at 500 kB a second.
+    assert!(took > Duration::from_millis(1700), "it took {took:?}");
+}

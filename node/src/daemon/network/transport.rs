@@ -1,0 +1,51 @@
+//! TCP, QUIC and relayed connections, all behind the gate.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use libp2p::core::muxing::StreamMuxerBox;
+use libp2p::core::transport::timeout::TransportTimeout;
+use libp2p::core::transport::{Boxed, OptionalTransport};
+use libp2p::core::upgrade::Version;
+use libp2p::identity::Keypair;
+use libp2p::{Transport, dns, noise, quic, relay, tcp, yamux};
+use parking_lot::Mutex;
+use tokio::time::timeout;
+use tracing::debug;
+
+use super::gate::{self, Gate};
+use super::meter::{Meter, MeteredMuxer};
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub type Connections = Boxed<(libp2p::PeerId, StreamMuxerBox)>;
+
+/// Encrypted and multiplexed connections to any libp2p peer, by number or by name.
+pub fn open(key: &Keypair, circuits: OptionalTransport<relay::client::Transport>) -> io::Result<Connections> {
+    // Asked first because a failure would consume the real transport. A machine with no resolver, as on a cluster's
+    // private network, can still dial by number.
+    let has_resolver = dns::tokio::Transport::system(()).inspect_err(|error| debug!("no resolver: {error}")).is_ok();
+    let streams = circuits
+        .or_transport(tcp::tokio::Transport::new(tcp::Config::new().nodelay(true)))
+        .upgrade(Version::V1Lazy)
+        .authenticate(noise::Config::new(key).map_err(io::Error::other)?)
+        .multiplex(yamux::Config::default())
+        .map(|(peer, muxer), _| (peer, StreamMuxerBox::new(muxer)));
+    let packets =
+        quic::tokio::Transport::new(quic::Config::new(key)).map(|(peer, muxer), _| (peer, StreamMuxerBox::new(muxer)));
+    let both = streams.or_transport(packets).map(|either, _| either.into_inner()).boxed();
+    let both = if has_resolver { dns::tokio::Transport::system(both)?.boxed() } else { both };
+    Ok(TransportTimeout::new(both, HANDSHAKE_TIMEOUT).boxed())
+}
+
+/// Lets only members through, and meters them.
+pub fn gated(open: Connections, gate: Arc<Mutex<Gate>>, meter: Arc<Meter>) -> Connections {
+    open.and_then(move |(peer, muxer), endpoint| async move {
+        let inner = timeout(HANDSHAKE_TIMEOUT, gate::admit(gate, peer, muxer, endpoint.is_dialer())).await??;
+        // A relayed connection runs inside a stream that is metered already.
+        let muxer = if endpoint.is_relayed() { inner } else { StreamMuxerBox::new(MeteredMuxer { inner, meter }) };
+        io::Result::Ok((peer, muxer))
+    })
+    .boxed()
+}

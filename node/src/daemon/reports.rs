@@ -1,0 +1,118 @@
+//! What the node says when it is asked.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
+
+use config::Multiaddr;
+use libp2p::multiaddr::Protocol;
+use model::JobId;
+use model::trust::Rights;
+use protocol::{JobStatus, Refusal};
+
+use super::Host;
+use super::results::objection;
+use crate::control::{Finding, MemberInfo, NodeStatus, Objection, Severity};
+
+impl Host {
+    pub(super) fn status(&self) -> NodeStatus {
+        let (id, choices) = (self.home.key.id(), self.home.choices.lock().clone());
+        let gate = self.network.gate.lock();
+        let (grid, standing) = (gate.roster.grid(), gate.standing(&id));
+        drop(gate);
+        let in_full = |address: Multiaddr| address.with(Protocol::P2p(self.network.swarm_id())).to_string();
+        NodeStatus {
+            id,
+            name: self.name.clone(),
+            grid,
+            standing,
+            addresses: self.network.addresses().into_iter().map(in_full).collect(),
+            peers: self.network.peers().len(),
+            activity: self.activity(),
+            paused: choices.paused,
+            threads: self.capacity().threads as usize,
+            running: self.steps.jobs_at_work(),
+            refused: choices.refused.into_iter().collect(),
+            steps: self.steps.finished,
+            reactions: self.steps.reactions,
+            bytes_sent: self.network.meter.sent.load(Relaxed),
+            bytes_received: self.network.meter.received.load(Relaxed),
+            disk_bytes: self.store.bytes(),
+            started: self.started,
+        }
+    }
+
+    fn activity(&self) -> String {
+        let gate = self.network.gate.lock();
+        let (standing, rebuff) = (gate.standing(&self.home.key.id()), gate.rebuff);
+        let has_company = gate.roster.members().nth(1).is_some() || standing.is_ok_and(|own| own.invited_by.is_some());
+        drop(gate);
+        let why = match (self.steps.jobs_at_work().len(), standing) {
+            (1, _) => return "Working on 1 thread.".into(),
+            (threads @ 2.., _) => return format!("Working on {threads} threads."),
+            _ if self.stop_by.is_some() => "the node is stopping".into(),
+            _ if self.home.choices.lock().paused => "it is paused; `brownian unpause` starts it again".into(),
+            (_, Err(why)) => format!("it is no longer a member: {why}"),
+            _ if let Some(why) = rebuff => format!("the grid refuses it: {why}"),
+            _ if has_company && self.network.peers().is_empty() => {
+                "no other member can be reached; `brownian doctor` says why".into()
+            }
+            _ if let Some(trouble) = self.disk.trouble() => trouble.into(),
+            (_, Ok(standing)) if !standing.rights.contains(Rights::WORK) => "it lacks the right to work".into(),
+            _ if let Some(reason) = &self.allowance.reason => reason.clone(),
+            _ if self.allowance.threads == 0 => "it has no worker threads, so it only holds, keeps and relays".into(),
+            _ => {
+                self.member.jobs().into_iter().find_map(|job| job.trouble).unwrap_or("no job needs it just now".into())
+            }
+        };
+        format!("Not working: {why}.")
+    }
+
+    pub(super) fn members(&self) -> Vec<MemberInfo> {
+        let (mut members, credit) = (self.network.members(), self.member.credit());
+        members.iter_mut().for_each(|member| member.credit = credit.get(&member.id).copied().unwrap_or_default());
+        members
+    }
+
+    pub(super) fn findings(&self) -> Vec<Finding> {
+        let advice = Some("Free some space, raise the `disk` setting, or forget old jobs.".into());
+        let disk = self.disk.trouble().map(|why| Finding {
+            severity: Severity::Problem,
+            text: format!("Writing failed: {why}."),
+            advice,
+        });
+        self.network.findings().into_iter().chain(disk).collect()
+    }
+
+    /// The oldest first.
+    pub(super) fn jobs(&self) -> Vec<JobStatus> {
+        let archived = self.results.archived.keys().filter_map(|job| self.final_result(*job));
+        let statuses = self.member.jobs().into_iter().chain(archived.map(|result| result.status.clone()));
+        statuses
+            .map(|status| ((status.submitted, status.id), status))
+            .collect::<BTreeMap<_, _>>()
+            .into_values()
+            .collect()
+    }
+
+    pub(super) fn job(&self, job: JobId) -> Result<JobStatus, Objection> {
+        let archived = self.final_result(job).map(|result| result.status.clone());
+        archived.or_else(|| self.member.status(job)).ok_or_else(|| objection(Refusal::UnknownJob))
+    }
+
+    pub(super) fn find_job(&self, text: &str) -> Result<JobId, Objection> {
+        let (text, jobs) = (text.trim(), self.jobs());
+        let prefix = text.to_ascii_lowercase();
+        let mut by_id = jobs.iter().filter(|job| !text.is_empty() && job.id.to_string().starts_with(&prefix));
+        // A whole name is a surer sign than the start of an id, and this node's own jobs come before others'.
+        let named = jobs.iter().filter(|job| job.name == text && text.parse::<JobId>().is_err());
+        match (named.max_by_key(|job| job.submitter == self.home.key.id()), by_id.next(), by_id.count()) {
+            (Some(job), ..) | (None, Some(job), 0) => Ok(job.id),
+            (None, Some(_), more) => {
+                Err(Objection::Invalid(format!("`{text}` fits {} jobs; give more of the id", more + 1)))
+            }
+            (None, None, _) => {
+                Err(Objection::Invalid(format!("this node knows no job `{text}`; `brownian jobs` lists them")))
+            }
+        }
+    }
+}

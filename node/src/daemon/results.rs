@@ -1,0 +1,193 @@
+//! This node's own jobs, kept outside the database: what was submitted while a job runs, and then its result.
+//!
+//! If the database is ever lost, results are served from here, and jobs that were running start again.
+
+use std::collections::{HashMap, HashSet};
+use std::mem::take;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use model::{BlobHash, JobId, JobSpec, Meta, State};
+use protocol::{Command, JobState, JobStatus, Refusal, Reply};
+use storage::Pin;
+use tracing::{info, warn};
+
+use super::{Error, Host, unix_time};
+use crate::control::{JobResult, Objection};
+
+/// Keeps the writing off a short job's path, and spares such a job the first of its two archives.
+const DELAY: Duration = Duration::from_secs(1);
+const RETRY_DELAY: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub struct Results {
+    pub archived: HashMap<JobId, JobResult>,
+    /// Submissions that are not archived yet.
+    submitted: HashMap<JobId, Vec<Pin>>,
+    to_review: HashSet<JobId>,
+    writing: HashSet<JobId>,
+    pub due: Option<Instant>,
+}
+
+impl Results {
+    pub fn review(&mut self, job: JobId) {
+        self.review_in(job, DELAY);
+    }
+
+    fn review_in(&mut self, job: JobId, delay: Duration) {
+        self.to_review.insert(job);
+        let due = Instant::now() + delay;
+        self.due = Some(self.due.map_or(due, |sooner| sooner.min(due)));
+    }
+}
+
+fn blobs_of(result: &JobResult) -> Vec<BlobHash> {
+    result.spec.package.iter().map(|blob| blob.hash).chain(result.buckets.iter().map(|meta| meta.hash)).collect()
+}
+
+pub fn objection(refusal: Refusal) -> Objection {
+    match refusal {
+        Refusal::UnknownJob | Refusal::NotOpen | Refusal::Malformed(_) => Objection::Invalid(refusal.to_string()),
+        _ => Objection::Refused(refusal.to_string()),
+    }
+}
+
+impl Host {
+    pub(super) fn submit(
+        &mut self,
+        mut spec: JobSpec,
+        blobs: Vec<Pin>,
+        answer: impl FnOnce(Result<JobId, Objection>) + 'static,
+    ) {
+        (spec.submitter, spec.submitted, spec.nonce) = (self.home.key.id(), unix_time(), fastrand::u64(..));
+        let (job, is_open) = (spec.id(), spec.options.open);
+        blobs.iter().for_each(|pin| _ = self.store.hold(job, pin.hash()));
+        self.command(Command::Submit(spec), move |host, reply| {
+            if reply.is_err() && host.member.status(job).is_none() {
+                host.store.release_all(job);
+            // Starting an open job again would lose its injections without a word.
+            } else if !is_open {
+                host.results.submitted.insert(job, blobs);
+                host.results.review(job);
+            }
+            answer(reply.map(|_| job).map_err(objection));
+        });
+    }
+
+    pub(super) fn recover_results(&mut self) -> Result<(), Error> {
+        for result in self.store.archived::<JobResult>()? {
+            let job = result.status.id;
+            if !result.status.state.has_ended() && self.member.status(job).is_none() {
+                info!("job {job:.12} is missing from the store, and is submitted again");
+                blobs_of(&result).into_iter().for_each(|hash| _ = self.store.hold(job, hash));
+                self.command(Command::Submit(result.spec.clone()), move |_, reply| {
+                    _ = reply.inspect_err(|refusal| warn!("job {job:.12} cannot start again: {refusal}"));
+                });
+            }
+            self.results.archived.insert(job, result);
+        }
+        self.member.jobs().iter().for_each(|status| self.results.review(status.id));
+        Ok(())
+    }
+
+    pub(super) fn tend_results(&mut self) {
+        if self.results.due.take_if(|due| *due <= Instant::now()).is_none() {
+            return;
+        }
+        for job in take(&mut self.results.to_review) {
+            let submission = self.results.submitted.remove(&job);
+            let Some(status) = self.member.status(job).filter(|status| status.submitter == self.home.key.id()) else {
+                continue;
+            };
+            let kept = self.results.archived.get(&job).map(|kept| (kept.status.state, &kept.status.tally));
+            if self.results.writing.contains(&job) {
+                self.results.review(job);
+            } else if status.state.has_ended() && kept != Some((status.state, &status.tally)) {
+                self.collect(job, move |host, collected| match collected {
+                    Ok((result, pins)) => host.archive(result, pins),
+                    Err(_) => host.results.review_in(job, RETRY_DELAY),
+                });
+            } else if let (Some(pins), Some(spec)) = (submission, self.member.spec(job)) {
+                self.archive(
+                    JobResult { status, buckets: State::first_metas(&spec), spec: Arc::unwrap_or_clone(spec) },
+                    pins,
+                );
+            }
+        }
+    }
+
+    fn archive(&mut self, result: JobResult, pins: Vec<Pin>) {
+        let (job, store) = (result.status.id, self.store.clone());
+        self.results.writing.insert(job);
+        let write = move || (store.archive(job, &result, &blobs_of(&result)).map(|()| result), pins);
+        self.handle.offload(write, move |host, (written, _pins)| {
+            let is_wanted = host.results.writing.remove(&job);
+            match written {
+                Ok(result) if is_wanted => _ = host.results.archived.insert(job, result),
+                Ok(_) => host.store.forget(job),
+                Err(error) => {
+                    host.on_disk_error(&error);
+                    host.results.review_in(job, RETRY_DELAY);
+                }
+            }
+        });
+    }
+
+    /// Brings a job's result here, or else its latest sealed state, and pins its blobs.
+    pub(super) fn collect(
+        &mut self,
+        job: JobId,
+        then: impl FnOnce(&mut Self, Result<(JobResult, Vec<Pin>), Objection>) + 'static,
+    ) {
+        if let Some(result) = self.final_result(job).cloned()
+            && let Some(pins) = self.pin_all(&result)
+        {
+            return then(self, Ok((result, pins)));
+        }
+        self.command(Command::Collect(job), move |host, reply| {
+            let collected = reply.and_then(|reply| match reply {
+                Reply::Collected { spec, state, buckets } => host.collected(job, spec, state, buckets),
+                _ => Err(Refusal::Unavailable),
+            });
+            then(host, collected.map_err(objection));
+        });
+    }
+
+    fn collected(
+        &self,
+        job: JobId,
+        spec: Arc<JobSpec>,
+        state: JobState,
+        buckets: Vec<Meta>,
+    ) -> Result<(JobResult, Vec<Pin>), Refusal> {
+        let status = JobStatus { state, ..self.member.status(job).ok_or(Refusal::UnknownJob)? };
+        let result = JobResult { status, spec: Arc::unwrap_or_clone(spec), buckets };
+        let pins = self.pin_all(&result).ok_or(Refusal::Damaged)?;
+        Ok((result, pins))
+    }
+
+    fn pin_all(&self, result: &JobResult) -> Option<Vec<Pin>> {
+        blobs_of(result).into_iter().map(|hash| self.store.pin(hash)).collect()
+    }
+
+    /// An archived result that the protocol cannot improve on: a finished job's, or that of one which it has lost.
+    pub(super) fn final_result(&self, job: JobId) -> Option<&JobResult> {
+        let is_final =
+            |state: JobState| state == JobState::Done || (state.has_ended() && self.member.spec(job).is_none());
+        self.results.archived.get(&job).filter(|result| is_final(result.status.state))
+    }
+
+    pub(super) fn forget_job(&mut self, job: JobId, answer: impl FnOnce(Result<(), Objection>) + 'static) {
+        self.command(Command::Forget(job), move |host, reply| match reply {
+            Err(refusal) if host.final_result(job).is_none() => answer(Err(objection(refusal))),
+            _ => {
+                host.results.archived.remove(&job);
+                host.results.writing.remove(&job);
+                host.results.to_review.remove(&job);
+                host.results.submitted.remove(&job);
+                host.store.forget(job);
+                answer(Ok(()));
+            }
+        });
+    }
+}

@@ -1,0 +1,139 @@
+//! A thread that takes steps.
+
+use std::collections::HashMap;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::mpsc::{self, Sender};
+use std::sync::{Arc, Weak};
+use std::{io, thread};
+
+use engine::{Input, Job, Progress, Trouble, Verdict};
+use model::{JobId, Meta, Receipt};
+use parking_lot::{Condvar, Mutex};
+use protocol::{Assignment, Token};
+use storage::{Pin, Store};
+
+use super::{Handle, Tap};
+
+const STACK_BYTES: usize = 16 << 20;
+
+/// A job's program, compiled by the first thread that needs it.
+pub type SharedJob = Mutex<Option<Job>>;
+
+/// What the node's owner thread tells a running step.
+#[derive(Clone, Copy)]
+pub struct Order {
+    pub verdict: Verdict,
+    pub suspended: bool,
+}
+
+pub struct Orders {
+    order: Mutex<Order>,
+    changed: Condvar,
+}
+
+impl Orders {
+    pub fn new() -> Arc<Self> {
+        Arc::new(Self { order: Order { verdict: Verdict::Continue, suspended: true }.into(), changed: Condvar::new() })
+    }
+
+    pub fn get(&self) -> Order {
+        *self.order.lock()
+    }
+
+    pub fn change(&self, change: impl FnOnce(&mut Order)) {
+        change(&mut self.order.lock());
+        self.changed.notify_all();
+    }
+
+    /// Blocks for as long as the step is suspended.
+    fn obey(&self) -> Verdict {
+        let mut order = self.order.lock();
+        self.changed.wait_while(&mut order, |order| order.suspended && order.verdict != Verdict::Cancel);
+        order.verdict
+    }
+}
+
+pub struct Task {
+    pub token: Token,
+    pub assignment: Assignment,
+    pub job: Arc<SharedJob>,
+    pub orders: Arc<Orders>,
+    pub memory: Option<u64>,
+    pub tap: Option<Arc<dyn Tap>>,
+    /// The inputs stay, even if the job lets go of them in mid-step.
+    pub _inputs: Vec<Pin>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Setback {
+    #[error(transparent)]
+    Engine(#[from] Trouble),
+    #[error(transparent)]
+    Disk(#[from] storage::Error),
+    #[error("the engine failed")]
+    Panic,
+}
+
+/// The thread ends when the sender is dropped.
+pub fn spawn(store: Store, handle: Handle) -> io::Result<Sender<Task>> {
+    let (sender, tasks) = mpsc::channel::<Task>();
+    thread::Builder::new().name("worker".into()).stack_size(STACK_BYTES).spawn(move || {
+        let mut bench = Bench { store, workers: HashMap::new() };
+        for task in tasks {
+            let outcome = panic::catch_unwind(AssertUnwindSafe(|| bench.take(&task))).unwrap_or_else(|_| {
+                bench.workers.clear();
+                Err(Setback::Panic)
+            });
+            handle.tell(move |host| host.on_step_ended(task.token, outcome));
+        }
+    })?;
+    Ok(sender)
+}
+
+struct Bench {
+    store: Store,
+    workers: HashMap<JobId, (Weak<SharedJob>, engine::Worker)>,
+}
+
+impl Bench {
+    fn take(&mut self, task: &Task) -> Result<(Receipt, Vec<Pin>), Setback> {
+        let Task { assignment, orders, .. } = task;
+        if orders.obey() == Verdict::Cancel {
+            return Err(Trouble::Cancelled.into());
+        }
+        self.workers.retain(|_, (job, _)| job.strong_count() > 0);
+        let mut worker = match self.workers.remove(&assignment.job) {
+            Some((_, worker)) => worker,
+            None => self.load(task)?.worker()?,
+        };
+        worker.options.memory_cap = task.memory.and_then(|bytes| bytes.try_into().ok());
+        worker.max_reactions = assignment.max_reactions.unwrap_or(u64::MAX);
+
+        let input = |meta: &Meta| self.store.read(meta.hash).map(|bytes| Input { meta: meta.clone(), bytes });
+        let (shared, spent) =
+            (input(&assignment.shared)?, assignment.inputs.iter().map(input).collect::<Result<Vec<_>, _>>()?);
+        let mut supervisor = |_: Progress| orders.obey();
+        let mut outcome = match &assignment.replay_of {
+            Some(receipt) => worker.replay(receipt, &shared, &spent, &mut supervisor),
+            None => worker.step(&assignment.step, &shared, &spent, &mut supervisor),
+        };
+        if let (Some(tap), Ok(outcome)) = (&task.tap, &mut outcome) {
+            tap.step_ended(assignment, worker.job(), outcome);
+        }
+        self.workers.insert(assignment.job, (Arc::downgrade(&task.job), worker));
+        let outcome = outcome?;
+        let outputs = outcome.receipt.made.iter().zip(&outcome.blobs);
+        let pins =
+            outputs.map(|(made, bytes)| self.store.put(made.description.hash, bytes)).collect::<Result<_, _>>()?;
+        Ok((outcome.receipt, pins))
+    }
+
+    fn load(&self, task: &Task) -> Result<Job, Setback> {
+        let mut job = task.job.lock();
+        if let Some(job) = &*job {
+            return Ok(job.clone());
+        }
+        let package = task.assignment.spec.package.iter().map(|blob| self.store.read(blob.hash));
+        Ok(job.insert(Job::load(&package.collect::<Result<Vec<_>, _>>()?)?).clone())
+    }
+}
