@@ -114,6 +114,7 @@ fn a_full_disk_costs_no_result() {
     b.daemon.as_ref().unwrap().handle().allow(Allowance { disk: None, ..Allowance::from(&b.settings) });
     a.gets_the_result(job);
 
+    eventually("the first job's buckets to go", || a.files("blobs").is_empty());
     a.daemon.as_ref().unwrap().handle().allow(Allowance { disk: Some(0), ..Allowance::from(&a.settings) });
     assert!(a.try_submit().unwrap_err().to_string().contains("`disk` setting"));
     a.gets_the_result(job);
