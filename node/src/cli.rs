@@ -1,0 +1,200 @@
+//! The command line.
+//!
+//! Each command is a set of arguments with a `run` method. Those that run a program share one path: `prepare` turns
+//! files and options into a draft of a job, `local` or `remote` takes it to an `outcome`, and `report` prints that.
+
+mod check;
+mod example;
+mod explain;
+mod folder;
+mod history;
+mod jobs;
+mod live;
+mod local;
+mod map;
+mod members;
+mod node;
+mod outcome;
+mod prepare;
+mod problem;
+mod progress;
+mod remote;
+mod report;
+mod resume;
+mod run;
+mod saved;
+mod status;
+mod submit;
+mod terminal;
+mod words;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand};
+use config::Dirs;
+use model::JobId;
+
+use crate::control::Client;
+use problem::Result;
+
+const EXIT_STATUSES: &str = "\
+Try `brownian example primes --peers 3`.
+
+Exit status: 0 done; 1 a reaction failed or the job was cancelled; 2 the command, program or input is wrong; \
+3 a limit was reached; 4 no node is running, or the grid refused.";
+
+/// A volunteer computing grid with no server, programmed in chemical rules.
+#[derive(Parser)]
+#[command(name = "brownian", version, after_help = EXIT_STATUSES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a program on this machine
+    Run(run::Run),
+    /// Report a program's errors and warnings, and how its rules will spread over a grid
+    Check(check::Check),
+    /// Say why a program's or a job's rules do not fire
+    Explain(explain::Explain),
+    /// Run a WebAssembly tool once for each row of a table, or each file
+    Map(map::Map),
+    /// List, run or copy the built-in examples
+    Example(example::Example),
+
+    /// Run a node in the foreground; its first start makes a private grid of one
+    Node(node::Node),
+    /// Print a ticket with which other machines can join this grid
+    Invite(members::Invite),
+    /// List the other members that are up
+    Peers(members::Peers),
+    /// List all members, with their rights and credit
+    Members(members::Members),
+    /// Put a member out of the grid, or withdraw a ticket
+    Revoke(members::Revoke),
+    /// Run none of a submitter's jobs on this machine
+    Refuse(members::Refuse),
+    /// Test what this node can reach, and say what to do about it
+    Doctor(node::Doctor),
+
+    /// Hand a job to the local node, and print its id
+    Submit(submit::Submit),
+    /// Print a job's result
+    Result(submit::Fetch),
+    /// List the jobs that this node knows of
+    Jobs(jobs::Jobs),
+    /// Show what this node, or a job, is doing
+    Status(status::Status),
+    /// Stop a job everywhere, keeping its state
+    Cancel(JobArgs),
+    /// Go on with a job or a local run from where it stopped
+    Resume(resume::Resume),
+    /// Delete what this machine keeps of a job or a local run that has ended
+    Forget(JobArgs),
+    /// Export which peer made which bucket from which
+    History(history::History),
+
+    /// Add molecules, or the program's rules, to an open job
+    Inject(live::Inject),
+    /// Print a job's molecules that match a pattern, as they come and go
+    Watch(live::Watch),
+    /// Let an open job end once it is inert
+    Close(JobArgs),
+}
+
+impl Command {
+    fn run(self) -> Result {
+        match self {
+            Self::Run(command) => command.run(),
+            Self::Check(command) => command.run(),
+            Self::Explain(command) => command.run(),
+            Self::Map(command) => command.run(),
+            Self::Example(command) => command.run(),
+            Self::Node(command) => command.run(),
+            Self::Invite(command) => command.run(),
+            Self::Peers(command) => command.run(),
+            Self::Members(command) => command.run(),
+            Self::Revoke(command) => command.run(),
+            Self::Refuse(command) => command.run(),
+            Self::Doctor(command) => command.run(),
+            Self::Submit(command) => command.run(),
+            Self::Result(command) => command.run(),
+            Self::Jobs(command) => command.run(),
+            Self::Status(command) => command.run(),
+            Self::Cancel(job) => jobs::cancel(&job),
+            Self::Resume(command) => command.run(),
+            Self::Forget(job) => jobs::forget(&job),
+            Self::History(command) => command.run(),
+            Self::Inject(command) => command.run(),
+            Self::Watch(command) => command.run(),
+            Self::Close(job) => live::close(&job),
+        }
+    }
+}
+
+/// Which node a command is for.
+#[derive(Args, Clone)]
+struct NodeArgs {
+    /// The node's keys, settings, store and control socket [default: this user's data directory]
+    #[arg(long, value_name = "DIR", env = "BROWNIAN_DATA_DIR")]
+    data_dir: Option<PathBuf>,
+}
+
+impl NodeArgs {
+    fn dirs(&self) -> Result<Dirs> {
+        Ok(Dirs::new(self.data_dir.clone())?)
+    }
+
+    fn connect(&self) -> Result<Client> {
+        Ok(Client::connect(&self.dirs()?)?)
+    }
+
+    /// A command to suggest, for the same node.
+    fn suggest(&self, arguments: impl std::fmt::Display) -> String {
+        match &self.data_dir {
+            Some(dir) => format!("`brownian {arguments} --data-dir {}`", dir.display()),
+            None => format!("`brownian {arguments}`"),
+        }
+    }
+}
+
+/// Which job a command is for.
+#[derive(Args)]
+struct JobArgs {
+    /// The job's name, or the start of its id
+    job: String,
+    #[command(flatten)]
+    node: NodeArgs,
+}
+
+impl JobArgs {
+    fn find(&self) -> Result<(Client, JobId)> {
+        let mut client = self.node.connect()?;
+        let job = client.find(&self.job)?;
+        Ok((client, job))
+    }
+}
+
+/// Runs the command that the process's arguments give.
+pub fn main() -> ExitCode {
+    let Err(problem) = Cli::parse().command.run() else { return ExitCode::SUCCESS };
+    if !problem.text.is_empty() {
+        terminal::say(&problem.text);
+    }
+    ExitCode::from(problem.status as u8)
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn the_arguments_are_consistent() {
+        Cli::command().debug_assert();
+    }
+}

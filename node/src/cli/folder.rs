@@ -1,0 +1,145 @@
+//! Writes files whose names a job chose, and never outside one directory or over a file unasked.
+
+use std::collections::HashMap;
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use super::problem::{Problem, Result};
+
+/// Names that open a device on Windows, whatever their directory and extension.
+const DEVICES: [&str; 6] = ["con", "prn", "aux", "nul", "conin$", "conout$"];
+
+/// A relative path that stays inside its directory on every platform.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Name(String);
+
+impl Name {
+    pub fn new(name: &str) -> Result<Self, String> {
+        let parts: Vec<_> = name.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
+        let fault = if name.starts_with('/') || parts.contains(&"..") {
+            "it leads out of the folder"
+        } else if parts.is_empty() {
+            "it is empty"
+        } else if name.contains(|c: char| c.is_control() || c == '\\') {
+            "it has a backslash or a control character"
+        } else if cfg!(windows) && parts.iter().any(|part| is_special_on_windows(part)) {
+            "Windows gives it a special meaning"
+        } else {
+            return Ok(Self(parts.join("/")));
+        };
+        Err(format!("{name:?} cannot be a file's name: {fault}"))
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+fn is_special_on_windows(part: &str) -> bool {
+    let stem = part.split('.').next().unwrap_or(part).trim_end().to_lowercase();
+    let port = stem.strip_prefix("com").or(stem.strip_prefix("lpt"));
+    part.contains(':')
+        || part.ends_with(['.', ' '])
+        || DEVICES.contains(&&*stem)
+        || port.is_some_and(|number| number.chars().count() == 1 && number.starts_with(char::is_numeric))
+}
+
+pub struct Folder {
+    pub root: PathBuf,
+}
+
+impl Folder {
+    pub fn create(root: &Path) -> Result<Self> {
+        fs::create_dir_all(root).map_err(Problem::file("make the folder", root))?;
+        Ok(Self { root: root.into() })
+    }
+
+    /// Writes all the files or, if one of them is in another's way, none. A file that is there already with the same
+    /// contents is in nobody's way.
+    pub fn write_all(&self, files: &[(Name, &[u8])], overwrite: bool) -> Result {
+        let mut wanted = HashMap::new();
+        let mut missing = Vec::new();
+        for (name, contents) in files {
+            match wanted.insert(name.as_str(), *contents) {
+                Some(twin) if twin == *contents => continue,
+                Some(_) => return Err(Problem::wrong(format!("the result has two different files named {}", name.0))),
+                None => {}
+            }
+            let path = self.reach(name, false)?;
+            let present = fs::symlink_metadata(&path).ok();
+            let is_same = |old: &fs::Metadata| {
+                old.is_file() && old.len() == contents.len() as u64 && fs::read(&path).is_ok_and(|old| old == *contents)
+            };
+            match present {
+                Some(old) if is_same(&old) => {}
+                Some(_) if !overwrite => {
+                    let problem = format!("{} exists, so nothing was written; name another folder", path.display());
+                    return Err(Problem::wrong(problem));
+                }
+                _ => missing.push((name, contents, present.is_some())),
+            }
+        }
+        for (name, contents, is_present) in missing {
+            if is_present { self.replace(name, contents)? } else { self.write_new(name, contents)? }
+        }
+        Ok(())
+    }
+
+    /// Fails on anything that has this name already, a link included.
+    pub fn write_new(&self, name: &Name, contents: &[u8]) -> Result {
+        let path = self.reach(name, true)?;
+        let written = fs::File::create_new(&path).and_then(|mut file| {
+            // Half a file would pass for a whole one, and be in the way of the next attempt.
+            file.write_all(contents).inspect_err(|_| drop(fs::remove_file(&path)))
+        });
+        written.map_err(Problem::file("write", &path))
+    }
+
+    /// Replaces the file whole or not at all. A link is replaced, not followed.
+    pub fn replace(&self, name: &Name, contents: &[u8]) -> Result {
+        let path = self.reach(name, true)?;
+        let write = || {
+            let mut file = tempfile::Builder::new().make_in(&self.root, |path| fs::File::create_new(path))?;
+            file.write_all(contents)?;
+            file.persist(&path).map(drop).map_err(io::Error::from)
+        };
+        write().map_err(Problem::file("write", &path))
+    }
+
+    /// The file's path, if each directory on the way is a real one or is absent.
+    fn reach(&self, name: &Name, make_directories: bool) -> Result<PathBuf> {
+        for (end, _) in name.0.match_indices('/') {
+            let directory = self.root.join(&name.0[..end]);
+            match fs::symlink_metadata(&directory) {
+                Ok(found) if found.is_dir() => {}
+                Ok(_) => {
+                    let problem = format!("cannot write {}: {} is a file or a link", name.0, directory.display());
+                    return Err(Problem::wrong(problem));
+                }
+                Err(_) if make_directories => fs::create_dir(&directory).map_err(Problem::file("make", &directory))?,
+                Err(_) => break,
+            }
+        }
+        Ok(self.root.join(&name.0))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_stay_inside_the_folder() {
+        for name in ["../x", "a/../../x", "/etc/x", "", ".", "./", "..\\x", "a\0b", "a\nb"] {
+            assert!(Name::new(name).is_err(), "{name:?}");
+        }
+        assert_eq!(Name::new("./a//b..c").unwrap().as_str(), "a/b..c");
+    }
+
+    #[test]
+    fn drives_streams_and_devices_are_special_on_windows() {
+        assert!(["C:", "a:b", "NUL", "con.txt", "COM1.csv", ".. ", "a."].into_iter().all(is_special_on_windows));
+        assert!(!["console.txt", "com.txt", "coma", "com10"].into_iter().any(is_special_on_windows));
+    }
+}

@@ -1,0 +1,92 @@
+//! `jobs`, `cancel` and `forget`.
+
+use clap::Args;
+use serde_json::json;
+
+use super::members::Names;
+use super::problem::Result;
+use super::report::captures_json;
+use super::saved::Saved;
+use super::terminal::{print_json, print_list, say};
+use super::words::{HumanCount, when};
+use super::{JobArgs, NodeArgs};
+use crate::control::JobStatus;
+
+#[derive(Args)]
+pub struct Jobs {
+    /// Print a JSON array
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    node: NodeArgs,
+}
+
+impl Jobs {
+    pub fn run(self) -> Result {
+        let mut client = self.node.connect()?;
+        let (jobs, names) = (client.jobs()?, Names::ask(&mut client)?);
+        if self.json {
+            return print_json(&jobs.iter().map(|job| job_json(job, &names)).collect::<Vec<_>>());
+        }
+        let rows = jobs.into_iter().map(|job| {
+            let (id, owner) = (format!("{:.12}", job.id), names.show(job.submitter));
+            let reactions = HumanCount(job.tally.reactions()).to_string();
+            [id, job.name, owner, job.state.to_string(), when(job.submitted), reactions]
+        });
+        print_list(["ID", "NAME", "OWNER", "STATE", "SUBMITTED", "REACTIONS"], rows.collect(), "no jobs")
+    }
+}
+
+pub fn job_json(job: &JobStatus, names: &Names) -> serde_json::Value {
+    let peers = job.peers.iter().map(|(&id, share)| {
+        json!({
+            "id": id.to_string(),
+            "name": names.name(id),
+            "reactions": share.reactions,
+            "steps": share.steps,
+            "work": share.work,
+            "seconds": share.millis as f64 / 1000.0,
+            "checked_steps": share.checked_steps,
+            "checked_work": share.checked_work,
+            "banned": share.banned,
+        })
+    });
+    json!({
+        "id": job.id.to_string(),
+        "name": job.name,
+        "owner": job.submitter.to_string(),
+        "owner_name": names.name(job.submitter),
+        "submitted": job.submitted,
+        "state": job.state,
+        "open": job.open,
+        "failure": job.failure.as_ref().map(|failure| &failure.message),
+        "failures": job.tally.failures,
+        "reactions": job.tally.reactions(),
+        "steps": job.tally.steps,
+        "molecules": job.molecules,
+        "buckets": job.buckets,
+        "keeper": job.keeper.map(|id| id.to_string()),
+        "term": job.term,
+        "handed_over": job.handed_over,
+        "checks_due": job.checks_due,
+        "peers_at_work": job.peers_at_work,
+        "peers": peers.collect::<Vec<_>>(),
+        "captures": captures_json(&job.traffic),
+        "bytes_sent": job.traffic.bytes,
+    })
+}
+
+pub fn cancel(job: &JobArgs) -> Result {
+    let (mut client, id) = job.find()?;
+    client.cancel(id)?;
+    say(format!("cancelled; {} goes on from here", job.node.suggest(format!("resume {id:.12}"))));
+    Ok(())
+}
+
+pub fn forget(job: &JobArgs) -> Result {
+    if let Some(saved) = Saved::find(job) {
+        return saved.delete();
+    }
+    let (mut client, id) = job.find()?;
+    Ok(client.forget(id)?)
+}

@@ -1,0 +1,68 @@
+//! Takes a job to its end on this machine: on its threads, or on a throw-away grid.
+
+use std::num::NonZero;
+use std::time::Instant;
+
+use clap::Args;
+use clap::builder::RangedU64ValueParser;
+use engine::{Draft, Ending};
+use model::JobOptions;
+use protocol::{JobState, Traffic};
+
+use super::outcome::Outcome;
+use super::problem::Result;
+use super::progress::Progress;
+use super::remote;
+use super::terminal::{catch_interrupt, is_interrupted, start_logs};
+use crate::daemon::LocalGrid;
+
+#[derive(Args, Clone, Copy, Default)]
+pub struct LocalArgs {
+    /// Worker threads [default: one a core]
+    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=1024))]
+    pub threads: Option<usize>,
+    /// Run on a throw-away grid of N real nodes on loopback, with one worker thread each
+    #[arg(long, value_name = "N", conflicts_with = "threads")]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=64))]
+    pub peers: Option<usize>,
+}
+
+impl LocalArgs {
+    /// Ctrl-C cancels the job. However it ends, the outcome holds its state.
+    pub fn run(self, draft: Draft, options: &JobOptions, shows_progress: bool) -> Result<Outcome> {
+        catch_interrupt()?;
+        if let Some(peers) = self.peers {
+            start_logs("brownian=error");
+            let grid = LocalGrid::start(peers)?;
+            return Ok(remote::run(|| Ok(grid.client()?), &draft, options.clone(), "run".into())?.1);
+        }
+
+        let threads = self.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, NonZero::get));
+        let (job, started) = (draft.job().clone(), Instant::now());
+        let mut progress = Progress::new();
+        let finished = draft.run(options, threads, |tally| {
+            if shows_progress && progress.is_due() {
+                progress.show(tally.reactions(), None);
+            }
+            !is_interrupted()
+        })?;
+        let (state, failure) = match finished.ending {
+            Ending::Inert => (JobState::Done, None),
+            Ending::Failed(failure) => (JobState::Failed, Some(failure)),
+            Ending::ReactionLimit => (JobState::OutOfReactions, None),
+            Ending::TimedOut => (JobState::OutOfTime, None),
+            Ending::Cancelled => (JobState::Cancelled, None),
+        };
+        Ok(Outcome {
+            job,
+            state,
+            failure,
+            peers: vec![("local".into(), finished.tally.reactions())],
+            tally: finished.tally,
+            at_work: finished.at_work,
+            traffic: Traffic::default(),
+            elapsed: started.elapsed(),
+            contents: finished.contents,
+        })
+    }
+}

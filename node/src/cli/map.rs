@@ -1,0 +1,107 @@
+//! `map`: runs a tool once for each row of a table, or each file, by way of a small generated program.
+
+mod results;
+mod sweep;
+mod template;
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+
+use clap::Args;
+use model::JobOptions;
+use protocol::JobState;
+
+use super::local::LocalArgs;
+use super::prepare::{LimitArgs, default_name};
+use super::problem::{Problem, Result, Status};
+use super::submit::GridArgs;
+use super::terminal::{print, say};
+use super::words::count;
+use super::{NodeArgs, remote};
+use results::Results;
+use sweep::Sweep;
+
+const FAILURES_SHOWN: usize = 10;
+
+#[derive(Args)]
+#[command(after_help = "Example: brownian map tool.wasm --input runs.csv -- --beta {beta} --seed {seed}")]
+pub struct Map {
+    /// A WASI command-line program
+    tool: PathBuf,
+    /// A table with a header (CSV, TSV or JSON Lines): a file, a directory, a glob or `-`
+    #[arg(long, value_name = "TABLE", required_unless_present = "each")]
+    input: Option<String>,
+    /// In place of a table, run once for each file of this directory or glob; the tool finds it under the name {}
+    #[arg(long, value_name = "FILES", conflicts_with = "input")]
+    each: Option<String>,
+    /// Give each of those files to the tool as its standard input
+    #[arg(long, requires = "each", conflicts_with = "input")]
+    stdin: bool,
+    /// A file, directory or glob that every run finds in its working directory; may be repeated
+    #[arg(long, value_name = "FILES")]
+    with: Vec<String>,
+    /// The folder for the runs' outputs and summary.csv; runs that it holds already are skipped
+    #[arg(long, value_name = "DIR", default_value = "results")]
+    output: PathBuf,
+    /// Print the program that this sweep stands for, and run nothing
+    #[arg(long, alias = "print-hocl")]
+    hocl: bool,
+    #[command(flatten)]
+    local: LocalArgs,
+    /// Run on the local node's grid
+    #[arg(long, conflicts_with_all = ["threads", "peers"])]
+    grid: bool,
+    #[command(flatten)]
+    on_grid: GridArgs,
+    #[command(flatten)]
+    limits: LimitArgs,
+    #[command(flatten)]
+    node: NodeArgs,
+    /// The tool's arguments. {NAME} or {2} is a column, {} the first, {#} the row's number; with none, all are added
+    #[arg(last = true)]
+    arguments: Vec<String>,
+}
+
+impl Map {
+    pub fn run(self) -> Result {
+        let sweep = Sweep::read(&self)?;
+        if self.hocl {
+            return print(sweep.program_to_show(&self));
+        }
+        let mut results = Results::open(&self.output, sweep.keys())?;
+        let mut seen = HashSet::new();
+        let wanted: Vec<_> = results.missing().filter(|&row| seen.insert(results.key(row))).collect();
+        let skipped = sweep.len() - results.missing().count();
+
+        let mut stopped = Ok(());
+        if !wanted.is_empty() {
+            let draft = sweep.draft(&wanted)?;
+            let options = self.on_grid.options(JobOptions { keep_going: true, ..self.limits.options() });
+            let (id, outcome) = if self.grid {
+                let name = self.on_grid.name.clone().unwrap_or_else(|| default_name(&self.tool));
+                remote::run(|| self.node.connect(), &draft, options, name).map(|(id, outcome)| (Some(id), outcome))?
+            } else {
+                (None, self.local.run(draft, &options, true)?)
+            };
+            results.store(outcome.contents.molecules.iter().filter_map(|molecule| sweep::answer(&molecule)))?;
+            if let Some(id) = id {
+                self.node.connect()?.forget(id)?;
+            }
+            outcome.list_failures();
+            stopped = outcome.verdict().map_err(|problem| match outcome.state {
+                JobState::Done => problem,
+                _ => problem.help("the same command goes on with the rows that are left"),
+            });
+        }
+
+        let summary = results.summarise(&sweep)?;
+        let failures: Vec<_> = results.failures().collect();
+        for (row, message) in failures.iter().take(FAILURES_SHOWN) {
+            say(format!("error: row {}: {message}", row + 1));
+        }
+        let run = sweep.len() - skipped - results.missing().count();
+        let (rows, failed) = (count(sweep.len() as u64, "row"), failures.len());
+        say(format!("{rows}: {run} done now, {skipped} done before, {failed} failed; see {}", summary.display()));
+        stopped.and(if failures.is_empty() { Ok(()) } else { Err(Problem::rendered(Status::Failed, "")) })
+    }
+}

@@ -1,0 +1,188 @@
+//! `submit` and `result`.
+
+use clap::{Args, ValueEnum};
+use engine::Job;
+use model::{JobId, JobOptions};
+
+use super::prepare::{ProgramArgs, default_name};
+use super::problem::{Problem, Result, Status};
+use super::report::ReportArgs;
+use super::saved::Saved;
+use super::terminal::{print, say};
+use super::{JobArgs, NodeArgs, remote};
+use crate::control::{Client, JobState};
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Verify {
+    /// All of a newcomer's steps, and a falling share as its record grows
+    Sample,
+    /// Every step
+    All,
+}
+
+/// How a grid is to run a job.
+#[derive(Args)]
+pub struct GridArgs {
+    /// What to call the job [default: the name of its file]
+    #[arg(long, value_parser = parse_name)]
+    pub name: Option<String>,
+    /// Run each step on this many peers; the first to finish wins
+    #[arg(long, value_name = "K", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=16))]
+    redundancy: u32,
+    /// Which steps of untrusted workers to check by replay
+    #[arg(long, value_enum, default_value_t = Verify::Sample)]
+    verify: Verify,
+}
+
+fn parse_name(text: &str) -> Result<String, &'static str> {
+    let fits = (1..=64).contains(&text.chars().count()) && !text.contains(char::is_control);
+    fits.then(|| text.into()).ok_or("a name is one line of at most 64 characters")
+}
+
+impl GridArgs {
+    pub fn options(&self, others: JobOptions) -> JobOptions {
+        JobOptions { redundancy: self.redundancy, verify_all: self.verify == Verify::All, ..others }
+    }
+}
+
+#[derive(Args)]
+pub struct Submit {
+    #[command(flatten)]
+    program: ProgramArgs,
+    /// Wait for the result, and print it in place of the id
+    #[arg(long)]
+    wait: bool,
+    /// When inert, wait for `inject` until `close`
+    #[arg(long)]
+    open: bool,
+    #[command(flatten)]
+    grid: GridArgs,
+    #[command(flatten)]
+    report: ReportArgs,
+    #[command(flatten)]
+    node: NodeArgs,
+}
+
+impl Submit {
+    pub fn run(self) -> Result {
+        if self.report.are_given() && !self.wait {
+            say("note: without --wait there is no result to deliver yet; give those options to `brownian result`");
+        } else {
+            self.report.check()?;
+        }
+        let draft = self.program.draft(self.open)?;
+        let mut client = self.node.connect()?;
+        let options = self.grid.options(JobOptions { open: self.open, ..self.program.options() });
+        let name = self.grid.name.unwrap_or_else(|| default_name(&self.program.program));
+        let id = remote::submit(&mut client, &draft, options, name)?;
+        follow(&mut client, &self.node, id, Some(draft.job().clone()), self.wait.then_some(&self.report))
+    }
+}
+
+/// Sees a job that has just started through to its `report`, or with none to the point where the submitter may leave.
+pub fn follow(
+    client: &mut Client,
+    node: &NodeArgs,
+    id: JobId,
+    job: Option<Job>,
+    report: Option<&ReportArgs>,
+) -> Result {
+    if let Some(report) = report {
+        wait(client, node, id)?;
+        return deliver(client, node, id, job, report);
+    }
+    print(id)?;
+    say(if client.hand_over(id)? {
+        "other members hold the job, so this machine may leave"
+    } else {
+        "no other member that is up can keep the job, so this node must stay until one joins or the job ends"
+    });
+    say(format!("to get the result: {}", node.suggest(format!("result {id:.12} --wait"))));
+    Ok(())
+}
+
+#[derive(Args)]
+pub struct Fetch {
+    #[command(flatten)]
+    job: JobArgs,
+    /// Wait for the job to end
+    #[arg(long)]
+    wait: bool,
+    /// Print the latest sealed state, also of a job that is running, failed, ran out or was cancelled
+    #[arg(long)]
+    partial: bool,
+    #[command(flatten)]
+    report: ReportArgs,
+}
+
+impl Fetch {
+    pub fn run(self) -> Result {
+        self.report.check()?;
+        let node = &self.job.node;
+        let outcome = if let Some(saved) = Saved::find(&self.job) {
+            let outcome = saved.load()?.0;
+            if !self.partial {
+                self.report.deliver(&outcome, false)?;
+                return outcome.verdict().map_err(|problem| advise(problem, outcome.state, node, &self.job.job));
+            }
+            outcome
+        } else {
+            let (mut client, id) = self.job.find()?;
+            if self.wait {
+                wait(&mut client, node, id)?;
+            } else if !self.partial && !client.job(id)?.state.has_ended() {
+                let problem = Problem::new(Status::Refused, "the job has not ended");
+                return Err(problem.help("add --wait to wait for it, or --partial to see how far it is"));
+            }
+            if !self.partial {
+                return deliver(&mut client, node, id, None, &self.report);
+            }
+            remote::collect(&mut client, id, None, true)?
+        };
+        self.report.deliver(&outcome, true)?;
+        if let Err(problem) = outcome.verdict() {
+            say(problem.text);
+        }
+        if outcome.state != JobState::Done {
+            say(format!("note: this is not a final result; the job's state is: {}", outcome.state));
+        }
+        Ok(())
+    }
+}
+
+/// Waits for a job that goes on if the user stops waiting.
+fn wait(client: &mut Client, node: &NodeArgs, id: JobId) -> Result {
+    let leave = |_: &mut Client| {
+        let [wait, cancel] = [format!("result {id:.12} --wait"), format!("cancel {id:.12}")].map(|it| node.suggest(it));
+        say(format!("the job goes on: {wait} waits again, and {cancel} stops it"));
+        std::process::exit(Status::Interrupted as i32);
+    };
+    remote::wait(client, node.connect()?, id, leave).map(drop).map_err(|problem| {
+        problem.help(format!("once the node runs, try {}", node.suggest(format!("result {id:.12} --wait"))))
+    })
+}
+
+/// Delivers and judges a job that has ended.
+fn deliver(client: &mut Client, node: &NodeArgs, id: JobId, job: Option<Job>, report: &ReportArgs) -> Result {
+    let outcome = remote::collect(client, id, job, false)?;
+    let name = format!("{id:.12}");
+    report.deliver(&outcome, false).map_err(|problem| advise_on_delivery(problem, node, &name))?;
+    outcome.verdict().map_err(|problem| advise(problem, outcome.state, node, &name))
+}
+
+pub fn advise_on_delivery(problem: Problem, node: &NodeArgs, job: &str) -> Problem {
+    problem.help(format!(
+        "the result is kept: {} delivers it again, with any --format, --output or --overwrite",
+        node.suggest(format!("result {job}"))
+    ))
+}
+
+/// Says what can be done with a job that stopped short.
+pub fn advise(problem: Problem, state: JobState, node: &NodeArgs, job: &str) -> Problem {
+    let [resume, partial] = [format!("resume {job}"), format!("result {job} --partial")].map(|it| node.suggest(it));
+    if state == JobState::Done {
+        problem
+    } else {
+        problem.help(format!("{resume} goes on, and {partial} prints the state"))
+    }
+}
