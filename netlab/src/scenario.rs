@@ -6,6 +6,7 @@
 mod discovery;
 mod faults;
 mod job;
+mod liars;
 mod nat;
 mod network;
 mod node;
@@ -47,6 +48,8 @@ enum Name {
     Nat,
     /// Two members find each other through Kubo
     Rendezvous,
+    /// An open grid in which a third of the workers cheat
+    Liars,
 }
 
 /// Runs one scenario, and fails unless its fault happened and the result was exact.
@@ -60,6 +63,7 @@ pub fn run(args: Args) -> Result<()> {
         Name::Flaky => faults::flaky,
         Name::Nat => nat::run,
         Name::Rendezvous => rendezvous::run,
+        Name::Liars => liars::run,
     };
     sandbox::run(args.brownian, args.logs, scenario)
 }

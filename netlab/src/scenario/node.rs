@@ -1,6 +1,6 @@
 //! A `brownian node` process on a host, driven through the command line as a user's script would.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, bail};
@@ -47,9 +47,13 @@ impl<'a> Node<'a> {
         self.start(&["--join", ticket]).map(|()| self)
     }
 
-    /// Starts the process, and waits until it answers.
     pub fn start(&mut self, extra: &[&str]) -> Result<()> {
-        let mut process = self.lab.spawn(&self.name, self.command(&["node"]).args(&self.options).args(extra))?;
+        self.launch(self.command(&["node"]).args(&self.options).args(extra))
+    }
+
+    /// Starts the node's process, and waits until it answers.
+    pub fn launch(&mut self, command: &mut Command) -> Result<()> {
+        let mut process = self.lab.spawn(&self.name, command)?;
         wait_until(&format!("{} to start", self.name), || match process.0.try_wait()? {
             Some(status) => bail!("{} ended at its start: {status}", self.name),
             None => Ok(self.ask(&["peers"]).is_ok()),
@@ -78,11 +82,17 @@ impl<'a> Node<'a> {
         format!("/ip4/{}/tcp/{PORT}", self.host.address)
     }
 
-    /// `brownian` on this node's host, with nothing of the caller's environment but its path and log level.
-    pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = self.host.command(&self.lab.brownian);
+    /// A program on this node's host, with nothing of the caller's environment but its path and log level.
+    pub fn command_of(&self, program: &Path) -> Command {
+        let mut command = self.host.command(program);
         let kept = std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "BROWNIAN_LOG");
-        command.args(arguments).env_clear().envs(kept).env("HOME", self.home());
+        command.env_clear().envs(kept).env("HOME", self.home());
+        command
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = self.command_of(&self.lab.brownian);
+        command.args(arguments);
         command
     }
 
@@ -90,7 +100,7 @@ impl<'a> Node<'a> {
         execute(&mut self.command(arguments))
     }
 
-    /// The array that `peers` or `jobs` prints.
+    /// The array that `peers`, `members` or `jobs` prints.
     pub fn list(&self, what: &str) -> Result<Vec<Value>> {
         Ok(serde_json::from_str(&self.ask(&[what, "--json"])?)?)
     }
