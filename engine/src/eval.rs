@@ -27,7 +27,7 @@ use crate::host::{Host, Meter, Poll};
 use crate::machine::Machine;
 
 /// Work between two polls of the host.
-const POLL_INTERVAL: u64 = 100_000;
+pub(crate) const POLL_INTERVAL: u64 = 100_000;
 /// Stack that is free at each call: enough for the most deeply nested expression.
 const RED_ZONE: usize = 1 << 20;
 const STACK_SEGMENT: usize = 16 << 20;
@@ -41,6 +41,8 @@ pub(crate) struct Context<'a> {
     pub work: u64,
     pub next_poll: u64,
     pub memory_cap: usize,
+/// Whether hot functions are compiled.
+pub native: bool,
     stack: Vec<Value>,
     /// Where the current frame starts.
     base: usize,
@@ -57,7 +59,7 @@ impl<'a> Context<'a> {
             host,
             work: 0,
             next_poll: POLL_INTERVAL,
-            memory_cap: usize::MAX,
+            memory_cap: usize::MAX, native: true,
             stack: Vec::new(),
             base: 0,
             depth: 0,
@@ -85,7 +87,16 @@ impl<'a> Context<'a> {
         }
     }
 
-    /// Makes sure that the current frame has this many slots.
+    /// The calls that are under way.
+pub fn depth(&self) -> u32 { self.depth }
+
+/// A constant for a compiler to build in. One that fails is left to the boxed code, which may never get to it.
+pub fn constant_if_sound(&mut self, index: usize, interruption: &mut Option<Box<Fault>>) -> Option<Value> {
+    if interruption.is_some() { return None; }
+    self.machine.force(index, self).map_err(|fault| *interruption = fault.interrupts().then_some(fault)).ok()
+}
+
+/// Makes sure that the current frame has this many slots.
     #[inline]
     pub fn reserve_frame(&mut self, slots: usize) {
         while self.stack.len() < self.base + slots {

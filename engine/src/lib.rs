@@ -10,6 +10,7 @@ mod host;
 mod job;
 mod local;
 mod machine;
+mod native;
 mod reactor;
 mod scalar;
 mod shape;

@@ -10,15 +10,17 @@ use language::value::Value;
 use crate::batch::Batch;
 use crate::eval::{Callee, Context, Fault, Outcome, Scope, matches_alone};
 use crate::host::{Externs, Halt, Host, Unattended};
+use crate::native::Modules;
 
 /// What all threads share of a program.
 pub struct Compiled {
     program: Arc<Program>,
+pub(crate) modules: Modules,
 }
 
 impl Compiled {
     pub fn new(program: Arc<Program>) -> Arc<Self> {
-        Arc::new(Self { program })
+        Arc::new(Self { program, modules: Modules::default() })
     }
 
     pub fn program(&self) -> &Arc<Program> {

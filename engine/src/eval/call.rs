@@ -1,12 +1,18 @@
 //! Function calls, with calls in tail position as turns of a loop.
 
+use std::cell::Cell;
+
 use language::ir::{Expr, Filter, PatternKind, Program, Span};
 use language::value::Value;
 
 use super::{Code, Context, Fault, Matcher, Outcome, RED_ZONE, STACK_SEGMENT, Scope, Survey, UNBOUND};
+use crate::native::Variants;
 
 /// How many calls may be under way at once, those in tail position apart.
 pub const MAX_CALL_DEPTH: u32 = 250_000;
+
+/// The work, about a millisecond's, that a function does before it is compiled. Tests compile nearly at once.
+const HOT: u64 = if cfg!(test) { 30 } else { 100_000 };
 
 /// A compiled function. Its frame starts with its arguments.
 pub(crate) struct Callee {
@@ -16,6 +22,8 @@ pub(crate) struct Callee {
     frame: usize,
     pub cost: u64,
     body: Code,
+heat: Cell<u64>,
+native: Variants,
 }
 
 impl Callee {
@@ -38,7 +46,8 @@ impl Callee {
         let others = (0..arity).filter(|position| !in_place[*position]);
         let patterns = others.map(|position| (position, scope.matcher(&function.parameters[position]))).collect();
         let body = scope.expression_at(&function.body.expr, true);
-        Self { patterns, arity, frame, cost: Survey::of(&function.body.expr).cost(), body }
+        let cost = Survey::of(&function.body.expr).cost();
+Self { patterns, arity, frame, cost, body, heat: Cell::new(0), native: Variants::default() }
     }
 }
 
@@ -85,7 +94,11 @@ impl Context<'_> {
     fn enter(&mut self, mut function: usize) -> Outcome<Value> {
         let mut callee = self.machine.callee(function);
         loop {
-            self.charge(callee.cost)?;
+            if callee.heat.get() >= HOT && self.native {
+ match callee.native.call(function, callee.arity, self) { Some(outcome) => return outcome, None => callee.heat.set(0), }
+}
+callee.heat.set(callee.heat.get() + callee.cost);
+self.charge(callee.cost)?;
             self.reserve_frame(callee.frame);
             for (position, pattern) in &callee.patterns {
                 pattern.require(self.local(*position).clone(), self)?;

@@ -59,18 +59,14 @@ struct Resources<'a, 'c> {
 
 impl Environment for Resources<'_, '_> {
     fn constant(&mut self, index: usize) -> Option<Value> {
-        // A constant that fails is left to the boxed code, which fails only if it gets there.
-        let outcome = self.context.machine.force(index, self.context);
-        outcome
-            .map_err(|fault| self.interruption = self.interruption.take().or(fault.interrupts().then_some(fault)))
-            .ok()
-    }
+self.context.constant_if_sound(index, &mut self.interruption)
+}
 
     fn intern(&mut self, text: &Value) -> Option<i64> {
         Some(self.memory.heap.pin(text))
     }
 
-    fn variable(&mut self) -> Option<Register> {
+    fn variable(&mut self, _found: Type) -> Option<Register> {
         Some(self.memory.registers.reserve(1))
     }
 

@@ -14,7 +14,7 @@ pub(crate) trait Environment {
     fn constant(&mut self, index: usize) -> Option<Value>;
     /// The word of a string or symbol.
     fn intern(&mut self, text: &Value) -> Option<i64>;
-    fn variable(&mut self) -> Option<Register>;
+    fn variable(&mut self, found: Type) -> Option<Register>;
     /// A number for the function on arguments of these types, and the type of its result.
     fn function(&mut self, index: usize, arguments: &[Type]) -> Option<(usize, Type)>;
 }
@@ -49,10 +49,11 @@ impl Typer<'_> {
     /// Makes a pattern that is just a name stand for a new variable, if it takes every value of the type.
     pub fn bind(&mut self, pattern: &Pattern, found: Type) -> Option<Register> {
         let PatternKind::Bind(slot, filter) = &pattern.kind else { return None };
-        if !filter.admits(found) || matches!(filter, Filter::Named(_)) {
+        let repeated = slot.is_some_and(|slot| self.locals[slot].is_some());
+if repeated || !filter.admits(found) || matches!(filter, Filter::Named(_)) {
             return None;
         }
-        let register = self.environment.variable()?;
+        let register = self.environment.variable(found)?;
         if let Some(slot) = slot {
             self.locals[*slot] = Some(Typed(Term::Variable(register), found));
         }

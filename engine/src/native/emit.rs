@@ -1,0 +1,260 @@
+//! A typed unit as a WebAssembly module. Each function takes the fuel and the calls left before its own arguments, and
+//! returns the fuel after its result.
+
+use foldhash::HashMap;
+use language::ir::Span;
+use language::value::{Type, with_stack};
+use wasm_encoder::Instruction::{self, *};
+use wasm_encoder::{
+    BlockType, BranchHint, BranchHints, CodeSection, Encode, EntityType, ExportKind, ExportSection, Function,
+    FunctionSection, ImportSection, Module, TypeSection, ValType,
+};
+
+use super::arithmetic::can_speculate;
+use super::unit::Unit;
+use crate::scalar::{Op, Register, Signature, Term, float};
+
+/// The arguments that the module's entry takes, used or not.
+pub(super) const ENTRY_WORDS: usize = 10;
+const POLL: u32 = 0;
+const ASSIST: u32 = 1;
+const IMPORTS: u32 = 2;
+const FUEL: u32 = 0;
+const CALLS_LEFT: u32 = 1;
+/// The arms of a choice are both evaluated, to spare a branch, if together they have at most this many operations.
+const SHORT_ARMS: usize = 6;
+
+/// A place at which native code calls on the host.
+#[derive(Clone, Copy)]
+pub(super) enum Site {
+    Operation(Op, Signature, Span),
+    /// A call of this function that would be one too deep.
+    Call(usize, Span),
+}
+
+pub(super) fn value_type(found: Type) -> ValType {
+    match found {
+        Type::Bool => ValType::I32,
+        Type::Float => ValType::F64,
+        _ => ValType::I64,
+    }
+}
+
+pub(super) struct Emitter<'a> {
+    unit: &'a Unit,
+    instance: usize,
+    sites: &'a mut Vec<Site>,
+    code: Vec<u8>,
+    /// Where in the code the branches lie that are seldom taken.
+    rare: Vec<usize>,
+    locals: Vec<ValType>,
+    variables: HashMap<Register, u32>,
+    /// While both arms of a choice are evaluated: the local that says that an operation needs the slow way.
+    pub doubt: Option<u32>,
+}
+
+pub(super) fn module(unit: &Unit) -> (Vec<u8>, Vec<Site>) {
+    let (mut types, mut imports, mut functions) = (TypeSection::new(), ImportSection::new(), FunctionSection::new());
+    types.ty().function([ValType::I64], [ValType::I64]);
+    types.ty().function([ValType::I32, ValType::I64, ValType::I64, ValType::I64, ValType::I64], [ValType::I64]);
+    imports.import("", "poll", EntityType::Function(POLL)).import("", "assist", EntityType::Function(ASSIST));
+    let (mut code, mut hints, mut sites) = (CodeSection::new(), BranchHints::new(), Vec::new());
+    for instance in 0..=unit.instances.len() {
+        let (arguments, result) = match unit.instances.get(instance) {
+            Some(typed) => (&typed.arguments[..], typed.result),
+            None => (&[Type::Int; ENTRY_WORDS][..], Type::Int),
+        };
+        let locals: Vec<_> = [ValType::I64, ValType::I32].into_iter().chain(arguments.iter().copied().map(value_type)).collect();
+        types.ty().function(locals.clone(), [value_type(result), ValType::I64]);
+        functions.function(IMPORTS + instance as u32);
+        let (variables, sites) = (HashMap::default(), &mut sites);
+        let mut emitter = Emitter { unit, instance, sites, code: Vec::new(), rare: Vec::new(), locals, variables, doubt: None };
+        if instance < unit.instances.len() { emitter.function() } else { emitter.entry() }
+        let mut function = Function::new_with_locals_types(emitter.locals.split_off(2 + arguments.len()));
+        let hint = |at: &usize| BranchHint { branch_func_offset: (function.byte_len() + at) as u32, branch_hint_value: 0 };
+        hints.function_hints(IMPORTS + instance as u32, emitter.rare.iter().map(hint).collect::<Vec<_>>());
+        code.function(function.raw(emitter.code).instruction(&End));
+    }
+    let (mut exports, mut module) = (ExportSection::new(), Module::new());
+    exports.export("entry", ExportKind::Func, IMPORTS + unit.instances.len() as u32);
+    module.section(&types).section(&imports).section(&functions).section(&exports).section(&hints).section(&code);
+    (module.finish(), sites)
+}
+
+impl Emitter<'_> {
+    pub fn emit<'i>(&mut self, instructions: impl IntoIterator<Item = Instruction<'i>>) {
+        instructions.into_iter().for_each(|instruction| instruction.encode(&mut self.code));
+    }
+
+    pub fn local(&mut self, found: Type) -> u32 {
+        self.locals.push(value_type(found));
+        self.locals.len() as u32 - 1
+    }
+
+    /// Opens an `if` that is seldom taken.
+    pub fn rarely(&mut self, block: BlockType) {
+        self.rare.push(self.code.len());
+        self.emit([If(block)]);
+    }
+
+    pub fn pack(&mut self, found: Type) {
+        self.emit((found == Type::Float).then_some(I64ReinterpretF64).or((found == Type::Bool).then_some(I64ExtendI32U)));
+    }
+
+    pub fn unpack(&mut self, found: Type) {
+        self.emit((found == Type::Float).then_some(F64ReinterpretI64).or((found == Type::Bool).then_some(I32WrapI64)));
+    }
+
+    /// Has the host do the work of a site, on operands that these instructions give. Leaves a word.
+    pub fn assist(&mut self, site: Site, operands: &[(Instruction, Type)]) {
+        self.emit([I32Const(self.sites.len() as i32), LocalGet(FUEL)]);
+        self.sites.push(site);
+        for (operand, found) in operands {
+            self.emit([operand.clone()]);
+            self.pack(*found);
+        }
+        self.emit(std::iter::repeat_n(I64Const(0), 3 - operands.len()).chain([Call(ASSIST)]));
+    }
+
+    fn entry(&mut self) {
+        let first = &self.unit.instances[0];
+        self.emit([LocalGet(FUEL), LocalGet(CALLS_LEFT)]);
+        for (local, found) in (2..).zip(&first.arguments) {
+            self.emit([LocalGet(local)]);
+            self.unpack(*found);
+        }
+        self.emit([Call(IMPORTS), LocalSet(FUEL)]);
+        self.pack(first.result);
+        self.emit([LocalGet(FUEL)]);
+    }
+
+    fn function(&mut self) {
+        let instance = &self.unit.instances[self.instance];
+        self.variables.extend(instance.parameters.iter().copied().zip(2..));
+        self.emit([Loop(BlockType::Empty), LocalGet(FUEL), I64Const(instance.cost as i64), I64Sub, LocalTee(FUEL)]);
+        self.emit([I64Const(0), I64LeS]);
+        self.rarely(BlockType::Empty);
+        self.emit([LocalGet(FUEL), Call(POLL), LocalSet(FUEL), End]);
+        self.tail(&instance.body, 0);
+        self.emit([End, Unreachable]);
+    }
+
+    /// Ends the function with a term's value; `blocks` are open inside its loop.
+    fn tail(&mut self, term: &Term, blocks: u32) {
+        with_stack(|| match term {
+            Term::If(parts) if !is_short(parts) => {
+                self.term(&parts[0], Type::Bool);
+                self.emit([If(BlockType::Empty)]);
+                self.tail(&parts[1], blocks + 1);
+                self.emit([End]);
+                self.tail(&parts[2], blocks);
+            }
+            Term::Let(variable, parts) => {
+                self.assign(*variable, &parts[0]);
+                self.tail(&parts[1], blocks);
+            }
+            Term::Call(callee, arguments, _) => {
+                let held = self.arguments(*callee, arguments);
+                if *callee == self.instance {
+                    held.into_iter().zip(2..).for_each(|(from, to)| self.emit([LocalGet(from), LocalSet(to)]));
+                    self.emit([Br(blocks)]);
+                } else {
+                    self.emit([FUEL, CALLS_LEFT].into_iter().chain(held).map(LocalGet));
+                    self.emit([ReturnCall(IMPORTS + *callee as u32)]);
+                }
+            }
+            _ => {
+                self.term(term, self.unit.instances[self.instance].result);
+                self.emit([LocalGet(FUEL), Return]);
+            }
+        });
+    }
+
+    /// Evaluates a term into a new local.
+    pub fn hold(&mut self, term: &Term, found: Type) -> u32 {
+        self.term(term, found);
+        let local = self.local(found);
+        self.emit([LocalSet(local)]);
+        local
+    }
+
+    fn assign(&mut self, variable: Register, value: &Term) {
+        let local = self.hold(value, self.unit.variables[variable]);
+        self.variables.insert(variable, local);
+    }
+
+    fn arguments(&mut self, callee: usize, arguments: &[Term]) -> Vec<u32> {
+        arguments.iter().zip(&self.unit.instances[callee].arguments).map(|(term, found)| self.hold(term, *found)).collect()
+    }
+
+    /// Leaves a term's value, which has this type.
+    pub fn term(&mut self, term: &Term, found: Type) {
+        with_stack(|| match term {
+            Term::Word(word) => self.emit([match found {
+                Type::Bool => I32Const(*word as i32),
+                Type::Float => F64Const(float(*word).into()),
+                _ => I64Const(*word),
+            }]),
+            Term::Variable(variable) => self.emit([LocalGet(self.variables[variable])]),
+            Term::Apply(op, operands, signature, span) => self.operation(*op, operands, *signature, *span, found),
+            Term::If(parts) => self.choice(parts, found),
+            Term::Let(variable, parts) => {
+                self.assign(*variable, &parts[0]);
+                self.term(&parts[1], found);
+            }
+            Term::Call(callee, arguments, span) => {
+                let held = self.arguments(*callee, arguments);
+                self.emit([LocalGet(CALLS_LEFT), I32Eqz]);
+                self.rarely(BlockType::Empty);
+                self.assist(Site::Call(self.unit.instances[*callee].function, *span), &[]);
+                self.emit([Unreachable, End, LocalGet(FUEL), LocalGet(CALLS_LEFT), I32Const(1), I32Sub]);
+                self.emit(held.into_iter().map(LocalGet).chain([Call(IMPORTS + *callee as u32), LocalSet(FUEL)]));
+            }
+        });
+    }
+
+    fn choice(&mut self, parts: &[Term; 3], found: Type) {
+        let condition = self.hold(&parts[0], Type::Bool);
+        let block = BlockType::Result(value_type(found));
+        let branch = |this: &mut Self| {
+            this.emit([LocalGet(condition), If(block)]);
+            this.term(&parts[1], found);
+            this.emit([Else]);
+            this.term(&parts[2], found);
+            this.emit([End]);
+        };
+        if !is_short(parts) {
+            return branch(self);
+        }
+        let (outer, doubt) = (self.doubt, self.doubt.unwrap_or_else(|| self.local(Type::Bool)));
+        if outer.is_none() {
+            self.emit([I32Const(0), LocalSet(doubt)]);
+        }
+        self.doubt = Some(doubt);
+        let arms = [self.hold(&parts[1], found), self.hold(&parts[2], found)];
+        self.doubt = outer;
+        let select = [LocalGet(arms[0]), LocalGet(arms[1]), LocalGet(condition), Select];
+        if outer.is_some() {
+            return self.emit(select);
+        }
+        self.emit([LocalGet(doubt)]);
+        self.rarely(block);
+        branch(self);
+        self.emit([Else].into_iter().chain(select).chain([End]));
+    }
+}
+
+/// The number of operations in a term, if it is harmless to evaluate in vain.
+fn speculative_size(term: &Term) -> Option<usize> {
+    let all = |terms: &[Term]| with_stack(|| terms.iter().map(speculative_size).sum::<Option<usize>>());
+    match term {
+        Term::Word(_) | Term::Variable(_) => Some(0),
+        Term::Apply(op, operands, ..) if can_speculate(*op, operands) => Some(1 + all(operands)?),
+        Term::If(parts) => Some(1 + all(&parts[..])?),
+        _ => None,
+    }
+}
+
+fn is_short(parts: &[Term; 3]) -> bool {
+    speculative_size(&parts[1]).zip(speculative_size(&parts[2])).is_some_and(|(a, b)| a + b <= SHORT_ARMS)
+}
