@@ -116,6 +116,9 @@ pub fn constant_if_sound(&mut self, index: usize, interruption: &mut Option<Box<
 }
 
 impl Meter for Context<'_> {
+    fn memory_cap(&self) -> usize {
+        self.memory_cap
+    }
     fn spend(&mut self, work: u64) -> Poll {
         if self.charge(work).is_ok() { Poll::Continue } else { Poll::Abandon }
     }

@@ -62,6 +62,11 @@ pub enum ExternError {
 /// Takes a kernel's work, and polls the host when that is due.
 pub trait Meter {
     fn spend(&mut self, work: u64) -> Poll;
+
+    /// The bytes that this machine lends.
+    fn memory_cap(&self) -> usize {
+        usize::MAX
+    }
 }
 
 /// Runs a program's kernels. The value and the work spent must depend on the arguments alone.

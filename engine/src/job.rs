@@ -10,7 +10,7 @@ use language::ir::Program;
 
 use crate::analysis::Analysis;
 use crate::step::Worker;
-use crate::{Compiled, Machine};
+use crate::{Compiled, Kernels, Machine};
 pub use draft::{Draft, Prepared};
 use package::Package;
 
@@ -40,6 +40,7 @@ pub struct Job {
     compiled: Arc<Compiled>,
     pub(crate) analysis: Arc<Analysis>,
     package: Arc<Package>,
+    kernels: Kernels,
 }
 
 impl Job {
@@ -47,12 +48,13 @@ impl Job {
     pub fn load(blobs: &[Bytes]) -> Result<Self, Trouble> {
         let package = Package::decode(blobs)?;
         let program = language::compile(&package.source_name, &package.source).map_err(Trouble::damaged)?.program;
+        let kernels = Kernels::load(&program, &package.kernels).map_err(Trouble::damaged)?;
         let program = Arc::new(program);
-        Ok(Self::assemble(Compiled::new(program.clone()), program, package))
+        Ok(Self::assemble(Compiled::new(program.clone()), program, package, kernels))
     }
 
-    fn assemble(compiled: Arc<Compiled>, program: Arc<Program>, package: Package) -> Self {
-        Self { compiled, analysis: Arc::new(Analysis::new(program)), package: Arc::new(package) }
+    fn assemble(compiled: Arc<Compiled>, program: Arc<Program>, package: Package, kernels: Kernels) -> Self {
+        Self { compiled, analysis: Arc::new(Analysis::new(program)), package: Arc::new(package), kernels }
     }
 
     /// What [`Job::load`] takes.
@@ -72,6 +74,7 @@ impl Job {
     /// A worker for this thread.
     pub fn worker(&self) -> Result<Worker, Trouble> {
         let machine = Machine::new(self.compiled.clone());
+        machine.set_externs(self.kernels.externs());
         for (index, bytes) in &self.package.constants {
             self.program()
                 .constants

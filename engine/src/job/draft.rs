@@ -37,9 +37,14 @@ impl Draft {
         kernels: Vec<Bytes>,
         host: &mut dyn Host,
     ) -> Result<Self, Halt> {
+        let loaded = crate::Kernels::load(&program, &kernels).map_err(|mut unfit| {
+            let language::Diagnostic { span, message, .. } = unfit.errors.remove(0);
+            Halt::Failed(crate::Failure { rule: None, span, message, molecules: Vec::new() })
+        })?;
         let program = Arc::new(program);
         let compiled = Compiled::new(program.clone());
         let machine = Machine::new(compiled.clone());
+        machine.set_externs(loaded.externs());
         for (index, value) in given {
             machine.set_constant(index, value);
         }
@@ -55,7 +60,11 @@ impl Draft {
         let solution = machine.first_solution(host)?;
         let package =
             Package { source_name: program.source_name.clone(), source: program.source.clone(), constants, kernels };
-        Ok(Self { worker: Worker::new(Job::assemble(compiled, program, package), machine), solution, trace: None })
+        Ok(Self {
+            worker: Worker::new(Job::assemble(compiled, program, package, loaded), machine),
+            solution,
+            trace: None,
+        })
     }
 
     /// A job that goes on from the molecules at which an earlier run of it stopped.

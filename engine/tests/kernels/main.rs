@@ -1,0 +1,63 @@
+//! Kernels, through the interface that the evaluator calls.
+
+mod commands;
+mod functions;
+
+use brownian_engine::{ExternError, Externs, KernelLimits, Kernels, Meter, Poll};
+use language::Value;
+
+/// Adds up work, and abandons the call once there is too much.
+struct Tally {
+    work: u64,
+    largest_report: u64,
+    patience: u64,
+    memory_cap: usize,
+}
+
+impl Meter for Tally {
+    fn spend(&mut self, work: u64) -> Poll {
+        self.work += work;
+        self.largest_report = self.largest_report.max(work);
+        if self.work > self.patience { Poll::Abandon } else { Poll::Continue }
+    }
+
+    fn memory_cap(&self) -> usize {
+        self.memory_cap
+    }
+}
+
+/// One kernel, called `k`.
+struct Bench {
+    externs: Box<dyn Externs>,
+    tally: Tally,
+}
+
+fn load(signature: &str, module: &[u8]) -> Result<Kernels, language::Diagnostics> {
+    let program = language::compile("job.hocl", &format!("extern k{signature} from \"k.wasm\" in <>")).unwrap().program;
+    Kernels::load(&program, &[module.to_vec().into()])
+}
+
+impl Bench {
+    fn new(signature: &str, module: &[u8], limits: KernelLimits) -> Self {
+        let externs = load(signature, module).unwrap_or_else(|errors| panic!("{errors}")).with_limits(limits).externs();
+        Bench { externs, tally: Tally { work: 0, largest_report: 0, patience: u64::MAX, memory_cap: usize::MAX } }
+    }
+
+    fn call(&mut self, arguments: &[Value]) -> Result<Value, ExternError> {
+        self.tally.work = 0;
+        self.externs.call(0, arguments, &mut self.tally)
+    }
+
+    /// The result as it prints, or the error's message. The arguments are written as in a program.
+    fn says(&mut self, arguments: &str) -> String {
+        let Ok(Value::List(arguments)) = language::input::parameter("", &Value::list([]), &format!("[{arguments}]"))
+        else {
+            panic!("{arguments}")
+        };
+        match self.call(&arguments.to_vec()) {
+            Ok(value) => value.to_string(),
+            Err(ExternError::Failed(message)) => message,
+            Err(other) => format!("{other:?}"),
+        }
+    }
+}
