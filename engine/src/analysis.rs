@@ -112,7 +112,8 @@ fn profile_rule(index: usize, rule: &RuleDef, slots: &mut Vec<Slot>, sources: &m
         .collect();
 
     let shrinks = most_products(&rule.products).is_some_and(|count| count < patterns.len());
-    let any_two_react = rule.condition.is_none() && matches!(reactants[..], [a, b] if a == b);
+    let any_two_react =
+        rule.condition.is_none() && matches!(reactants[..], [a, b] if a == b) && !patterns::repeat_a_variable(patterns);
     RuleProfile {
         name: rule.name.as_deref().unwrap_or("_").to_owned(),
         one_shot: rule.one_shot,

@@ -124,9 +124,10 @@ impl Worker {
 
         let mut reactor = self.reactor(step.seed, step.keep_going);
         reactor.add(shared.batch());
-        // Inert buckets go first: they need no search of their own, and what follows is searched against them.
+        // Inert buckets go first: the largest needs no search at all, and what follows is searched against it.
         let is_inert = |input: &Input| step.plan.kind != StepKind::Fold && input.meta.is_inert_under(step.version);
-        let (inert, free): (Vec<_>, Vec<_>) = spent.iter().zip(&batches).partition(|(input, _)| is_inert(input));
+        let (mut inert, free): (Vec<_>, Vec<_>) = spent.iter().zip(&batches).partition(|(input, _)| is_inert(input));
+        inert.sort_by_key(|(_, batch)| std::cmp::Reverse(batch.len()));
         inert.into_iter().for_each(|(_, batch)| reactor.add_inert(batch.clone()));
         free.into_iter().for_each(|(_, batch)| reactor.add(batch.clone()));
         let met = (step.plan.kind == StepKind::Meet).then_some(batches);

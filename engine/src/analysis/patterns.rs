@@ -21,11 +21,12 @@ pub(super) fn variables(pattern: &Pattern) -> Vec<(Slot, Path)> {
 
 /// True only if both certainly match the same molecules.
 pub(super) fn alike(a: &Pattern, b: &Pattern) -> bool {
-    let repeats_nothing = |pattern| {
-        let slots = variables(pattern);
-        slots.iter().enumerate().all(|(place, (slot, _))| slots[..place].iter().all(|(other, _)| other != slot))
-    };
-    same_form(a, b) && repeats_nothing(a) && repeats_nothing(b)
+    same_form(a, b) && !repeat_a_variable([a]) && !repeat_a_variable([b])
+}
+
+pub(super) fn repeat_a_variable<'a>(patterns: impl IntoIterator<Item = &'a Pattern>) -> bool {
+    let mut seen = std::collections::BTreeSet::new();
+    !patterns.into_iter().flat_map(variables).all(|(slot, _)| seen.insert(slot))
 }
 
 fn same_form(a: &Pattern, b: &Pattern) -> bool {

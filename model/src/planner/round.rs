@@ -123,6 +123,12 @@ impl<'a> Round<'a> {
         let mut ready: Vec<_> = (survey.involved(need))
             .filter(|meta| self.is_available(meta) && (self.may_meet(meta) || !survey.has_solo_work(meta)))
             .collect();
+        // Work that could go on alone is interrupted only for a meeting in which the rule has all that it needs.
+        let present =
+            |slot| total(&ready, |meta| meta.summary.count(slot)).saturating_add(survey.shared.summary.count(slot));
+        if !need.rule.has_enough(present) {
+            ready.retain(|meta| !survey.has_solo_work(meta));
+        }
         ready.sort_by_key(|meta| meta.bytes);
         for group in ready.chunks(LARGEST_GROUP).filter(|group| group.len() > 1) {
             self.take(need.id, StepKind::React, group);

@@ -1,0 +1,6 @@
+//! Programs cut into buckets and run through the planner, in random interleavings and on threads.
+
+mod interleaving;
+mod plans;
+mod programs;
+mod threads;
