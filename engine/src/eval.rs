@@ -41,8 +41,8 @@ pub(crate) struct Context<'a> {
     pub work: u64,
     pub next_poll: u64,
     pub memory_cap: usize,
-/// Whether hot functions are compiled.
-pub native: bool,
+    /// Whether hot functions are compiled.
+    pub native: bool,
     stack: Vec<Value>,
     /// Where the current frame starts.
     base: usize,
@@ -59,7 +59,8 @@ impl<'a> Context<'a> {
             host,
             work: 0,
             next_poll: POLL_INTERVAL,
-            memory_cap: usize::MAX, native: true,
+            memory_cap: usize::MAX,
+            native: true,
             stack: Vec::new(),
             base: 0,
             depth: 0,
@@ -88,15 +89,19 @@ impl<'a> Context<'a> {
     }
 
     /// The calls that are under way.
-pub fn depth(&self) -> u32 { self.depth }
+    pub fn depth(&self) -> u32 {
+        self.depth
+    }
 
-/// A constant for a compiler to build in. One that fails is left to the boxed code, which may never get to it.
-pub fn constant_if_sound(&mut self, index: usize, interruption: &mut Option<Box<Fault>>) -> Option<Value> {
-    if interruption.is_some() { return None; }
-    self.machine.force(index, self).map_err(|fault| *interruption = fault.interrupts().then_some(fault)).ok()
-}
+    /// A constant for a compiler to build in. One that fails is left to the boxed code, which may never get to it.
+    pub fn constant_if_sound(&mut self, index: usize, interruption: &mut Option<Box<Fault>>) -> Option<Value> {
+        if interruption.is_some() {
+            return None;
+        }
+        self.machine.force(index, self).map_err(|fault| *interruption = fault.interrupts().then_some(fault)).ok()
+    }
 
-/// Makes sure that the current frame has this many slots.
+    /// Makes sure that the current frame has this many slots.
     #[inline]
     pub fn reserve_frame(&mut self, slots: usize) {
         while self.stack.len() < self.base + slots {

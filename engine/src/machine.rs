@@ -15,7 +15,7 @@ use crate::native::Modules;
 /// What all threads share of a program.
 pub struct Compiled {
     program: Arc<Program>,
-pub(crate) modules: Modules,
+    pub(crate) modules: Modules,
 }
 
 impl Compiled {

@@ -132,7 +132,9 @@ impl Loaded {
         let [a, b, c, d, e, f, g, h, i, j] = words;
         let room = STACKS[self.stack] + HEADROOM;
         let returned = stacker::maybe_grow(room, 2 * room, || {
-            HOST.set(context.host, || self.entry.call(&mut self.store, (fuel, calls as i32, a, b, c, d, e, f, g, h, i, j)))
+            HOST.set(context.host, || {
+                self.entry.call(&mut self.store, (fuel, calls as i32, a, b, c, d, e, f, g, h, i, j))
+            })
         });
         let shared = self.store.data_mut();
         let (outcome, fuel) = match returned {
@@ -158,9 +160,8 @@ impl Variants {
     #[inline(never)]
     pub fn call(&self, function: usize, arity: usize, context: &mut Context) -> Option<Outcome<Value>> {
         let (mut words, mut types) = ([0; ENTRY_WORDS], [Type::Int; ENTRY_WORDS]);
-        for place in 0..arity {
-            *words.get_mut(place)? = unbox(context.local(place))?;
-            types[place] = context.local(place).type_of();
+        for (place, (word, found)) in words.get_mut(..arity)?.iter_mut().zip(&mut types).enumerate() {
+            (*word, *found) = (unbox(context.local(place))?, context.local(place).type_of());
         }
         // A constant that is evaluated while the function is being compiled may call it.
         let (types, mut variants) = (&types[..arity], self.0.try_borrow_mut().ok()?);

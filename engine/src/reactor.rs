@@ -161,7 +161,8 @@ impl Reactor {
     pub fn run(&mut self, until_work: u64, max_reactions: u64, host: &mut dyn Host) -> Stop {
         let machine = self.machine.clone();
         let outcome = Context::run(&machine, host, |context| {
-            context.resume_at(self.work); context.native = self.options.native;
+            context.resume_at(self.work);
+            context.native = self.options.native;
             context.memory_cap = self.options.memory_cap.unwrap_or(usize::MAX);
             context.reserve_frame(machine.program().rules.iter().map(|rule| rule.slots).max().unwrap_or(0));
             self.take_steps(until_work, max_reactions, context)

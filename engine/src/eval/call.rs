@@ -22,8 +22,8 @@ pub(crate) struct Callee {
     frame: usize,
     pub cost: u64,
     body: Code,
-heat: Cell<u64>,
-native: Variants,
+    heat: Cell<u64>,
+    native: Variants,
 }
 
 impl Callee {
@@ -47,7 +47,7 @@ impl Callee {
         let patterns = others.map(|position| (position, scope.matcher(&function.parameters[position]))).collect();
         let body = scope.expression_at(&function.body.expr, true);
         let cost = Survey::of(&function.body.expr).cost();
-Self { patterns, arity, frame, cost, body, heat: Cell::new(0), native: Variants::default() }
+        Self { patterns, arity, frame, cost, body, heat: Cell::new(0), native: Variants::default() }
     }
 }
 
@@ -95,10 +95,13 @@ impl Context<'_> {
         let mut callee = self.machine.callee(function);
         loop {
             if callee.heat.get() >= HOT && self.native {
- match callee.native.call(function, callee.arity, self) { Some(outcome) => return outcome, None => callee.heat.set(0), }
-}
-callee.heat.set(callee.heat.get() + callee.cost);
-self.charge(callee.cost)?;
+                match callee.native.call(function, callee.arity, self) {
+                    Some(outcome) => return outcome,
+                    None => callee.heat.set(0),
+                }
+            }
+            callee.heat.set(callee.heat.get() + callee.cost);
+            self.charge(callee.cost)?;
             self.reserve_frame(callee.frame);
             for (position, pattern) in &callee.patterns {
                 pattern.require(self.local(*position).clone(), self)?;

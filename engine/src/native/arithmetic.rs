@@ -26,7 +26,10 @@ fn divisor(operands: &[Term]) -> Option<i64> {
 pub(super) fn can_speculate(op: Op, operands: &[Term]) -> bool {
     match op {
         Op::Divide | Op::Remainder | Op::Modulo => divisor(operands).is_some(),
-        _ => !matches!(op, Op::General(_) | Op::Pow | Op::MulMod | Op::Truncate | Op::Sqrt | Op::FloatDivide | Op::Hash | Op::Random),
+        _ => !matches!(
+            op,
+            Op::General(_) | Op::Pow | Op::MulMod | Op::Truncate | Op::Sqrt | Op::FloatDivide | Op::Hash | Op::Random
+        ),
     }
 }
 
@@ -76,7 +79,8 @@ impl Emitter<'_> {
         }
         let mut held = Vec::new();
         for (operand, found) in operands.iter().zip(signature.operands.into_iter().flatten()) {
-            let constant = if let (Term::Word(word), Type::Int) = (operand, found) { Some(I64Const(*word)) } else { None };
+            let constant =
+                if let (Term::Word(word), Type::Int) = (operand, found) { Some(I64Const(*word)) } else { None };
             held.push((constant.unwrap_or_else(|| LocalGet(self.hold(operand, found))), found));
         }
         let values: Instructions = held.iter().map(|(value, _)| value.clone()).collect();
@@ -131,7 +135,8 @@ impl Emitter<'_> {
     fn split_mix(&mut self, seed: Instruction<'static>) -> Instructions {
         let mut state = self.keep([seed, I64Const(0x9e37_79b9_7f4a_7c15_u64 as i64), I64Add]);
         for (shift, factor) in [(30, 0xbf58_476d_1ce4_e5b9_u64), (27, 0x94d0_49bb_1331_11eb), (31, 1)] {
-            state = self.keep([state.clone(), state, I64Const(shift), I64ShrU, I64Xor, I64Const(factor as i64), I64Mul]);
+            state =
+                self.keep([state.clone(), state, I64Const(shift), I64ShrU, I64Xor, I64Const(factor as i64), I64Mul]);
         }
         vec![state]
     }
@@ -144,20 +149,27 @@ impl Emitter<'_> {
         Some(match (op, constant) {
             (Op::Equal, _) if first == Type::Bool => (Guard::None, vec![a(), b(), I32Eq]),
             (Op::NotEqual | Op::Xor, _) if first == Type::Bool => (Guard::None, vec![a(), b(), I32Ne]),
-            (Op::Add, Some(step @ 0..)) => (Guard::Fails(vec![a(), I64Const(i64::MAX - step), I64GtS]), vec![a(), b(), I64Add]),
+            (Op::Add, Some(step @ 0..)) => {
+                (Guard::Fails(vec![a(), I64Const(i64::MAX - step), I64GtS]), vec![a(), b(), I64Add])
+            }
             (Op::Subtract, Some(step @ 0..)) => {
                 (Guard::Fails(vec![a(), I64Const(i64::MIN + step), I64LtS]), vec![a(), b(), I64Sub])
             }
             (Op::Add | Op::Subtract, _) => {
                 let result = self.keep([a(), b(), if op == Op::Add { I64Add } else { I64Sub }]);
                 let other = if op == Op::Add { result.clone() } else { a() };
-                (Guard::Fails(vec![a(), result.clone(), I64Xor, b(), other, I64Xor, I64And, I64Const(0), I64LtS]), vec![result])
+                (
+                    Guard::Fails(vec![a(), result.clone(), I64Xor, b(), other, I64Xor, I64And, I64Const(0), I64LtS]),
+                    vec![result],
+                )
             }
             (Op::Multiply, _) | (Op::Pow, Some(2)) => {
                 let (product, overflows) = self.multiply(&a(), &if op == Op::Pow { a() } else { b() });
                 (Guard::Fails(overflows), vec![product])
             }
-            (Op::Modulo, Some(power @ 1..)) if power.count_ones() == 1 => (Guard::None, vec![a(), I64Const(power - 1), I64And]),
+            (Op::Modulo, Some(power @ 1..)) if power.count_ones() == 1 => {
+                (Guard::None, vec![a(), I64Const(power - 1), I64And])
+            }
             (Op::Divide | Op::Remainder | Op::Modulo, _) => {
                 let guard = if matches!(constant, Some(1..)) { Guard::None } else { Guard::Awkward(not_positive(b())) };
                 let direct = vec![a(), b(), if op == Op::Divide { I64DivS } else { I64RemS }];
@@ -172,14 +184,18 @@ impl Emitter<'_> {
                 let choose = if op == Op::Abs { vec![a(), a(), I64Const(0), I64LtS, Select] } else { Vec::new() };
                 (Guard::Fails(vec![a(), I64Const(i64::MIN), I64Eq]), [vec![I64Const(0), a(), I64Sub], choose].concat())
             }
-            (Op::Min | Op::Max, _) => (Guard::None, vec![a(), b(), a(), b(), if op == Op::Min { I64LtS } else { I64GtS }, Select]),
+            (Op::Min | Op::Max, _) => {
+                (Guard::None, vec![a(), b(), a(), b(), if op == Op::Min { I64LtS } else { I64GtS }, Select])
+            }
             (Op::ShiftLeft | Op::ShiftRight, _) => {
-                let guard = if matches!(constant, Some(0..64)) { Guard::None } else { Guard::Awkward(outside(&b(), 0, 63)) };
+                let guard =
+                    if matches!(constant, Some(0..64)) { Guard::None } else { Guard::Awkward(outside(&b(), 0, 63)) };
                 (guard, vec![a(), b(), if op == Op::ShiftLeft { I64Shl } else { I64ShrS }])
             }
             (Op::Hash, _) => (Guard::None, [self.split_mix(a()), vec![I64Const(1), I64ShrU]].concat()),
             (Op::Random, _) => {
-                let scale = [I64Const(11), I64ShrU, F64ConvertI64S, F64Const((1.0 / (1u64 << 53) as f64).into()), F64Mul];
+                let scale =
+                    [I64Const(11), I64ShrU, F64ConvertI64S, F64Const((1.0 / (1u64 << 53) as f64).into()), F64Mul];
                 (Guard::None, [self.split_mix(a()), scale.into()].concat())
             }
             (Op::Truncate, _) => {

@@ -64,14 +64,21 @@ pub(super) fn module(unit: &Unit) -> (Vec<u8>, Vec<Site>) {
             Some(typed) => (&typed.arguments[..], typed.result),
             None => (&[Type::Int; ENTRY_WORDS][..], Type::Int),
         };
-        let locals: Vec<_> = [ValType::I64, ValType::I32].into_iter().chain(arguments.iter().copied().map(value_type)).collect();
+        let locals: Vec<_> =
+            [ValType::I64, ValType::I32].into_iter().chain(arguments.iter().copied().map(value_type)).collect();
         types.ty().function(locals.clone(), [value_type(result), ValType::I64]);
         functions.function(IMPORTS + instance as u32);
         let (variables, sites) = (HashMap::default(), &mut sites);
-        let mut emitter = Emitter { unit, instance, sites, code: Vec::new(), rare: Vec::new(), locals, variables, doubt: None };
-        if instance < unit.instances.len() { emitter.function() } else { emitter.entry() }
+        let mut emitter =
+            Emitter { unit, instance, sites, code: Vec::new(), rare: Vec::new(), locals, variables, doubt: None };
+        if instance < unit.instances.len() {
+            emitter.function()
+        } else {
+            emitter.entry()
+        }
         let mut function = Function::new_with_locals_types(emitter.locals.split_off(2 + arguments.len()));
-        let hint = |at: &usize| BranchHint { branch_func_offset: (function.byte_len() + at) as u32, branch_hint_value: 0 };
+        let hint =
+            |at: &usize| BranchHint { branch_func_offset: (function.byte_len() + at) as u32, branch_hint_value: 0 };
         hints.function_hints(IMPORTS + instance as u32, emitter.rare.iter().map(hint).collect::<Vec<_>>());
         code.function(function.raw(emitter.code).instruction(&End));
     }
@@ -98,7 +105,9 @@ impl Emitter<'_> {
     }
 
     pub fn pack(&mut self, found: Type) {
-        self.emit((found == Type::Float).then_some(I64ReinterpretF64).or((found == Type::Bool).then_some(I64ExtendI32U)));
+        self.emit(
+            (found == Type::Float).then_some(I64ReinterpretF64).or((found == Type::Bool).then_some(I64ExtendI32U)),
+        );
     }
 
     pub fn unpack(&mut self, found: Type) {
@@ -184,7 +193,11 @@ impl Emitter<'_> {
     }
 
     fn arguments(&mut self, callee: usize, arguments: &[Term]) -> Vec<u32> {
-        arguments.iter().zip(&self.unit.instances[callee].arguments).map(|(term, found)| self.hold(term, *found)).collect()
+        arguments
+            .iter()
+            .zip(&self.unit.instances[callee].arguments)
+            .map(|(term, found)| self.hold(term, *found))
+            .collect()
     }
 
     /// Leaves a term's value, which has this type.

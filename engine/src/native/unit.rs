@@ -73,18 +73,30 @@ impl Environment for Builder<'_, '_> {
     /// A recursive function's result is guessed, and the guess checked against its body.
     fn function(&mut self, function: usize, arguments: &[Type]) -> Option<(usize, Type)> {
         let instances = &mut self.unit.instances;
-        if let Some(place) = instances.iter().position(|known| known.function == function && known.arguments == arguments) {
+        if let Some(place) =
+            instances.iter().position(|known| known.function == function && known.arguments == arguments)
+        {
             instances[place].relied_on = true;
             return Some((place, instances[place].result));
         }
         let (place, cost) = (instances.len(), self.context.machine.callee(function).cost);
         for result in [Type::Int, Type::Float, Type::Bool] {
             let (arguments, parameters, body) = (arguments.to_vec(), Vec::new(), Term::Word(0));
-            self.unit.instances.push(Instance { function, arguments, result, cost, parameters, body, relied_on: false });
+            self.unit.instances.push(Instance {
+                function,
+                arguments,
+                result,
+                cost,
+                parameters,
+                body,
+                relied_on: false,
+            });
             let typed = self.body(function, &self.unit.instances[place].arguments.clone());
             let instance = &mut self.unit.instances[place];
             let guess_mattered = instance.relied_on;
-            if let Some((parameters, Typed(body, found))) = typed.filter(|(_, typed)| typed.1 == result || !guess_mattered) {
+            if let Some((parameters, Typed(body, found))) =
+                typed.filter(|(_, typed)| typed.1 == result || !guess_mattered)
+            {
                 (instance.parameters, instance.body, instance.result) = (parameters, body, found);
                 return Some((place, found));
             }

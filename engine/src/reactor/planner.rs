@@ -59,8 +59,8 @@ struct Resources<'a, 'c> {
 
 impl Environment for Resources<'_, '_> {
     fn constant(&mut self, index: usize) -> Option<Value> {
-self.context.constant_if_sound(index, &mut self.interruption)
-}
+        self.context.constant_if_sound(index, &mut self.interruption)
+    }
 
     fn intern(&mut self, text: &Value) -> Option<i64> {
         Some(self.memory.heap.pin(text))

@@ -1,10 +1,16 @@
 //! The reactor against the reference reducer, and against itself when sliced, stopped or compiled differently.
 
+mod arithmetic;
 mod generated;
 
 use language::Value;
 
 use crate::{Batch, Compiled, Machine, Options, Reactor, Stop, Unattended};
+
+/// `BROWNIAN_SAMPLES` asks for a longer search.
+fn sample_count(usual: u64) -> u64 {
+    std::env::var("BROWNIAN_SAMPLES").map_or(usual, |count| count.parse().unwrap())
+}
 
 fn machine(text: &str) -> Machine {
     let compiled = language::compile("test.hocl", text).unwrap_or_else(|errors| panic!("{errors}\n{text}"));

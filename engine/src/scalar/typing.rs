@@ -50,7 +50,7 @@ impl Typer<'_> {
     pub fn bind(&mut self, pattern: &Pattern, found: Type) -> Option<Register> {
         let PatternKind::Bind(slot, filter) = &pattern.kind else { return None };
         let repeated = slot.is_some_and(|slot| self.locals[slot].is_some());
-if repeated || !filter.admits(found) || matches!(filter, Filter::Named(_)) {
+        if repeated || !filter.admits(found) || matches!(filter, Filter::Named(_)) {
             return None;
         }
         let register = self.environment.variable(found)?;

@@ -7,8 +7,7 @@ use crate::Poll;
 
 /// Most are small enough to check quickly; some are large enough for sieves, sparse stores and big inner solutions.
 fn samples(count: u64) -> impl Iterator<Item = (u64, Sample)> {
-    let count = std::env::var("BROWNIAN_SAMPLES").map_or(count, |count| count.parse().unwrap());
-    (0..count).map(|seed| (seed, generate_sized(seed, if seed % 8 == 7 { 40 } else { 10 })))
+    (0..sample_count(count)).map(|seed| (seed, generate_sized(seed, if seed % 8 == 7 { 40 } else { 10 })))
 }
 
 #[test]

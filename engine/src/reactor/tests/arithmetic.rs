@@ -1,0 +1,196 @@
+//! Random arithmetic on awkward numbers, as native code, as register code and in vector scans.
+
+use fastrand::Rng;
+use reference::Reducer;
+
+use super::*;
+
+const INTS: [&str; 18] = [
+    "0",
+    "1",
+    "2",
+    "3",
+    "(-1)",
+    "(-2)",
+    "(-7)",
+    "8",
+    "63",
+    "64",
+    "1000003",
+    "2147483648",
+    "(-2147483649)",
+    "3037000500",
+    "4503599627370496",
+    "9007199254740993",
+    "Long.MAX_VALUE",
+    "Long.MIN_VALUE",
+];
+const FLOATS: [&str; 7] = ["0.0", "0.5", "(-2.5)", "3.0", "9007199254740992.0", "9223372036854775808.0", "1e300"];
+
+fn pick<'a>(random: &mut Rng, options: &[&'a str]) -> &'a str {
+    options[random.usize(..options.len())]
+}
+
+/// Fills a form's `I`, `F` and `B` with expressions of those types, on the Ints `a` and `b` and the Float `x`.
+fn expression(random: &mut Rng, wanted: char, depth: u32) -> String {
+    let form = match wanted {
+        'I' if depth == 0 && random.u8(..3) == 0 => return pick(random, &INTS).into(),
+        'F' if depth == 0 && random.bool() => return pick(random, &FLOATS).into(),
+        'I' if depth == 0 => return pick(random, &["a", "b"]).into(),
+        'F' if depth == 0 => return "x".into(),
+        'I' => pick(
+            random,
+            &[
+                "I + I",
+                "I - I",
+                "I * I",
+                "I / I",
+                "I % I",
+                "I mod I",
+                "I / 2",
+                "I mod 8",
+                "I mod 7",
+                "I * 3",
+                "-I",
+                "abs(I)",
+                "min(I, I)",
+                "max(I, I)",
+                "band(I, I)",
+                "bor(I, I)",
+                "bxor(I, I)",
+                "shl(I, I)",
+                "shr(I, I)",
+                "pow(I, 2)",
+                "pow(I, I)",
+                "mulmod(I, I, I)",
+                "powmod(I, I, I)",
+                "hash(I)",
+                "hash(I, I)",
+                "int(F)",
+                "round(F)",
+                "floor(F)",
+                "if B then I else I",
+                "let c = I in c + I",
+            ],
+        ),
+        'F' => pick(
+            random,
+            &[
+                "F + F",
+                "F - I",
+                "I * F",
+                "F / F",
+                "F mod F",
+                "-F",
+                "abs(F)",
+                "sqrt(F)",
+                "sqrt(I)",
+                "float(I)",
+                "random(I)",
+                "min(F, F)",
+                "pow(F, I)",
+                "sin(F)",
+                "if B then F else F",
+            ],
+        ),
+        _ if depth <= 1 => pick(
+            random,
+            &[
+                "I < I",
+                "I <= I",
+                "I > I",
+                "I >= I",
+                "I == I",
+                "I != I",
+                "I % 2 == 0",
+                "F < F",
+                "F >= F",
+                "F == F",
+                "F != F",
+                "I < F",
+                "F == I",
+            ],
+        ),
+        _ => pick(random, &["B && B", "B || B", "!B", "B == B", "I < I", "I == I", "F <= F", "I >= F"]),
+    };
+    let fill = |part: char| match part {
+        'I' | 'F' | 'B' => {
+            let below = depth.saturating_sub(random.u32(1..3));
+            expression(random, part, below)
+        }
+        other => other.into(),
+    };
+    format!("({})", form.chars().map(fill).collect::<String>())
+}
+
+fn rows(random: &mut Rng, count: usize) -> String {
+    let row = |_| format!("{}:{}:{}", pick(random, &INTS), pick(random, &INTS), pick(random, &FLOATS));
+    (0..count).map(row).collect::<Vec<_>>().join(", ")
+}
+
+/// Runs with and without the fast paths, which must agree to the byte. Gives the molecules and the failures.
+fn both_ways(machine: &Machine, text: &str) -> (Vec<Value>, usize) {
+    let [fast, plain] = [true, false].map(|fast| {
+        let mut reactor =
+            reactor(machine, 1, Options { native: fast, vectors: fast, keep_going: true, ..Options::default() });
+        assert_eq!(run_out(&mut reactor), Stop::Inert, "{text}");
+        (reactor.take_failures(), fingerprint(reactor))
+    });
+    assert!(fast == plain, "{text}");
+    (Batch::decode(&fast.1.2, machine.program()).unwrap().sorted().collect(), fast.0.len())
+}
+
+#[test]
+fn native_code_gives_the_values_errors_and_work_of_the_evaluator() {
+    for seed in 0..sample_count(150) {
+        let mut random = Rng::with_seed(seed);
+        let body = expression(&mut random, ['I', 'I', 'F', 'B'][seed as usize % 4], 3);
+        let text = format!(
+            "let f(a, b, x) = {body} in let g(a, b, x, n) = if n == 0 then f(a, b, x) else g(b, a, x, n - 1) in
+             < (replace a::Int:b:x by Done:str(try(g(a, b, x, 3)))), {} >",
+            rows(&mut random, 60)
+        );
+        let machine = machine(&text);
+        assert_eq!(both_ways(&machine, &text).0, Reducer::new(machine.program()).result(0).unwrap(), "{text}");
+    }
+}
+
+#[test]
+fn register_code_makes_the_products_of_the_evaluator() {
+    for seed in 0..sample_count(150) {
+        let mut random = Rng::with_seed(seed);
+        let (product, rows) = (expression(&mut random, ['I', 'F', 'B'][seed as usize % 3], 3), rows(&mut random, 40));
+        let [unboxed, boxed] = [product.clone(), format!("[{product}][0]")].map(|product| {
+            let text = format!("< (replace a::Int:b:x by Done:{product}), {rows} >");
+            both_ways(&machine(&text), &text)
+        });
+        assert_eq!(unboxed, boxed, "{product}");
+    }
+}
+
+#[test]
+fn scans_and_indexes_miss_no_partner() {
+    for seed in 0..sample_count(150) {
+        let mut random = Rng::with_seed(seed);
+        let condition = expression(&mut random, 'B', 1 + seed as u32 % 3);
+        let probes = (0..6).map(|_| format!("Probe:{}", pick(&mut random, &INTS))).collect::<Vec<_>>().join(", ");
+        let rows = rows(&mut random, 150);
+        let molecules = if seed % 2 == 0 { format!("{rows}, {probes}") } else { format!("{probes}, {rows}") };
+        let text = format!("< (replace Probe:b, a::Int:_:x by Probe:b if {condition}), {molecules} >");
+        let machine = machine(&text);
+        let (left, reducer) = (both_ways(&machine, &text).0, Reducer::new(machine.program()));
+        assert!(reducer.is_inert(&left) || reducer.can_fail(&left), "{condition}\n{left:?}");
+    }
+}
+
+#[test]
+fn recursion_ends_at_one_depth_whether_or_not_it_is_compiled() {
+    let depth = i64::from(crate::MAX_CALL_DEPTH);
+    let text = format!(
+        "let down(n) = if n == 1 then 1 else 1 + down(n - 1) in
+         let even(n) = if n == 0 then true else odd(n - 1) in let odd(n) = if n == 0 then false else even(n - 1) in
+         < (replace Down:n by down(n)), (replace Even:n by even(n)), Down:{depth}, Down:{depth} + 1, Even:{depth} * 2 >"
+    );
+    let (left, failures) = both_ways(&machine(&text), &text);
+    assert_eq!((&left[..2], failures), (&[Value::Bool(true), Value::Int(depth)][..], 1));
+}
