@@ -1,5 +1,8 @@
 //! Tests of the crate's public interface.
 
 mod cases;
+mod diagnostics;
+mod fuzz;
 mod inputs;
+mod operations;
 mod outputs;
