@@ -62,11 +62,7 @@ pub fn run(lab: &Lab) -> Result<()> {
 
 /// Starts a new grid, waits until the homes are joined by that route, and runs the job from one on the other.
 fn finish_job(lab: &Lab, job: &Job, public: &Host, homes: &[Home; 2], route: &str) -> Result<()> {
-    let node = |host: &Host, threads| {
-        let mut node = Node::new(lab, host, threads).with(&["--no-mdns"]);
-        node.name = format!("{}-{route}", host.name);
-        node
-    };
+    let node = |host: &Host, threads| Node::new(lab, host, threads).with(&["--no-mdns"]).in_round(route);
     let founder = node(public, 0);
     let external = founder.multiaddr();
     let quic = format!("{}/quic-v1", external.replace("/tcp/", "/udp/"));

@@ -38,6 +38,11 @@ impl<'a> Node<'a> {
         self
     }
 
+    /// Gives the node a home and a log apart from those of the host's nodes in other rounds.
+    pub fn in_round(self, round: &str) -> Self {
+        Self { name: format!("{round}-{}", self.name), ..self }
+    }
+
     /// Starts the first node of a new grid.
     pub fn found(mut self) -> Result<Self> {
         self.start(&[]).map(|()| self)

@@ -87,9 +87,15 @@ fn keep_to_few_cores() -> Result<()> {
 
 /// Runs a command to its end, and returns its output if it succeeded.
 pub fn execute(command: &mut Command) -> Result<String> {
-    let output = command.stdin(Stdio::null()).output().with_context(|| format!("cannot run {command:?}"))?;
-    ensure!(output.status.success(), "{command:?}: {}: {}", output.status, String::from_utf8_lossy(&output.stderr));
+    let output = command.stdin(Stdio::null()).output().with_context(|| format!("cannot run {}", show(command)))?;
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "{}\n{}: {complaint}", show(command), output.status);
     Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
+}
+
+fn show(command: &Command) -> String {
+    let words: Vec<_> = [command.get_program()].into_iter().chain(command.get_args()).collect();
+    format!("`{}`", words.join(" ".as_ref()).display())
 }
 
 impl Lab {
@@ -106,7 +112,7 @@ impl Lab {
     pub fn spawn(&self, log: &str, command: &mut Command) -> Result<Process> {
         let log = File::options().create(true).append(true).open(self.logs.join(format!("{log}.log")))?;
         let child = command.stdin(Stdio::piped()).stdout(log.try_clone()?).stderr(log).spawn();
-        Ok(Process(child.with_context(|| format!("cannot run {command:?}"))?))
+        Ok(Process(child.with_context(|| format!("cannot run {}", show(command)))?))
     }
 
     fn show_logs(&self) {
