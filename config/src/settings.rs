@@ -48,6 +48,8 @@ pub struct Settings {
     pub relay: bool,
     /// The most that is relayed each second.
     pub relay_bandwidth: ByteSize,
+    /// The most that is sent to and received from one holder of a public ticket each second.
+    pub volunteer_bandwidth: ByteSize,
     /// The most that is sent and received each second, in all.
     pub bandwidth: Option<ByteSize>,
     /// The most that steps may use together.
@@ -74,6 +76,7 @@ impl Default for Settings {
             hole_punching: true,
             relay: true,
             relay_bandwidth: ByteSize::mb(10),
+            volunteer_bandwidth: ByteSize::mb(25),
             bandwidth: None,
             memory: None,
             disk: None,
@@ -113,7 +116,12 @@ impl Settings {
             Err("rendezvous-protocol must start with `/`, as in \"/ipfs/kad/1.0.0\"".into())
         } else if self.max_peers == 0 {
             Err("max-peers must be at least 1".into())
-        } else if self.bandwidth.into_iter().chain([self.relay_bandwidth]).any(|rate| rate < MIN_BANDWIDTH) {
+        } else if self
+            .bandwidth
+            .into_iter()
+            .chain([self.relay_bandwidth, self.volunteer_bandwidth])
+            .any(|rate| rate < MIN_BANDWIDTH)
+        {
             Err("a bandwidth is in bytes a second, such as \"2 MB\", and must be at least 32 kB".into())
         } else if let Some(address) = self.rendezvous.iter().find(anonymous) {
             Err(format!("the rendezvous address {address} must end in /p2p/ and that peer's id"))

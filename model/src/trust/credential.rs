@@ -216,11 +216,10 @@ impl Credential {
         Some(Self { grid: self.grid, links: above.to_vec() }.extended(inviter, grant))
     }
 
-    /// Orders the credentials that one inviter gave one member: the latest ticket, and then its confirmation, wins.
+    /// Orders the credentials that one ticket gave one member, alike on every node. A confirmation wins.
     pub(super) fn precedence(&self) -> impl Ord + use<> {
-        let given = self.grants().rev().nth(self.is_provisional().into());
         let signature = self.links.last().map(|(_, signature)| *signature);
-        (given.map(|grant| (grant.issued, grant.rights)), !self.is_provisional(), signature)
+        (!self.is_provisional(), self.grants().map(|grant| grant.issued).max(), signature)
     }
 
     pub(super) fn extended(&self, issuer: &SecretKey, grant: Grant) -> Self {

@@ -12,6 +12,9 @@ const PURPOSE: &str = "brownian revocation 1";
 /// Anyone can mint members of an open grid, so only this many of them are remembered.
 const MAX_PUBLIC_MEMBERS: usize = 4096;
 
+/// The inviter and the ticket that a credential came from.
+type Source = (Option<PeerId>, Option<PeerId>);
+
 /// Ends a member or a ticket. It counts against those chains in which its signer stands above its subject.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Revocation {
@@ -46,8 +49,8 @@ impl Entries {
 #[derive(Clone, Debug)]
 pub struct Roster {
     grid: GridId,
-    /// By member and then by inviter, so that one inviter cannot displace what another granted.
-    credentials: BTreeMap<PeerId, BTreeMap<Option<PeerId>, Credential>>,
+    /// By member and then by source, so that no later ticket takes away what an earlier one granted.
+    credentials: BTreeMap<PeerId, BTreeMap<Source, Credential>>,
     /// By subject and signer.
     revocations: BTreeMap<(PeerId, PeerId), Revocation>,
     public_members: usize,
@@ -89,7 +92,7 @@ impl Roster {
     pub fn credential(&self, peer: &PeerId, now: u64) -> Option<&Credential> {
         self.credentials.get(peer)?.values().max_by_key(|credential| {
             let worth = self.in_force(credential, now).ok().map(|standing| (!standing.public, standing.rights));
-            (worth, std::cmp::Reverse(credential.links.len()))
+            (worth, !credential.is_provisional(), credential.claims().expires.unwrap_or(u64::MAX))
         })
     }
 
@@ -121,18 +124,18 @@ impl Roster {
 
     fn add(&mut self, credential: &Credential) -> bool {
         let (subject, claims) = (credential.subject(), credential.claims());
-        let known = self.credentials.get(&subject).and_then(|by_inviter| by_inviter.get(&claims.invited_by));
-        // A public ticket never displaces a private one, since anyone can redeem it in another's name.
-        let rank = |credential: &Credential| (!credential.claims().public, credential.precedence());
+        let source = (claims.invited_by, credential.ticket());
+        let known = self.credentials.get(&subject).and_then(|by_source| by_source.get(&source));
+
         let new_public = claims.public && known.is_none();
-        if known.is_some_and(|known| rank(known) >= rank(credential))
+        if known.is_some_and(|known| known.precedence() >= credential.precedence())
             || (new_public && self.public_members >= MAX_PUBLIC_MEMBERS)
             || credential.verify_signatures(self.grid).is_err()
         {
             return false;
         }
         self.public_members += usize::from(new_public);
-        self.credentials.entry(subject).or_default().insert(claims.invited_by, credential.clone());
+        self.credentials.entry(subject).or_default().insert(source, credential.clone());
         true
     }
 

@@ -128,11 +128,24 @@ fn a_public_ticket_only_works_and_demotes_nobody() {
     let ticket = Ticket::issue(&key(1), &founder, key(9), Invitation { rights: Rights::WORK, ..public }, 5).unwrap();
     admit(&mut roster, 1, 2, USUAL);
     let before = roster.digest();
-    assert!(!add(&mut roster, &ticket.redeem(key(2).id(), 5).unwrap()));
+    add(&mut roster, &ticket.redeem(key(2).id(), 5).unwrap());
+    assert!(!roster.standing(&key(2).id(), 5).unwrap().public);
     assert!(add(&mut roster, &ticket.redeem(key(3).id(), 5).unwrap()));
     assert!(roster.confirm(&key(1), 5).is_empty());
     assert!(roster.standing(&key(3).id(), 99 * WEEK).unwrap().public);
     assert_eq!(roster.digest(), before);
+}
+
+#[test]
+fn joining_again_can_add_rights_and_time_but_takes_none_away() {
+    let (founder, mut roster) = founded();
+    admit(&mut roster, 1, 2, Invitation { membership_ends: Some(50), ..USUAL });
+    for (seed, rights) in [(8, Rights::ALL), (9, Rights::WORK)] {
+        let ticket = Ticket::issue(&key(1), &founder, key(seed), Invitation { rights, ..USUAL }, seed.into()).unwrap();
+        add(&mut roster, &ticket.redeem(key(2).id(), 10).unwrap());
+        roster.confirm(&key(1), 10);
+        assert_eq!(roster.standing(&key(2).id(), 2 * WEEK).unwrap().rights, Rights::ALL);
+    }
 }
 
 #[test]
