@@ -89,7 +89,14 @@ impl Host {
         }
         if self.disk.compaction.begin() {
             let store = self.store.clone();
-            self.handle.offload(move || store.compact(), |host, ()| host.disk.compaction.is_running = false);
+            self.handle.offload(
+                move || store.compact(),
+                |host, ()| {
+                    host.disk.compaction.is_running = false;
+                    // The allocator returns memory only as it is used, which an idle node hardly does.
+                    mimalloc::collect(true);
+                },
+            );
         }
         [&self.disk.commit, &self.disk.save, &self.disk.compaction].into_iter().filter_map(Chore::next).min()
     }
@@ -115,11 +122,7 @@ impl Host {
 
     pub(super) fn on_disk_error(&mut self, error: &storage::Error) {
         match *error {
-            storage::Error::Missing(hash) => self.feed(Event::BlobLost(hash)),
-            storage::Error::Damaged(hash) => {
-                warn!("{error}; it will be fetched or made again");
-                self.feed(Event::BlobLost(hash));
-            }
+            storage::Error::Missing(hash) | storage::Error::Damaged(hash) => self.feed(Event::BlobLost(hash)),
             _ => {
                 if self.disk.trouble().is_none() {
                     let what = if error.is_lack_of_space() { "the disk is full" } else { "the disk is failing" };

@@ -20,6 +20,8 @@ use super::{Error, unix_time};
 /// Holds all that belongs to the current grid, so that joining another sets it aside in one move.
 const GRID: &str = "grid";
 const LEFT: &str = "left";
+/// Says whose files these are, even when the roster is lost.
+const GRID_ID: &str = "id";
 const ROSTER: &str = "roster";
 const BOOK: &str = "peers";
 const CHOICES: &str = "choices";
@@ -95,7 +97,9 @@ impl Home {
             None if roster.is_some() => None,
             None => Some(Credential::found(SecretKey::from_bytes(private::random_key()?), me, now)),
         };
-        if let (Some(old), Some(new)) = (roster.as_ref().map(Roster::grid), credential.as_ref().map(Credential::grid))
+        let labelled = || format::load(&self.grid_dir().join(GRID_ID)).ok().flatten();
+        if let (Some(old), Some(new)) =
+            (roster.as_ref().map(Roster::grid).or_else(labelled), credential.as_ref().map(Credential::grid))
             && old != new
         {
             self.switch(old, new)?;
@@ -111,6 +115,7 @@ impl Home {
         if let Some(credential) = credential {
             let roster = roster.get_or_insert_with(|| Roster::new(credential.grid()));
             roster.merge(Entries { credentials: vec![credential], revocations: Vec::new() });
+            format::save(&self.grid_dir().join(GRID_ID), &roster.grid(), self.durability)?;
             self.write_roster(roster.grid(), roster.entries())?;
         }
         Ok((roster.ok_or(Error::NoCredential)?, book))

@@ -1,8 +1,8 @@
 //! The node's event loop: events in to the member's state machine, and its actions out to the world.
 
 use std::collections::HashMap;
-use std::sync::Arc;
-use std::sync::mpsc::{SyncSender, TrySendError};
+use std::sync::mpsc::SyncSender;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use config::Settings;
@@ -42,7 +42,7 @@ pub struct Host {
     pub disk: Disk,
     pub results: Results,
     /// Clients to wake when a job's state changes.
-    pub watchers: Vec<(JobId, SyncSender<()>)>,
+    pub watchers: Vec<(JobId, Weak<SyncSender<()>>)>,
     pub tap: Option<Arc<dyn Tap>>,
     pub started: u64,
     pub stop_by: Option<Instant>,
@@ -218,14 +218,14 @@ impl Host {
                 }
             }
             Action::Changed { job, state } => {
-                info!("job {job:.12} is {state}");
-                self.watchers.retain(|(watched, wake)| {
-                    *watched != job || wake.try_send(()) != Err(TrySendError::Disconnected(()))
-                });
+                let watchers = self.watchers.iter().filter(|(watched, _)| *watched == job);
+                watchers.filter_map(|(_, wake)| wake.upgrade()).for_each(|wake| _ = wake.try_send(()));
                 self.results.review(job);
                 if state.has_ended() {
                     self.steps.forget(job);
                     self.disk.compact_later();
+                } else {
+                    info!("job {job:.12} is {state}");
                 }
             }
             Action::Banned(peer) => warn!("{peer:.12} signed a false receipt; its work is refused from now on"),

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use config::{Dirs, Settings};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use storage::Durability;
 use tempfile::TempDir;
 
@@ -25,6 +26,12 @@ impl LocalGrid {
     pub fn start(size: usize) -> Result<Self, Error> {
         if !(1..=MAX_NODES).contains(&size) {
             return Err(Error::Settings(format!("a throw-away grid has from 1 to {MAX_NODES} nodes, not {size}")));
+        }
+        // The usual soft limit on open files would stop at about thirty nodes. If it cannot be raised, they fail to meet.
+        let files = getrlimit(Resource::Nofile);
+        let wanted = Some((2 * size * (size + 16)) as u64).min(files.maximum.or(Some(u64::MAX)));
+        if files.current.is_some_and(|current| Some(current) < wanted) {
+            _ = setrlimit(Resource::Nofile, Rlimit { current: wanted, ..files });
         }
         let dir = tempfile::Builder::new().prefix("brownian-").tempdir()?;
         let start = |number: usize, ticket| {

@@ -114,8 +114,7 @@ impl Network {
         let me = keypair.public().to_peer_id();
         let grid = roster.grid();
         let gate = Arc::new(Mutex::new(Gate::new(roster, key.id(), &settings.name).ok_or(Error::NoCredential)?));
-        let meter = Arc::new(Meter::default());
-        meter.relayed.set(Some(settings.relay_bandwidth.as_u64()));
+        let meter = Arc::new(Meter::new(&settings));
 
         let (circuit_transport, circuits) = relay::client::new(me);
         let open = transport::open(&keypair, OptionalTransport::some(circuit_transport))?;

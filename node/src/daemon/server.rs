@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::mpsc::{RecvTimeoutError, sync_channel};
+use std::sync::mpsc::sync_channel;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
@@ -183,15 +183,18 @@ impl Session {
 
     fn wait(&self, job: JobId) -> io::Result<()> {
         let (wake, woken) = sync_channel(1);
-        self.handle.tell(move |host| host.watchers.push((job, wake)));
+        let wake = Arc::new(wake);
+        let watcher = (job, Arc::downgrade(&wake));
+        self.handle.tell(|host| {
+            host.watchers.retain(|(_, wake)| wake.strong_count() > 0);
+            host.watchers.push(watcher);
+        });
         loop {
             match self.handle.ask(move |host| host.job(job)) {
                 Ok(status) if !status.state.has_ended() => self.reply(Ok(Update::Progress(status)))?,
                 outcome => return self.reply(outcome.map(Update::Final)),
             }
-            if woken.recv_timeout(PROGRESS_PERIOD) == Err(RecvTimeoutError::Disconnected) {
-                return self.reply::<()>(Err(refused("the node has stopped; the job goes on when it starts again")));
-            }
+            _ = woken.recv_timeout(PROGRESS_PERIOD);
         }
     }
 

@@ -58,10 +58,11 @@ pub struct Contact {
 }
 
 impl Contact {
-    /// A member that was here a moment ago is probably restarting; one that has been gone for days is not.
+    /// A member that was here a moment ago is probably restarting; one that has been gone for days, or that keeps
+    /// hanging up because it has no room, is not.
     pub fn longest_delay(&self, unix_time: u64) -> Duration {
         let away = self.seen.map_or(0, |seen| unix_time.saturating_sub(seen));
-        Duration::from_secs((away / 60).clamp(3, 300))
+        Duration::from_secs((away / 60).max((self.backoff.tries / 8).into()).clamp(3, 300))
     }
 }
 

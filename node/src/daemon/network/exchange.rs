@@ -78,7 +78,7 @@ impl Network {
     }
 
     /// The member behind a message, if it is still welcome and within its rate.
-    fn police(&mut self, peer: &libp2p::PeerId) -> Option<PeerId> {
+    pub(super) fn police(&mut self, peer: &libp2p::PeerId) -> Option<PeerId> {
         let from = self.member_of(peer)?;
         if self.links.get_mut(&from)?.conduct.may_send(Instant::now()) {
             return Some(from);

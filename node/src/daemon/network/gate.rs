@@ -77,7 +77,7 @@ impl Gate {
         }
     }
 
-    fn judge(&mut self, peer: PeerId, mut greeting: Greeting) -> Result<(), Refusal> {
+    fn judge(&mut self, peer: PeerId, mut greeting: Greeting) -> Result<Standing, Refusal> {
         if self.shunned.get(&peer).is_some_and(|&until| Instant::now() < until) {
             return Err(Refusal::Shunned);
         }
@@ -88,7 +88,7 @@ impl Gate {
         // Names end up on terminals.
         greeting.name = greeting.name.chars().filter(|c| !c.is_control()).take(MAX_NAME_CHARACTERS).collect();
         self.admitted.insert(peer, (greeting, Instant::now()));
-        Ok(())
+        Ok(standing)
     }
 
     fn log_refusal(&mut self, peer: PeerId, refusal: Refusal) {
@@ -114,7 +114,7 @@ pub async fn admit(
     peer: libp2p::PeerId,
     mut muxer: StreamMuxerBox,
     dialled_out: bool,
-) -> io::Result<StreamMuxerBox> {
+) -> io::Result<(Standing, StreamMuxerBox)> {
     let peer = member_id(&peer).ok_or_else(|| io::Error::other("the peer's key is not ed25519"))?;
     let greeting = Ok(gate.lock().greeting.clone());
     let mut streams = Vec::new();
@@ -129,19 +129,22 @@ pub async fn admit(
         }
         None => Err(Refusal::Foreign),
     };
-    if let Err(refusal) = verdict {
-        gate.lock().log_refusal(peer, refusal);
-        if !dialled_out {
-            streams.push(say(&mut muxer, &Err(refusal)).await?);
-            let hung_up = driving(&mut muxer, std::future::pending::<io::Result<()>>());
-            drop(tokio::time::timeout(LINGER, hung_up).await);
+    let standing = match verdict {
+        Ok(standing) => standing,
+        Err(refusal) => {
+            gate.lock().log_refusal(peer, refusal);
+            if !dialled_out {
+                streams.push(say(&mut muxer, &Err(refusal)).await?);
+                let hung_up = driving(&mut muxer, std::future::pending::<io::Result<()>>());
+                drop(tokio::time::timeout(LINGER, hung_up).await);
+            }
+            return Err(io::Error::other(refusal));
         }
-        return Err(io::Error::other(refusal));
-    }
+    };
     if !dialled_out {
         say(&mut muxer, &greeting).await?;
     }
-    Ok(muxer)
+    Ok((standing, muxer))
 }
 
 pub(super) async fn say(muxer: &mut StreamMuxerBox, message: &Result<Greeting, Refusal>) -> io::Result<SubstreamBox> {

@@ -1,9 +1,10 @@
 //! Counts and caps the bytes that pass through every stream, whatever its protocol.
 
+use std::collections::HashMap;
 use std::io;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -29,6 +30,27 @@ pub struct Meter {
     pub received: AtomicU64,
     pub all: Cap,
     pub relayed: Cap,
+    volunteer_rate: u64,
+    volunteers: Mutex<HashMap<libp2p::PeerId, Weak<Cap>>>,
+}
+
+impl Meter {
+    pub fn new(settings: &config::Settings) -> Self {
+        let meter = Self { volunteer_rate: settings.volunteer_bandwidth.as_u64(), ..Self::default() };
+        meter.relayed.set(Some(settings.relay_bandwidth.as_u64()));
+        meter
+    }
+
+    /// The cap that all the connections of one holder of a public ticket share.
+    pub fn volunteer(&self, peer: libp2p::PeerId) -> Arc<Cap> {
+        let mut volunteers = self.volunteers.lock();
+        volunteers.retain(|_, cap| cap.strong_count() > 0);
+        volunteers.get(&peer).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let cap = Arc::new(Cap { bytes_per_second: self.volunteer_rate.into(), ..Cap::default() });
+            volunteers.insert(peer, Arc::downgrade(&cap));
+            cap
+        })
+    }
 }
 
 #[derive(Default)]
@@ -62,11 +84,19 @@ impl Cap {
 pub struct MeteredMuxer {
     pub inner: StreamMuxerBox,
     pub meter: Arc<Meter>,
+    pub volunteer: Option<Arc<Cap>>,
 }
 
 impl MeteredMuxer {
     fn stream(&self, inner: SubstreamBox, unexamined: usize) -> MeteredStream {
-        MeteredStream { inner, meter: self.meter.clone(), unexamined, relayed: false, rests: [None, None] }
+        MeteredStream {
+            inner,
+            meter: self.meter.clone(),
+            volunteer: self.volunteer.clone(),
+            unexamined,
+            relayed: false,
+            rests: [None, None],
+        }
     }
 }
 
@@ -94,6 +124,7 @@ impl StreamMuxer for MeteredMuxer {
 pub struct MeteredStream {
     inner: SubstreamBox,
     meter: Arc<Meter>,
+    volunteer: Option<Arc<Cap>>,
     unexamined: usize,
     /// This node accepted the stream as a relay. Both directions of a circuit pass through that one stream.
     relayed: bool,
@@ -111,13 +142,18 @@ impl MeteredStream {
             ready!(rest.poll_unpin(cx));
             self.rests[direction] = None;
         }
-        Poll::Ready(if self.relayed || self.meter.all.is_set() { wanted.min(SLICE) } else { wanted })
+        Poll::Ready(if self.relayed || self.volunteer.is_some() || self.meter.all.is_set() {
+            wanted.min(SLICE)
+        } else {
+            wanted
+        })
     }
 
     fn charge(&mut self, direction: usize, bytes: usize) {
         [&self.meter.received, &self.meter.sent][direction].fetch_add(bytes as u64, Relaxed);
-        let relayed = if self.relayed { self.meter.relayed.charge(bytes) } else { None };
-        self.rests[direction] = self.meter.all.charge(bytes).max(relayed).map(|end| Box::pin(sleep_until(end)));
+        let caps = [Some(&self.meter.all), self.relayed.then_some(&self.meter.relayed), self.volunteer.as_deref()];
+        self.rests[direction] =
+            caps.into_iter().flatten().filter_map(|cap| cap.charge(bytes)).max().map(|end| Box::pin(sleep_until(end)));
     }
 }
 

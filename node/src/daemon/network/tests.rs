@@ -52,7 +52,11 @@ struct Target {
 
 impl Target {
     fn settings() -> Settings {
-        let mut settings = Settings { relay_bandwidth: ByteSize::kb(500), ..Settings::loopback(0) };
+        let mut settings = Settings {
+            relay_bandwidth: ByteSize::kb(500),
+            volunteer_bandwidth: ByteSize::kb(500),
+            ..Settings::loopback(0)
+        };
         settings.listen.push("/ip4/127.0.0.1/udp/0/quic-v1".parse().unwrap());
         settings.external.push("/ip4/127.0.0.1/tcp/1".parse().unwrap());
         settings
@@ -298,9 +302,21 @@ fn the_relay_carries_bulk_data_within_its_cap() {
     let (listen_on, holder_id) = (circuit.clone(), split_peer(holder.address("tcp")).1.unwrap());
     holder.daemon.handle.tell(|host| _ = host.network.swarm.listen_on(listen_on));
     holder.address("p2p-circuit");
+    is_slowed(circuit.with(Protocol::P2p(holder_id)), certified(10));
+}
+
+#[test]
+fn a_volunteer_gets_bulk_data_within_its_cap() {
+    let target = Target::start(None);
+    let ticket: Ticket = target.daemon.client().unwrap().invite(Terms::public()).unwrap().ticket.parse().unwrap();
+    is_slowed(target.address("quic"), ticket.redeem(key(10).id(), unix_time()).unwrap());
+}
+
+fn is_slowed(address: Multiaddr, credential: Credential) {
+    let holder_id = split_peer(address.clone()).1.unwrap();
     let took = block_on(async {
-        let (mut swarm, _dir) = visitor(10, Some(certified(10)));
-        let (start, addresses) = (Instant::now(), vec![circuit.with(Protocol::P2p(holder_id))]);
+        let (mut swarm, _dir) = visitor(10, Some(credential));
+        let (start, addresses) = (Instant::now(), vec![address]);
         for _ in 0..4 {
             let request = Request::Chunk { hash: BlobHash::of(&LARGE), offset: 0 };
             swarm.behaviour_mut().blobs.send_request_with_addresses(&holder_id, Ok(request), addresses.clone());
@@ -319,4 +335,18 @@ fn the_relay_carries_bulk_data_within_its_cap() {
     });
     // Load can only make it slower: 983 kB at 500 kB a second.
     assert!(took > Duration::from_millis(1700), "it took {took:?}");
+}
+
+#[test]
+fn a_member_that_floods_is_cut_off() {
+    let (target, flooder) = (Target::in_grid_one(), Target::in_grid_one());
+    let (address, peer) = (target.address("tcp"), split_peer(flooder.address("tcp")).1.unwrap());
+    flooder.daemon.handle.tell(|host| _ = host.network.swarm.dial(address));
+    eventually("the two to meet", || target.peers() == 1);
+    // No loopback client is sure to outrun the limit on a busy machine, so the messages are counted in place.
+    let flood =
+        move |host: &mut crate::daemon::Host| Ok((0..1_000_000).filter_map(|_| host.network.police(&peer)).count());
+    assert!(target.daemon.handle.ask(flood).unwrap() < 1_000_000);
+    eventually("the flooder to be told", || flooder.daemon.handle.status().unwrap().activity.contains("misbehaved"));
+    assert_eq!(target.peers(), 0);
 }

@@ -94,6 +94,18 @@ fn joining_another_grid_loses_nothing_of_the_first() {
 }
 
 #[test]
+fn a_damaged_roster_stops_the_node_and_never_mixes_two_grids() {
+    let (mut a, b) = (Node::new("a", 0, None), Node::new("b", 0, None));
+    let first = a.ask().status().unwrap().grid;
+    a.stop();
+    std::fs::write(a.dirs.data.join("grid/roster"), "ruined").unwrap();
+    assert!(matches!(Daemon::start(&a.dirs, a.settings.clone(), None), Err(Error::Membership(_))));
+    a.start(b.invite(Terms::default()));
+    b.sees(&["a"]);
+    assert!(a.dirs.data.join(format!("left/{first}/records")).exists());
+}
+
+#[test]
 fn a_directory_and_a_port_take_one_node_each() {
     let a = Node::new("a", 0, None);
     assert!(matches!(Daemon::start(&a.dirs, Settings::loopback(0), None), Err(Error::AlreadyRunning(_))));
