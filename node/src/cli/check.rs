@@ -7,7 +7,7 @@ use clap::Args;
 use super::outcome::rule_and_place;
 use super::prepare::Source;
 use super::problem::Result;
-use super::terminal::{print_table, say};
+use super::terminal::{print, say};
 
 #[derive(Args)]
 pub struct Check {
@@ -25,6 +25,8 @@ impl Check {
             say("the program has no rule, so all of its work is done on one thread");
         }
         let spreads = engine::explain_spread(&program);
-        print_table(spreads.into_iter().map(|spread| [rule_and_place(&program, spread.rule), spread.text]))
+        spreads
+            .iter()
+            .try_for_each(|spread| print(format!("{}\n  {}", rule_and_place(&program, spread.rule), spread.text)))
     }
 }

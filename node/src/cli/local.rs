@@ -34,7 +34,11 @@ impl LocalArgs {
         if let Some(peers) = self.peers {
             start_logs("brownian=error");
             let grid = LocalGrid::start(peers)?;
-            return Ok(remote::run(|| Ok(grid.client()?), &draft, options.clone(), "run".into())?.1);
+            let mut client = grid.client()?;
+            let id = remote::submit(&mut client, &draft, options.clone(), "run".into())?;
+            // Cancelling fails only if the job has ended or the node is gone, and the wait then ends too.
+            remote::wait(&mut client, grid.client()?, id, |spare| drop(spare.cancel(id)))?;
+            return remote::collect(&mut client, id, Some(draft.job().clone()), true);
         }
 
         let threads = self.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, NonZero::get));

@@ -8,7 +8,8 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 
 use clap::Args;
-use model::JobOptions;
+use engine::Draft;
+use model::{JobId, JobOptions};
 use protocol::JobState;
 
 use super::local::LocalArgs;
@@ -18,6 +19,7 @@ use super::submit::GridArgs;
 use super::terminal::{print, say};
 use super::words::count;
 use super::{NodeArgs, remote};
+use crate::control::Client;
 use results::Results;
 use sweep::Sweep;
 
@@ -76,17 +78,20 @@ impl Map {
         let mut stopped = Ok(());
         if !wanted.is_empty() {
             let draft = sweep.draft(&wanted)?;
-            let options = self.on_grid.options(JobOptions { keep_going: true, ..self.limits.options() });
-            let (id, outcome) = if self.grid {
-                let name = self.on_grid.name.clone().unwrap_or_else(|| default_name(&self.tool));
-                remote::run(|| self.node.connect(), &draft, options, name).map(|(id, outcome)| (Some(id), outcome))?
+            let options = JobOptions { keep_going: true, seed: results.fingerprint(&wanted), ..self.limits.options() };
+            let mut on_grid = None;
+            let outcome = if self.grid {
+                let mut client = self.node.connect()?;
+                let id = self.find_or_submit(&mut client, &draft, self.on_grid.options(options))?;
+                let cancel = self.node.suggest(format!("cancel {id:.12}"));
+                let farewell = format!("the job goes on: the same command picks it up again, and {cancel} stops it");
+                remote::wait_or_leave(&mut client, self.node.connect()?, id, farewell)?;
+                remote::collect(&mut on_grid.insert((client, id)).0, id, Some(draft.job().clone()), true)?
             } else {
-                (None, self.local.run(draft, &options, true)?)
+                self.local.run(draft, &options, true)?
             };
             results.store(outcome.contents.molecules.iter().filter_map(|molecule| sweep::answer(&molecule)))?;
-            if let Some(id) = id {
-                self.node.connect()?.forget(id)?;
-            }
+            on_grid.map_or(Ok(()), |(mut client, id)| client.forget(id))?;
             outcome.list_failures();
             stopped = outcome.verdict().map_err(|problem| match outcome.state {
                 JobState::Done => problem,
@@ -103,5 +108,18 @@ impl Map {
         let (rows, failed) = (count(sweep.len() as u64, "row"), failures.len());
         say(format!("{rows}: {run} done now, {skipped} done before, {failed} failed; see {}", summary.display()));
         stopped.and(if failures.is_empty() { Ok(()) } else { Err(Problem::rendered(Status::Failed, "")) })
+    }
+
+    /// A sweep's job is known again by its name and its seed, which is the fingerprint of its calls.
+    fn find_or_submit(&self, client: &mut Client, draft: &Draft, options: JobOptions) -> Result<JobId> {
+        let name = self.on_grid.name.clone().unwrap_or_else(|| default_name(&self.tool));
+        let me = client.status()?.id;
+        for job in client.jobs()?.iter().filter(|job| job.submitter == me && job.name == name) {
+            if client.view(job.id).is_ok_and(|(spec, _)| spec.options.seed == options.seed) {
+                say(format!("picking up job {:.12}", job.id));
+                return Ok(job.id);
+            }
+        }
+        remote::submit(client, draft, options, name)
     }
 }

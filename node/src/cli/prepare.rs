@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use clap::Args;
-use engine::{Compiled, Draft, Halt, Host, Machine, Poll};
+use engine::{Compiled, Draft, Halt, Host, Kernels, Machine, Poll};
 use language::ir::{Constant, Definition};
 use language::{Diagnostic, Program, Value, input};
 use model::JobOptions;
@@ -95,10 +95,16 @@ pub type Given = BTreeMap<usize, Value>;
 /// A checked program with its kernels.
 pub struct Source {
     pub program: Program,
-    pub kernels: Vec<Bytes>,
+    modules: Vec<Bytes>,
+    kernels: Kernels,
 }
 
 impl Source {
+    /// `modules` has one for each `extern`.
+    pub fn new(program: Program, modules: Vec<Bytes>) -> Result<Self> {
+        Ok(Self { kernels: Kernels::load(&program, &modules)?, program, modules })
+    }
+
     /// Prints the warnings. Those that an injection could put right do not count for an open job.
     pub fn read(path: &Path, open: bool) -> Result<Self> {
         let text = language::read_program(path).map_err(Problem::file("read", path))?;
@@ -106,26 +112,27 @@ impl Source {
         for warning in warnings.iter().filter(|warning| !(open && warning.assumes_closed_job)) {
             say(render(&program, warning) + "\n");
         }
-        let kernels = program.externs.iter().map(|kernel| {
+        let modules = program.externs.iter().map(|kernel| {
             let file = path.with_file_name("").join(&kernel.path);
             std::fs::read(&file).map(Bytes::from).map_err(|cause| {
                 let error = Diagnostic::error(kernel.span, format!("cannot read {}: {cause}", file.display()));
                 Problem::rendered(Status::Wrong, render(&program, &error.note("the path is relative to the program")))
             })
         });
-        Ok(Self { kernels: kernels.collect::<Result<_>>()?, program })
+        let modules = modules.collect::<Result<_>>()?;
+        Self::new(program, modules)
     }
 
     pub fn draft_with(self, values: &ValueArgs, timeout: Option<Duration>) -> Result<Draft> {
         let mut given = read_inputs(&self.program, &values.input)?;
-        read_parameters(&self.program, &values.set, &mut given, timeout)?;
+        read_parameters(&self, &values.set, &mut given, timeout)?;
         self.draft(given, timeout)
     }
 
     /// Evaluates the constants and the first solution.
     pub fn draft(self, given: Given, timeout: Option<Duration>) -> Result<Draft> {
         let (file, text) = (self.program.source_name.clone(), self.program.source.clone());
-        Draft::new(self.program, given.into_iter().collect(), self.kernels, &mut deadline(timeout))
+        Draft::new(self.program, given.into_iter().collect(), self.modules, &mut deadline(timeout))
             .map_err(|halt| halted(halt, &file, &text))
     }
 }
@@ -191,7 +198,7 @@ fn read_inputs(program: &Program, arguments: &[String]) -> Result<Given> {
 
 /// Each text is read as the type of its parameter's default, which may depend on inputs and other parameters.
 fn read_parameters(
-    program: &Program,
+    source: &Source,
     settings: &[(String, String)],
     given: &mut Given,
     timeout: Option<Duration>,
@@ -199,6 +206,7 @@ fn read_parameters(
     if settings.is_empty() {
         return Ok(());
     }
+    let program = &source.program;
     let is_parameter = |constant: &Constant| matches!(constant.definition, Definition::Param(_));
     let mut texts = BTreeMap::new();
     for (name, text) in settings {
@@ -211,6 +219,7 @@ fn read_parameters(
     }
 
     let machine = Machine::new(Compiled::new(Arc::new(program.clone())));
+    machine.set_externs(source.kernels.externs());
     given.iter().for_each(|(&index, value)| machine.set_constant(index, value.clone()));
     for (index, text) in texts {
         let default = machine.constant(index, &mut deadline(timeout));

@@ -6,10 +6,10 @@ use engine::{Batch, Contents, Draft, Input, Job, Prepared};
 use model::{JobId, JobOptions, JobSpec};
 
 use super::outcome::Outcome;
-use super::problem::Result;
+use super::problem::{Result, Status};
 use super::progress::{Census, Progress};
-use super::terminal::{catch_interrupt, is_interrupted};
-use crate::control::{Client, JobState, JobStatus};
+use super::terminal::{catch_interrupt, is_interrupted, say};
+use crate::control::{Client, JobState};
 
 pub fn submit(client: &mut Client, draft: &Draft, options: JobOptions, name: String) -> Result<JobId> {
     let node = client.status()?;
@@ -24,17 +24,12 @@ pub fn load(client: &mut Client, id: JobId, spec: &JobSpec) -> Result<Job> {
 }
 
 /// Shows progress until the job has ended. `spare` is a second connection, which `interrupted` gets at Ctrl-C.
-pub fn wait(
-    client: &mut Client,
-    mut spare: Client,
-    id: JobId,
-    interrupted: impl FnOnce(&mut Client),
-) -> Result<JobStatus> {
+pub fn wait(client: &mut Client, mut spare: Client, id: JobId, interrupted: impl FnOnce(&mut Client)) -> Result {
     catch_interrupt()?;
     let mut interrupted = Some(interrupted);
     let mut progress = Progress::new();
     let mut job = None;
-    let status = client.wait(id, |status| {
+    client.wait(id, |status| {
         if let Some(interrupted) = interrupted.take_if(|_| is_interrupted()) {
             progress.hide();
             interrupted(&mut spare);
@@ -47,8 +42,8 @@ pub fn wait(
             progress
                 .show(status.tally.reactions(), job.as_ref().map(|job| (status, Census::of(job.program(), &state))));
         }
-    });
-    Ok(status?)
+    })?;
+    Ok(())
 }
 
 /// The outcome of a job that has ended, or with `partial` of any. `job` saves loading it again.
@@ -78,16 +73,10 @@ pub fn collect(client: &mut Client, id: JobId, job: Option<Job>, partial: bool) 
     })
 }
 
-/// Runs a job to its end on the node that `connect` reaches. Ctrl-C cancels it.
-pub fn run(
-    connect: impl Fn() -> Result<Client>,
-    draft: &Draft,
-    options: JobOptions,
-    name: String,
-) -> Result<(JobId, Outcome)> {
-    let mut client = connect()?;
-    let id = submit(&mut client, draft, options, name)?;
-    // Cancelling fails only if the job has ended or the node is gone, and the wait then ends too.
-    wait(&mut client, connect()?, id, |spare| drop(spare.cancel(id)))?;
-    Ok((id, collect(&mut client, id, Some(draft.job().clone()), true)?))
+/// Waits for a job that goes on if the user stops waiting; the process then ends with `farewell`.
+pub fn wait_or_leave(client: &mut Client, spare: Client, id: JobId, farewell: String) -> Result {
+    wait(client, spare, id, |_| {
+        say(farewell);
+        std::process::exit(Status::Interrupted as i32);
+    })
 }

@@ -92,8 +92,8 @@ pub fn follow(
         return deliver(client, node, id, job, report);
     }
     print(id)?;
-    say(if client.hand_over(id)? {
-        "other members hold the job, so this machine may leave"
+    say(if client.status()?.peers > 0 && client.hand_over(id)? {
+        "the job no longer needs this machine, which may leave"
     } else {
         "no other member that is up can keep the job, so this node must stay until one joins or the job ends"
     });
@@ -150,16 +150,11 @@ impl Fetch {
     }
 }
 
-/// Waits for a job that goes on if the user stops waiting.
 fn wait(client: &mut Client, node: &NodeArgs, id: JobId) -> Result {
-    let leave = |_: &mut Client| {
-        let [wait, cancel] = [format!("result {id:.12} --wait"), format!("cancel {id:.12}")].map(|it| node.suggest(it));
-        say(format!("the job goes on: {wait} waits again, and {cancel} stops it"));
-        std::process::exit(Status::Interrupted as i32);
-    };
-    remote::wait(client, node.connect()?, id, leave).map(drop).map_err(|problem| {
-        problem.help(format!("once the node runs, try {}", node.suggest(format!("result {id:.12} --wait"))))
-    })
+    let [again, cancel] = [format!("result {id:.12} --wait"), format!("cancel {id:.12}")].map(|it| node.suggest(it));
+    let farewell = format!("the job goes on: {again} waits again, and {cancel} stops it");
+    remote::wait_or_leave(client, node.connect()?, id, farewell)
+        .map_err(|problem| problem.help(format!("once the node runs, try {again}")))
 }
 
 /// Delivers and judges a job that has ended.

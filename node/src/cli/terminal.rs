@@ -5,6 +5,8 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde::Serialize;
+#[cfg(unix)]
+use signal_hook::consts::{SIGINT, SIGTERM};
 use tracing_subscriber::EnvFilter;
 
 use super::problem::{Problem, Result, Status};
@@ -88,7 +90,7 @@ pub fn is_interrupted() -> bool {
 /// Calls `handler` at each Ctrl-C or request to terminate. A hang-up is left alone, so that `nohup` works.
 pub fn on_interrupt(mut handler: impl FnMut() + Send + 'static) -> Result {
     #[cfg(unix)]
-    let installed = signal_hook::iterator::Signals::new(signal_hook::consts::TERM_SIGNALS).and_then(|mut signals| {
+    let installed = signal_hook::iterator::Signals::new([SIGINT, SIGTERM]).and_then(|mut signals| {
         std::thread::Builder::new().spawn(move || signals.forever().for_each(|_| handler())).map(drop)
     });
     #[cfg(not(unix))]

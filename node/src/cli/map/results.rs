@@ -66,6 +66,12 @@ impl Results {
         self.keys[row]
     }
 
+    /// Tells these rows' calls from any others.
+    pub fn fingerprint(&self, rows: &[usize]) -> u64 {
+        let calls: Vec<_> = rows.iter().map(|&row| (row, self.keys[row])).collect();
+        u64::from_le_bytes(BlobHash::of(&model::canonical_bytes(&calls)).0.as_chunks().0[0])
+    }
+
     pub fn missing(&self) -> impl Iterator<Item = usize> {
         (0..self.keys.len()).filter(|&row| !self.done.contains_key(&self.keys[row]))
     }

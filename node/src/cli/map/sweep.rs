@@ -116,7 +116,7 @@ impl Sweep {
         let program = language::compile("map", &self.program(&declarations))?.program;
         let place = |name: &str| program.constants.iter().position(|constant| *constant.name == *name);
         let given = values.into_iter().filter_map(|(name, value)| Some((place(&name)?, value))).collect();
-        Source { program, kernels: vec![self.tool.clone()] }.draft(given, None)
+        Source::new(program, vec![self.tool.clone()])?.draft(given, None)
     }
 
     /// The same program, reading the same files itself.
