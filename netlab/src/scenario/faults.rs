@@ -12,7 +12,7 @@ use super::sandbox::Lab;
 use super::wait_until;
 
 pub fn partition(lab: &Lab) -> Result<()> {
-    let job = Job::lasting(lab, 30.0)?;
+    let job = Job::lasting(lab, 22.0)?;
     let (_, hosts) = Link::with_hosts(5)?;
     let nodes = grid(lab, &hosts)?;
     let id = job.submit(&nodes[0], &[])?;
@@ -56,7 +56,11 @@ pub fn churn(lab: &Lab) -> Result<()> {
 
     let mut rng = fastrand::Rng::with_seed(1);
     let (start, mut kills, mut restarts) = (Instant::now(), 0, 0);
-    while !has_ended(&nodes[0], &id)? {
+    loop {
+        let progress = nodes[0].is_up().then(|| Progress::at(&nodes[0], &id)).transpose()?;
+        if progress.as_ref().is_some_and(|progress| !progress.running) {
+            break;
+        }
         let down = nodes.iter().filter(|node| !node.is_up()).count();
         let kill = rng.usize(..MOST_DOWN) >= down;
         let candidates: Vec<_> = (0..nodes.len()).filter(|index| nodes[*index].is_up() == kill).collect();
@@ -70,7 +74,8 @@ pub fn churn(lab: &Lab) -> Result<()> {
             node.start(&[])?;
             restarts += 1;
         }
-        lab.say(format!("{} {}", if kill { "killed" } else { "restarted" }, node.name));
+        let seen = progress.map_or_else(String::new, |progress| format!(", at {} reactions", progress.reactions));
+        lab.say(format!("{} {}{seen}", if kill { "killed" } else { "restarted" }, node.name));
         sleep(Duration::from_secs((kills + restarts).into()).saturating_sub(start.elapsed()));
     }
     lab.say(format!("the job ended under {kills} kills and {restarts} restarts"));
@@ -79,13 +84,9 @@ pub fn churn(lab: &Lab) -> Result<()> {
     nodes.iter_mut().filter(|node| node.is_up()).try_for_each(Node::kill)
 }
 
-fn has_ended(submitter: &Node, id: &str) -> Result<bool> {
-    Ok(submitter.is_up() && !Progress::at(submitter, id)?.running)
-}
-
 pub fn flaky(lab: &Lab) -> Result<()> {
     const DELAY: Duration = Duration::from_millis(100);
-    let job = Job::lasting(lab, 16.0)?;
+    let job = Job::lasting(lab, 12.0)?;
     let (link, hosts) = Link::with_hosts(4)?;
     let mut delay_lines = Vec::new();
     for host in &hosts {

@@ -43,25 +43,30 @@ pub fn run(lab: &Lab) -> Result<()> {
     let from_other_home = format!("ip saddr {}", homes[0].router.address);
     homes[1].router.filter("forward", &from_other_home, "direct", "accept")?;
 
-    finish_job(lab, &job, &public, &homes, "punched")?;
+    let [mut founder, submitter, worker] = connect(lab, &public, &homes, "punched")?;
+    founder.kill()?;
+    lab.say("the public node is killed");
+    job.run(lab, &submitter)?;
+    drop((submitter, worker));
     let direct = homes[1].router.counted("direct")?;
     lab.say(format!("{direct} bytes went straight from one home to the other"));
-    ensure!(direct > 0, "nothing used the punched hole");
+    ensure!(direct >= LEAST_TABLE_BYTES, "the job's table did not pass through the punched hole");
 
     for (home, other) in [(&homes[0], &homes[1]), (&homes[1], &homes[0])] {
         home.router.filter("forward", &format!("ip daddr {}", other.router.address), "blocked", "drop")?;
     }
     homes[1].router.filter("forward", &format!("ip saddr {}", public.address), "relayed", "accept")?;
     lab.say("the routers now drop all that they would send each other");
-    finish_job(lab, &job, &public, &homes, "relayed")?;
+    let nodes = connect(lab, &public, &homes, "relayed")?;
+    job.run(lab, &nodes[1])?;
     let relayed = homes[1].router.counted("relayed")?;
     lab.say(format!("{relayed} bytes reached the worker by way of the public node"));
     ensure!(relayed >= LEAST_TABLE_BYTES, "the job's table did not pass through the public node");
     Ok(())
 }
 
-/// Starts a new grid, waits until the homes are joined by that route, and runs the job from one on the other.
-fn finish_job(lab: &Lab, job: &Job, public: &Host, homes: &[Home; 2], route: &str) -> Result<()> {
+/// Starts a new grid of a founder, a submitter and a worker, and waits until the homes are joined by that route.
+fn connect<'a>(lab: &'a Lab, public: &Host, homes: &[Home; 2], route: &str) -> Result<[Node<'a>; 3]> {
     let node = |host: &Host, threads| Node::new(lab, host, threads).with(&["--no-mdns"]).in_round(route);
     let founder = node(public, 0);
     let external = founder.multiaddr();
@@ -77,7 +82,5 @@ fn finish_job(lab: &Lab, job: &Job, public: &Host, homes: &[Home; 2], route: &st
     };
     wait_until(&format!("a {route} connection between the homes"), has_route)?;
     lab.say(format!("the connection between the homes is {route}"));
-    job.run(lab, &nodes[1])?;
-    ensure!(has_route()?, "the connection did not stay {route}");
-    Ok(())
+    Ok(nodes)
 }
