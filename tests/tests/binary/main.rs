@@ -1,0 +1,17 @@
+//! End-to-end tests. They start the binary as a user's script would, in fresh directories, and stay on loopback.
+#![cfg(unix)]
+
+mod cases;
+mod crashes;
+mod examples;
+mod grid;
+mod jobs;
+mod live;
+mod map;
+mod results;
+mod resume;
+mod rights;
+mod run;
+mod seeing;
+mod tutorial;
+mod user;
