@@ -123,6 +123,8 @@ impl Settings {
             .any(|rate| rate < MIN_BANDWIDTH)
         {
             Err("a bandwidth is in bytes a second, such as \"2 MB\", and must be at least 32 kB".into())
+        } else if self.external.iter().any(|address| matches!(address.iter().next(), Some(Protocol::Dnsaddr(_)))) {
+            Err("an external address needs a host and a port, since relays cannot be dialled by /dnsaddr/".into())
         } else if let Some(address) = self.rendezvous.iter().find(anonymous) {
             Err(format!("the rendezvous address {address} must end in /p2p/ and that peer's id"))
         } else {
@@ -178,6 +180,7 @@ mod tests {
             ("threads = 5000", "at most 1024"),
             ("listen = [\"10.0.0.1:80\"]", "`10.0.0.1:80` is not an address"),
             ("listen = \"/ip4/10.0.0.1\"", "is not an address"),
+            ("external = \"/dnsaddr/example.org\"", "a host and a port"),
             ("bandwidth = 10", "bytes a second"),
             ("rendezvous = \"/ip4/10.0.0.1/tcp/1\"", "/p2p/"),
         ] {

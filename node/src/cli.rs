@@ -180,7 +180,11 @@ impl JobArgs {
 
 /// Runs the command that the process's arguments give.
 pub fn main() -> ExitCode {
-    let Err(problem) = Cli::parse().command.run() else { return ExitCode::SUCCESS };
+    // Even parsing the arguments would touch some.
+    crate::huge_pages::allow(false);
+    let command = Cli::parse().command;
+    crate::huge_pages::allow(!matches!(command, Command::Node(_)));
+    let Err(problem) = command.run() else { return ExitCode::SUCCESS };
     if !problem.text.is_empty() {
         terminal::say(&problem.text);
     }

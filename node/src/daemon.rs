@@ -90,9 +90,6 @@ impl Stopper {
 impl Daemon {
     /// Returns once the node is listening and its control socket is up.
     pub fn start(dirs: &Dirs, settings: Settings, join: Option<Ticket>) -> Result<Self, Error> {
-        // The allocator gives each thread huge pages of its own, with which an idle node takes 35 MiB more.
-        #[cfg(target_os = "linux")]
-        let _ = rustix::thread::disable_transparent_huge_pages(true);
         Self::launch(dirs, settings, join, Durability::PowerLoss, None)
     }
 

@@ -5,5 +5,6 @@
 mod cli;
 pub mod control;
 pub mod daemon;
+mod huge_pages;
 
 pub use cli::main;

@@ -4,8 +4,10 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use model::PeerId;
+use model::trust::Distrust;
 
 use super::address::{Scope, is_relayed, scope};
+use super::gate::Refusal;
 use super::link::label;
 use super::{Network, Purpose, Request};
 use crate::control::Severity::{Fine, Problem, Warning};
@@ -32,6 +34,17 @@ fn finding(severity: Severity, text: impl Into<String>, advice: &str) -> Finding
     Finding { severity, text: text.into(), advice: (!advice.is_empty()).then(|| advice.into()) }
 }
 
+fn remedy(refusal: Refusal) -> &'static str {
+    match refusal {
+        Refusal::Distrust(Distrust::Revoked) => {
+            "To join as a new member, delete node.key from the data directory and use a new ticket."
+        }
+        Refusal::Shunned => "That ends within a minute. If it happens again, check this machine's disk and memory.",
+        Refusal::Foreign => "Run the same version of brownian on every machine.",
+        _ => "Check this machine's clock, then ask for a new ticket and run `brownian node --join TICKET`.",
+    }
+}
+
 impl Network {
     /// Asks every member the time, and dials every bootstrap peer that is not connected.
     pub fn begin_checkup(&mut self) {
@@ -55,6 +68,10 @@ impl Network {
 
     pub fn findings(&self) -> Vec<Finding> {
         let mut findings = vec![self.judge_membership()];
+        if findings[0].severity == Problem {
+            // All else follows from that.
+            return findings;
+        }
         findings.extend(self.judge_bootstrap());
         findings.extend(self.judge_members());
         findings.push(self.judge_reach());
@@ -78,10 +95,12 @@ impl Network {
 
     fn judge_membership(&self) -> Finding {
         let gate = self.gate.lock();
-        let rejoin = "Check this machine's clock, then ask for a new ticket and run `brownian node --join TICKET`.";
+
         match (gate.standing(&self.key.id()), gate.rebuff) {
-            (Err(why), _) => finding(Problem, format!("This node is no longer a member: {why}."), rejoin),
-            (_, Some(why)) => finding(Problem, format!("The grid refuses this node: {why}."), rejoin),
+            (Err(why), _) => {
+                finding(Problem, format!("This node is no longer a member: {why}."), remedy(Refusal::Distrust(why)))
+            }
+            (_, Some(why)) => finding(Problem, format!("The grid refuses this node: {why}."), remedy(why)),
             (Ok(standing), _) if standing.confirm_by.is_some() && !standing.public => finding(
                 Warning,
                 "This node's inviter has not confirmed it, so it stays a member only as long as its ticket lasts.",

@@ -52,6 +52,7 @@ fn a_revocation_cuts_live_connections_everywhere_and_reaches_a_sleeper() {
     b.sees(&["a"]);
     c.sees(&[]);
     eventually("c to be told why", || c.ask().status().unwrap().activity.contains("revoked"));
+    assert_eq!(verdict(&c), "The grid refuses this node: it has been revoked.");
     a.stop();
     d.start(None);
     let revoked =
