@@ -1,6 +1,8 @@
 //! Brownian's seeded simulator, network scenarios and benchmarks.
 
+mod scale;
 mod scenario;
+mod simulate;
 mod thesis;
 
 use clap::Parser;
@@ -9,6 +11,10 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "netlab")]
 enum Command {
+    /// Run seeded faults against the production protocols, and check every result
+    Simulate(simulate::Args),
+    /// Measure simulated grids of up to a thousand peers
+    Scale(scale::Args),
     /// Repeat the capture experiments of Obrovac's thesis
     Thesis(thesis::Args),
     /// Run real nodes in network namespaces (needs root)
@@ -17,6 +23,8 @@ enum Command {
 
 fn main() -> anyhow::Result<()> {
     match Command::parse() {
+        Command::Simulate(args) => simulate::run(args),
+        Command::Scale(args) => scale::run(args),
         Command::Thesis(args) => thesis::run(args),
         Command::Scenario(args) => scenario::run(args),
     }

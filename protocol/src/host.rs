@@ -226,7 +226,9 @@ pub enum Refusal {
     MayNotSubmit,
     #[error("only the node that submitted the job can do that")]
     NotSubmitter,
-    #[error("the job has ended, and its result is on the node that submitted it")]
+    #[error(
+        "the job has ended, and this node keeps no result of it: it was forgotten, or it is on the node that submitted it"
+    )]
     ResultElsewhere,
     #[error("the job has ended")]
     Ended,

@@ -272,6 +272,11 @@ impl Job {
         self.ledger.book().seats.len() <= pace::SMALL_JOB
     }
 
+    /// How long a follower goes without a seal before it asks. Gossip queues in a large job.
+    fn silence(&self) -> Duration {
+        pace::SILENCE + millis(6) * self.ledger.book().seats.len() as u32
+    }
+
     fn may_keep(&self, world: &World, peer: &PeerId) -> bool {
         let clearance = world.trust.clearance(peer);
         *peer == self.spec.submitter || (clearance.trusted && clearance.rights.contains(Rights::KEEP))
@@ -291,6 +296,10 @@ impl Job {
         let first =
             self.spec.first.iter().map(|made| Blob { hash: made.description.hash, bytes: made.description.bytes });
         self.spec.package.iter().copied().chain(first)
+    }
+
+    fn has_package(&self) -> bool {
+        self.spec.package.iter().all(|blob| self.held.contains(&blob.hash))
     }
 
     fn holds_all(&self, state: &State) -> bool {

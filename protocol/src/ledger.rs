@@ -144,7 +144,11 @@ impl Ledger {
 
     /// Adds an entry to the line, if it applies.
     pub fn append(&mut self, entry: &Arc<Entry>) -> bool {
-        let on_line = !matches!(entry.deed(), Deed::Checkpoint(position) if !self.contains(*position));
+        let on_line = match entry.deed() {
+            Deed::Checkpoint(position) => self.contains(*position),
+            Deed::Audit(receipt) => self.is_sealed(*receipt),
+            _ => true,
+        };
         if !on_line || !self.head.apply(entry) {
             return false;
         }

@@ -58,12 +58,13 @@ impl Job {
         let checks = &self.ledger.book().checks;
         if checks.inert == Some(false) {
             // Someone lied, so everything that could be the lie is checked.
-            for receipt in checks.doubted.difference(&checks.due).copied().collect::<Vec<_>>() {
+            let unchecked = checks.doubted.difference(&checks.due).copied();
+            for receipt in unchecked.filter(|&receipt| self.ledger.is_sealed(receipt)).collect::<Vec<_>>() {
                 self.state_that(world, Deed::Audit(receipt));
             }
         }
         let checks = &self.ledger.book().checks;
-        checks.due.is_empty() && (outcome != JobState::Done || checks.doubted.is_empty() || checks.inert == Some(true))
+        checks.due.is_empty() && (outcome != JobState::Done || checks.doubted.is_empty() || checks.inert.is_some())
     }
 
     /// Asks for the makers of buckets that the engine refused to be checked. Returns whether any is in doubt.

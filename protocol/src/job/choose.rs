@@ -16,6 +16,7 @@ use crate::world::{Awaited, World};
 const MOST_SHADOWS: usize = 16;
 /// A step is run by its taker and by two more at most, unless they are not to be trusted.
 const MOST_RUNNERS: usize = 3;
+const MOST_FAILURES: u32 = 8;
 const ROUND_MS: u64 = 10_000;
 
 #[derive(Debug, Default)]
@@ -74,8 +75,16 @@ impl Floor {
 impl Job {
     /// Begins steps while there are free threads and work for them.
     pub(super) fn choose_work(&mut self, world: &mut World) {
+        let mut failures = 0;
         while self.has_room(world) && !self.capture.is_dormant(world.now) && self.should_look(world) {
+            let reserved = self.load().reserved;
             if !self.look(world) {
+                return;
+            }
+            // An attempt can end on the spot, at this member's own holder.
+            failures += u32::from(self.load().reserved == reserved);
+            if failures > MOST_FAILURES {
+                (self.chooser.stirred, self.chooser.poll_at) = (false, Some(world.after(HEARTBEAT)));
                 return;
             }
             self.chooser.idle_since = None;
@@ -160,7 +169,7 @@ impl Job {
         let reserve = self.seal.reserve.max(self.reserve()).min(1 << 20);
         let mut demand = Demand::new(threads.saturating_add(reserve), idle.saturating_add(reserve), &self.spec.options);
         (self.chooser.threads, self.chooser.busy) = (threads, threads.saturating_sub(idle));
-        // Once work has been timed, a step is worth its overhead if it lasts a quarter of the longest.
+        // Once work has been timed, a step is worth its overhead if it lasts a sixteenth of the longest.
         if let Some(rate) = book.state.tally().work.checked_div(book.millis).filter(|_| book.millis >= 100) {
             demand.grain = rate.saturating_mul(pace::in_millis(self.longest_step() / 16)).max(1);
         }

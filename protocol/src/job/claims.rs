@@ -64,6 +64,14 @@ impl Claims {
         }
     }
 
+    /// Leaves alone buckets that this member failed on. They do not count as another's straggling step.
+    pub fn shun(&mut self, now: Duration, buckets: &[BucketId], wait: Duration) {
+        for &bucket in buckets {
+            self.steps.remove(&bucket);
+            self.avoid(now, bucket, wait);
+        }
+    }
+
     fn entry(&mut self, now: Duration, buckets: Vec<BucketId>) -> Option<&mut Claimed> {
         let fresh = Claimed { buckets: Vec::new(), since: now, claimants: Vec::new(), refused: Duration::ZERO };
         let claimed = self.steps.entry(*buckets.first()?).or_insert(fresh);

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use model::{BucketId, Meta, PeerId, State};
 
+use super::Job;
 use super::supply::Progress;
-use super::{Job, blob_of};
 use crate::pace::{ANSWER, HOLD, seconds};
 use crate::world::{Awaited, World};
 use crate::{Ask, Deed, Entry, Hold, JobState, Reason, Refusal, Reply, Response, Token};
@@ -121,7 +121,7 @@ impl Job {
         // A copy that does not come is dropped like one that has: the keeper repairs what matters.
         self.work_through(&mut backups, |job, meta| {
             let live = job.ledger.view().get(meta.id).is_some();
-            let coming = live && matches!(job.fetch(world, blob_of(meta), Some(meta.id)), Progress::Coming);
+            let coming = live && matches!(job.fetch_copy(world, meta), Progress::Coming);
             if coming { Progress::Coming } else { Progress::Held }
         });
         self.copies.backups = backups;
@@ -136,7 +136,7 @@ impl Job {
         holding.unknown.retain(|&bucket| self.meta(bucket).map(|meta| holding.missing.push(meta)).is_none());
         let rebuild = holding.hold.reason == Reason::Rebuild;
         let coming = self.work_through(&mut holding.missing, |job, meta| {
-            if rebuild { job.obtain(world, meta) } else { job.fetch(world, blob_of(meta), Some(meta.id)) }
+            if rebuild { job.obtain(world, meta) } else { job.fetch_copy(world, meta) }
         });
         let package = !holding.hold.package || self.obtain_package(world);
         let heard_enough = holding.unknown.is_empty() || world.due(holding.until - HOLD + ANSWER);

@@ -27,6 +27,8 @@ pub struct Follower {
     pub failing_since: Option<Duration>,
     /// Since when the ledger has lagged behind the seal.
     pub behind_since: Option<Duration>,
+    /// After a restart, the time by which the member can expect to have met the others again.
+    pub connected_by: Duration,
     /// Who showed the seal, and so may have its line.
     pub witness: Option<PeerId>,
     /// Entries other than steps, on their way to the keeper.
@@ -191,7 +193,7 @@ impl Job {
             self.ask_around(world, RETRY * 2);
         }
         if self.may_keep(world, &world.me) && !world.stopping {
-            let time = self.follower.take_over_at.unwrap_or_else(|| since + self.turn_to_keep(world));
+            let time = self.follower.take_over_at.unwrap_or_else(|| self.turn_to_keep(world, since));
             self.follower.take_over_at = Some(time);
             if world.due(time) {
                 tracing::info!(job = %self.id, %keeper, "taking over from a keeper that has stopped");
@@ -200,8 +202,8 @@ impl Job {
         }
     }
 
-    /// How long to wait before taking over. Those nearest to the job's id go first.
-    fn turn_to_keep(&self, world: &World) -> Duration {
+    /// When to take over. Those nearest to the job's id go first.
+    fn turn_to_keep(&self, world: &World, since: Duration) -> Duration {
         let keeper = self.seal.authority.keeper;
         if keeper == world.me {
             return Duration::ZERO;
@@ -209,7 +211,7 @@ impl Job {
         let distance = |peer: &PeerId| -> [u8; 20] { std::array::from_fn(|place| peer.0[place] ^ self.id.0[place]) };
         let others = self.companions(world).filter(|(peer, seat)| seat.keeps && *peer != keeper);
         let rank = others.filter(|(peer, _)| distance(peer) < distance(&world.me)).count();
-        PATIENCE * (1 + (rank + 1).next_power_of_two().ilog2())
+        since.max(self.follower.connected_by) + PATIENCE * (1 + (rank + 1).next_power_of_two().ilog2())
     }
 
     fn await_ending(&mut self, world: &mut World) {
@@ -243,7 +245,9 @@ impl Job {
 
     /// A peer that has just come up may be a sleeper, a rival keeper or the submitter.
     pub(super) fn greet(&mut self, world: &mut World, peer: PeerId) {
+        self.follower.take_over_at = None;
         if peer == self.seal.authority.keeper {
+            self.follower.failing_since = None;
             self.follower.exchange.start_afresh();
         }
         let leads = self.keeper.is_some() || self.steward.is_some();

@@ -164,9 +164,7 @@ impl Job {
             keeper.result = None;
             return false;
         };
-        if outcome == JobState::Cancelled {
-            return true;
-        }
+
         let (mut missing, since) =
             keeper.result.take().unwrap_or_else(|| (book.state.live().cloned().collect(), world.now));
         let in_hand = outcome != JobState::Done || self.obtain_all(world, &mut missing);

@@ -7,7 +7,7 @@ use std::time::Duration;
 use model::{Authority, BlobHash, JobSpec, Position, Seal};
 
 use super::Job;
-use crate::pace::{HEARTBEAT, seconds};
+use crate::pace::{HEARTBEAT, SILENCE, seconds};
 use crate::record::Kind;
 use crate::status::History;
 use crate::world::World;
@@ -80,6 +80,7 @@ impl Job {
         }
         job.follower.exchange.diverged = job.ledger.head() != seal.head;
         job.follower.exchange.wanted = true;
+        job.follower.connected_by = world.now + SILENCE;
         job.restore_steward(saved.checkpoint.take(), std::mem::take(&mut saved.orders));
         job.held = std::mem::take(&mut saved.held);
         job.disk.keys = std::mem::take(&mut saved.keys);

@@ -59,6 +59,8 @@ struct Slot {
     claimed: bool,
     /// How many others wait for a share of it.
     thieves: u32,
+    /// Its share of the longest step, which keeps the receipts of a large job from coming in waves.
+    stretch: f64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -127,6 +129,7 @@ impl Steps {
             claim_at: never,
             claimed: false,
             thieves: 0,
+            stretch: 1.0,
         });
         self.slots.len() - 1
     }
@@ -210,7 +213,9 @@ impl Job {
         };
         let wants: Vec<_> = metas[1..].iter().map(want).collect();
         let place = self.steps.queue(Purpose::Work, step, metas);
+        let stretch = if self.is_small() { 1.0 } else { 0.5 + world.rng.f64() };
         let slot = &mut self.steps.slots[place];
+        slot.stretch = stretch;
         (slot.since, slot.thieves) = (world.now, short.into());
         if let Some(rule) = rule {
             (slot.phase, slot.attempt) = (Phase::Capturing, Some(self.capture.begin(world.now, rule, wants)));

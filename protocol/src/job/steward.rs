@@ -2,11 +2,11 @@
 
 mod checkpoint;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use model::{Authority, BlobHash, JobSpec, Made, Receipt, Seal};
+use model::{Authority, BlobHash, JobSpec, Made, Receipt, Seal, StepKind};
 
 use super::Job;
 use crate::pace::{self, HEARTBEAT, RETRY, SILENCE, in_millis, seconds};
@@ -20,9 +20,11 @@ const CHECKPOINT_INTERVAL: Duration = seconds(10);
 pub struct Steward {
     /// On disk, and so free to be offered.
     orders: BTreeMap<u64, Arc<Entry>>,
+    /// Orders that wait for their blobs to be flushed, or for their turn, each with its command.
+    queued: VecDeque<(Option<Token>, Token, Order)>,
     /// Commands that wait for a flush, each with its order. A submission has none.
     unflushed: Vec<(Token, Token, Option<Arc<Entry>>)>,
-    /// None for the first solution.
+    /// None until the submission is on disk.
     checkpoint: Option<Arc<Snapshot>>,
     next: Option<checkpoint::Gathering>,
     checkpoint_at: Duration,
@@ -99,26 +101,44 @@ impl Job {
         }
     }
 
-    fn next_order(&self) -> Result<u64, Refusal> {
-        let steward = self.steward.as_ref().ok_or(Refusal::NotSubmitter)?;
-        Ok(steward.all_orders().next_back().map_or(0, |order| order_number(order)).max(self.ledger.book().orders) + 1)
+    fn next_order(&self) -> u64 {
+        let given =
+            self.steward.iter().flat_map(Steward::all_orders).next_back().map_or(0, |order| order_number(order));
+        given.max(self.ledger.book().orders).saturating_add(1)
     }
 
     /// An order is offered only once it is on disk, so that its number is never given to another.
     pub fn order(&mut self, world: &mut World, token: Token, order: Order) -> Result<(), Refusal> {
-        let entry = Entry::new(self.id, world.me, Deed::Order(self.next_order()?, order), &*world.trust);
-        self.answer_once_durable(world, token, Some(entry));
+        let steward = self.steward.as_mut().ok_or(Refusal::NotSubmitter)?;
+        // An injection's record must never outlive a crash that its buckets do not.
+        let flush = matches!(order, Order::Inject(_)).then(|| world.flush(self.id));
+        steward.queued.push_back((flush, token, order));
+        self.write_orders(world);
         Ok(())
+    }
+
+    fn write_orders(&mut self, world: &mut World) {
+        while let Some((_, token, mut order)) =
+            self.steward.as_mut().and_then(|steward| steward.queued.pop_front_if(|(flush, ..)| flush.is_none()))
+        {
+            let number = self.next_order();
+            if let Order::Inject(receipt) = &mut order {
+                Arc::make_mut(receipt).step.plan.kind = StepKind::Inject { nonce: number };
+            }
+            let entry = Entry::new(self.id, world.me, Deed::Order(number, order), &*world.trust);
+            self.answer_once_durable(world, token, Some(entry));
+        }
     }
 
     pub fn inject(&mut self, world: &mut World, token: Token, made: Vec<Made>) -> Result<(), Refusal> {
         self.held.extend(made.iter().map(|made| made.description.hash));
-        let receipt = Receipt::injection(self.spec.engine, self.next_order()?, made);
-        let closed = self
-            .steward
-            .iter()
-            .flat_map(Steward::all_orders)
-            .any(|order| matches!(order_of(order), Some(Order::Close)));
+        let steward = self.steward.as_ref().ok_or(Refusal::NotSubmitter)?;
+        let receipt = Receipt::injection(self.spec.engine, self.next_order(), made);
+        let closed = steward
+            .all_orders()
+            .filter_map(|order| order_of(order))
+            .chain(steward.queued.iter().map(|(.., order)| order))
+            .any(|order| matches!(order, Order::Close));
         if closed || !self.ledger.book().open {
             return Err(Refusal::NotOpen);
         }
@@ -152,6 +172,7 @@ impl Job {
     pub fn answer_last_commands(&mut self, world: &mut World) {
         let Some(steward) = self.steward.take() else { return };
         steward.hand_overs.iter().for_each(|&(token, _)| world.reply(token, Ok(Reply::HandedOver(true))));
+        steward.queued.iter().for_each(|&(_, token, _)| world.reply(token, Err(Refusal::Ended)));
         for (_, token, order) in steward.unflushed {
             world.reply(token, if order.is_some() { Err(Refusal::Ended) } else { Ok(Reply::Done) });
         }
@@ -188,13 +209,22 @@ impl Job {
         let snapshots = steward.checkpoint.iter().chain(steward.next.as_ref().map(|next| &next.snapshot));
         let live = snapshots.flat_map(|snapshot| snapshot.book.state.live()).map(|meta| meta.hash);
         let orders = steward.all_orders().filter(|order| order_number(order) > self.checkpoint_orders());
-        live.chain(orders.flat_map(|order| injected(order))).chain(self.first_blobs().map(|blob| blob.hash)).collect()
+        let queued = steward
+            .queued
+            .iter()
+            .filter_map(|(.., order)| if let Order::Inject(receipt) = order { Some(&receipt.made) } else { None });
+        live.chain(queued.flatten().map(|made| made.description.hash))
+            .chain(orders.flat_map(|order| injected(order)))
+            .chain(self.first_blobs().map(|blob| blob.hash))
+            .collect()
     }
 
     pub(super) fn steer(&mut self, world: &mut World) {
         if self.steward.is_none() || self.ended.is_some() {
             return;
         }
+        // A crash may have cut the submission short.
+        self.obtain_package(world);
         let resumed = self.orders_to_offer().any(|order| matches!(order_of(order), Some(Order::Resume(_))));
         if resumed && self.is_resting() && self.ledger.book().stoppage().is_some() {
             self.start_next_run(world, None);
@@ -210,6 +240,13 @@ impl Job {
 
     pub(super) fn steward_flushed(&mut self, world: &mut World, token: Token, durable: bool) {
         let Some(steward) = &mut self.steward else { return };
+        if let Some(place) = steward.queued.iter().position(|&(flush, ..)| flush == Some(token)) {
+            steward.queued[place].0 = None;
+            if let Some((_, command, _)) = (!durable).then(|| steward.queued.remove(place)).flatten() {
+                world.reply(command, Err(Refusal::NotDurable));
+            }
+            return self.write_orders(world);
+        }
         let Some(place) = steward.unflushed.iter().position(|&(flush, ..)| flush == token) else {
             return self.state_flushed(world, token, durable);
         };
@@ -222,12 +259,17 @@ impl Job {
 
     fn settle_command(&mut self, world: &mut World, command: Token, order: Option<Arc<Entry>>, durable: bool) {
         world.reply(command, if durable { Ok(Reply::Done) } else { Err(Refusal::NotDurable) });
-        let number = self.next_order().unwrap_or(1);
+        let number = self.next_order();
         let Some(steward) = &mut self.steward else { return };
         match order {
             Some(order) if durable => drop(steward.orders.insert(order_number(&order), order)),
             Some(order) => world.act(Action::Erase(Record::Order(self.id, order).key())),
-            None if durable => {}
+            None if durable => {
+                steward.checkpoint = Snapshot::first(&self.spec).ok().map(Arc::new);
+                if let Some(first) = steward.checkpoint.clone() {
+                    self.persist(world, Record::Checkpoint(self.id, first));
+                }
+            }
             // The user was told that the job was not taken.
             None => drop(
                 steward

@@ -25,13 +25,19 @@ pub struct Supply {
 
 #[derive(Debug, Default)]
 struct Want {
-    /// Whether any part of the job has asked for it since the last look.
-    needed: bool,
+    /// When some part of the job last asked for it.
+    needed: Duration,
     /// Who is still to be asked in this round, the next one last. None before a round.
     sources: Option<Vec<PeerId>>,
     /// The fetch or request under way, and when to stop waiting for it.
     waiting: Option<(Token, Duration)>,
+    /// Whether that is a request for help, which says nothing of whether the blob exists.
+    asking: bool,
+    /// Whether the keeper, and a helper, have been asked in this round.
     relayed: bool,
+    helped: bool,
+    /// How far back the lost inputs of its step were last followed.
+    deepest: Option<Meta>,
     rounds: u32,
     next_round: Option<Duration>,
 }
@@ -40,13 +46,15 @@ struct Want {
 pub enum Progress {
     Held,
     Coming,
+    /// No copy answers, and another member has been asked for help.
+    Asked,
     /// No copy answers.
     Missing,
 }
 
 impl Supply {
     pub fn is_fetching(&self) -> bool {
-        self.wants.values().any(|want| want.waiting.is_some() && want.sources.is_some() && !want.relayed)
+        self.wants.values().any(|want| want.waiting.is_some() && !want.asking)
     }
 
     pub fn wanted(&self) -> impl Iterator<Item = BlobHash> {
@@ -87,7 +95,7 @@ impl Job {
     pub(super) fn drop_unwanted(&mut self, now: Duration) {
         self.supply
             .wants
-            .retain(|_, want| std::mem::take(&mut want.needed) || want.waiting.is_some_and(|(_, until)| now < until));
+            .retain(|_, want| now < want.needed + pace::ANSWER || want.waiting.is_some_and(|(_, until)| now < until));
     }
 
     /// Works through a list by every means, and drops from it what has come. Returns whether it is empty.
@@ -115,12 +123,18 @@ impl Job {
     }
 
     pub(super) fn obtain_package(&mut self, world: &mut World) -> bool {
+        if self.has_package() {
+            return true;
+        }
         let mut whole = true;
         for blob in self.spec.package.clone() {
             match self.fetch(world, blob, None) {
                 Progress::Held => continue,
-                Progress::Coming => {}
-                Progress::Missing => self.end_round(world, blob.hash),
+                Progress::Coming | Progress::Asked => {}
+                Progress::Missing => {
+                    self.end_round(world, blob.hash);
+                    self.note_lost(world);
+                }
             }
             whole = false;
         }
@@ -132,14 +146,22 @@ impl Job {
         if self.held.contains(&meta.hash) {
             return Progress::Held;
         }
-        let mut meta = meta.clone();
+        let (wanted, mut meta) = (meta.hash, meta.clone());
+        let mut deepest = self.supply.wants.get_mut(&wanted).and_then(|want| want.deepest.take());
         while let Progress::Missing = self.fetch(world, blob_of(&meta), Some(meta.id)) {
             let keeper = self.seal.authority.keeper;
             let want = self.supply.wants.entry(meta.hash).or_default();
             let (relayed, rounds) = (std::mem::replace(&mut want.relayed, true), want.rounds);
+            want.next_round.take_if(|_| !relayed);
             if !relayed && keeper != world.me && world.is_reachable(&keeper) {
                 self.ask_for(world, keeper, &meta, Ask::Hold(hold(meta.id, Reason::Relay)));
                 break;
+            }
+            if let Some(input) =
+                deepest.take().filter(|input| !self.held.contains(&input.hash) && self.meta(input.id).is_some())
+            {
+                meta = input;
+                continue;
             }
             let recipe =
                 self.ledger.entry_of(meta.id.step).and_then(|entry| Some((entry.clone(), self.ingredients(entry)?)));
@@ -161,14 +183,14 @@ impl Job {
                 }
             }
         }
+        self.supply.wants.entry(wanted).or_default().deepest = Some(meta);
         Progress::Coming
     }
 
     /// Asks a worker to make the bucket again or, where nothing says how, tells the submitter.
     fn seek_help(&mut self, world: &mut World, meta: &Meta, has_recipe: bool, rounds: u32) {
-        let fresh = self.supply.wants.get(&meta.hash).is_some_and(|want| want.next_round.is_none());
         self.end_round(world, meta.hash);
-        if !fresh {
+        if std::mem::replace(&mut self.supply.wants.entry(meta.hash).or_default().helped, true) {
             return;
         }
         if has_recipe {
@@ -184,7 +206,7 @@ impl Job {
                 self.ask_for(world, helper, meta, Ask::Hold(hold(meta.id, Reason::Rebuild)));
             }
         } else if self.spec.submitter == world.me {
-            self.note_lost(world, meta.id);
+            self.note_lost(world);
         } else if world.is_reachable(&self.spec.submitter) {
             self.ask_for(world, self.spec.submitter, meta, Ask::Lost { run: self.run(), bucket: meta.id });
         }
@@ -218,26 +240,42 @@ impl Job {
         self.ledger.meta(bucket).or_else(|| self.as_made(bucket))
     }
 
+    /// Gets a bucket from a copy, if one answers.
+    pub(super) fn fetch_copy(&mut self, world: &mut World, meta: &Meta) -> Progress {
+        let progress = self.fetch(world, blob_of(meta), Some(meta.id));
+        // A round that is making the bucket again is left to go on.
+        if matches!(progress, Progress::Missing) && self.supply.wants.get(&meta.hash).is_some_and(|want| !want.relayed)
+        {
+            self.end_round(world, meta.hash);
+        }
+        progress
+    }
+
     /// Asks each member that may have a blob, in turn.
-    pub(super) fn fetch(&mut self, world: &mut World, blob: Blob, bucket: Option<BucketId>) -> Progress {
+    fn fetch(&mut self, world: &mut World, blob: Blob, bucket: Option<BucketId>) -> Progress {
         if self.held.contains(&blob.hash) {
             return Progress::Held;
         }
         let mut want = self.supply.wants.remove(&blob.hash).unwrap_or_default();
-        want.needed = true;
+        want.needed = world.now;
         want.waiting.take_if(|(_, until)| world.due(*until));
         let idle = want.waiting.is_none() && want.sources.as_ref().is_none_or(Vec::is_empty);
         if idle && want.next_round.is_some_and(|time| world.due(time)) {
-            want = Want { needed: true, rounds: want.rounds + 1, ..Want::default() };
+            want = Want { needed: world.now, rounds: want.rounds + 1, ..Want::default() };
         }
         let sources = want.sources.get_or_insert_with(|| self.sources(world, bucket, want.rounds > 0));
         while want.waiting.is_none() {
             let Some(peer) = sources.pop() else { break };
             if world.is_reachable(&peer) {
+                want.asking = false;
                 want.waiting = Some((world.fetch(self.id, blob, peer), world.after(pace::fetch_timeout(blob.bytes))));
             }
         }
-        let progress = if want.waiting.is_some() { Progress::Coming } else { Progress::Missing };
+        let progress = match want.waiting {
+            Some(_) if want.asking => Progress::Asked,
+            Some(_) => Progress::Coming,
+            None => Progress::Missing,
+        };
         self.supply.wants.insert(blob.hash, want);
         progress
     }
@@ -275,7 +313,8 @@ impl Job {
 
     fn ask_for(&mut self, world: &mut World, peer: PeerId, meta: &Meta, ask: Ask) {
         let token = world.ask(self.id, peer, ask, Awaited::Supply(meta.id, meta.hash));
-        self.supply.wants.entry(meta.hash).or_default().waiting = Some((token, world.after(HOLD + RETRY)));
+        let want = self.supply.wants.entry(meta.hash).or_default();
+        (want.waiting, want.asking) = (Some((token, world.after(HOLD + RETRY))), true);
     }
 
     /// Every source has been tried. They will be again, after a wait that grows.

@@ -7,7 +7,7 @@ use model::{PeerId, Seal};
 
 use super::Job;
 use crate::ledger::Pending;
-use crate::pace::{ANSWER, RETRY, SILENCE, millis, seconds};
+use crate::pace::{ANSWER, RETRY, millis, seconds};
 use crate::world::{Awaited, World};
 use crate::{Ask, Entry, EntryId, Link, Page, Pull, Response, Signed, Snapshot, SyncAsk, Token};
 
@@ -93,7 +93,7 @@ impl Job {
             let overdue = if self.is_small() {
                 sent + ANSWER
             } else {
-                (sent + ANSWER * 5).min(sent.max(self.follower.heard) + SILENCE)
+                (sent + ANSWER * 5).min(sent.max(self.follower.heard) + self.silence())
             };
             if world.due(overdue) {
                 self.follower.failing_since.get_or_insert(world.now);
@@ -108,11 +108,11 @@ impl Job {
         let threads = (!world.stopping || !self.has_handed_on()).then(|| self.threads(world));
         let seated = self.ledger.book().seats.get(&world.me).map(|seat| seat.threads);
         let seat_is_stale = match self.follower.exchange.told {
-            Some((told, at)) if told == threads => seated != threads && world.due(at + SILENCE * 2),
+            Some((told, at)) if told == threads => seated != threads && world.due(at + self.silence() * 2),
             _ => true,
         };
         let (offers, all) = self.offers(world);
-        let silent = world.due(self.follower.heard + SILENCE);
+        let silent = world.due(self.follower.heard + self.silence());
         let (failing, small) = (self.follower.failing_since.is_some(), self.is_small());
         let exchange = &mut self.follower.exchange;
         if !(behind

@@ -139,9 +139,10 @@ impl Member {
         world.act(Action::Changed { job: id, state });
         job.answer_last_commands(world);
         let seats = &job.ledger.book().seats;
-        if archive.remains.is_some() && seats.len() > pace::SMALL_JOB {
+        let submitted = job.spec.submitter == world.me;
+        if submitted && seats.len() > pace::SMALL_JOB {
             world.act(Action::Publish(Gossip::End(Box::new(archive.ending))));
-        } else if archive.remains.is_some() {
+        } else if submitted {
             for peer in seats.keys().copied().filter(|peer| world.up.contains(peer)).collect::<Vec<_>>() {
                 world.ask(id, peer, Ask::End(Box::new(archive.ending)), Awaited::Nothing);
             }

@@ -35,14 +35,12 @@ impl Job {
                 self.supply.is_fetching() || self.steps.purposes().any(|purpose| matches!(purpose, Purpose::Replay(_)));
             self.steps.slots[place].missing = missing;
             if !ready && !busy && world.due(since + GATHERING) {
-                for &bucket in &self.steps.slots[place].step.spent {
-                    self.claims.avoid(world.now, bucket, ANSWER);
-                }
+                self.claims.shun(world.now, &self.steps.slots[place].step.spent, ANSWER);
                 self.drop_step(world, place);
                 world.after(millis(1));
             }
         }
-        let package = self.spec.package.iter().all(|blob| self.held.contains(&blob.hash));
+        let package = !self.steps.slots.is_empty() && self.has_package();
         let threads = self.threads(world).max(self.checks_without_threads(world).into());
         while package && self.load().running + world.load_elsewhere.running < threads {
             let ready = |slot: &&mut Slot| {
@@ -93,7 +91,7 @@ impl Job {
                 () if surplus => Duration::ZERO,
                 () if superseded => shortest / 2,
                 () if slot.thieves > 0 => for_thieves,
-                () => longest,
+                () => longest.mul_f64(slot.stretch),
             };
             if world.due(slot.since + length) {
                 slot.phase = Phase::WrappingUp(token);
@@ -108,12 +106,13 @@ impl Job {
         if self.steps.slots.is_empty() && self.steps.news.is_empty() && self.steps.withdrawn.is_empty() {
             return;
         }
-        let lasts = self.longest_step() + ANSWER;
+        let (longest, slack) = (self.longest_step(), self.silence() - ANSWER / 2);
         let (steps, mut claims) = (std::mem::take(&mut self.steps.news), std::mem::take(&mut self.steps.withdrawn));
         for slot in self.steps.slots.iter_mut().filter(|slot| slot.is_work() && slot.phase != Phase::Capturing) {
             if (!steps.is_empty() && !slot.claimed) || world.due(slot.claim_at) {
+                let lasts = longest.mul_f64(slot.stretch) + slack;
                 claims.push(Claim { buckets: slot.step.spent.clone(), millis: in_millis(lasts) });
-                (slot.claimed, slot.claim_at) = (true, world.after(lasts - ANSWER / 2));
+                (slot.claimed, slot.claim_at) = (true, world.after(lasts - slack / 2));
             }
         }
         let heard = self.ledger.book().seats.keys().any(|&peer| peer != world.me) || self.keeper.is_none();
@@ -151,7 +150,7 @@ impl Job {
                 if !self.doubt_makers(world, &metas) {
                     self.note_trouble(world, why);
                 }
-                metas[1..].iter().for_each(|meta| self.claims.avoid(world.now, meta.id, ANSWER));
+                self.claims.shun(world.now, &self.steps.slots[place].step.spent, ANSWER);
             }
             (outcome, purpose) => {
                 let metas = self.steps.slots.remove(place).metas;

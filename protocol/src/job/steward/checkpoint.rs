@@ -71,12 +71,12 @@ impl Job {
         let believed =
             self.trusts(world, &from) || self.companions(world).all(|(_, seat)| !seat.keeps || seat.threads == 0);
         if run == self.run() && believed {
-            self.note_lost(world, bucket);
+            self.note_lost(world);
         }
         Response::Held(Vec::new())
     }
 
-    pub(in crate::job) fn note_lost(&mut self, world: &mut World, bucket: BucketId) {
+    pub(in crate::job) fn note_lost(&mut self, world: &mut World) {
         let Some(steward) = &mut self.steward else { return };
         let since =
             steward.lost.filter(|&(_, until)| world.now < until + LOST_PATIENCE).map_or(world.now, |(since, _)| since);
@@ -85,21 +85,31 @@ impl Job {
             return;
         }
         steward.lost = None;
+        let accepted = steward.checkpoint.is_some();
         let ways_back = steward.checkpoint.clone().into_iter().chain(Snapshot::first(&self.spec).ok().map(Arc::new));
         let whole = |snapshot: &Arc<Snapshot>| {
             let later = self.steward.iter().flat_map(|steward| steward.orders.range(snapshot.book.orders + 1..));
-            let complete = later.clone().count() as u64 + snapshot.book.orders + 1 >= self.next_order().unwrap_or(0);
+            let complete = later.clone().count() as u64 + snapshot.book.orders + 1 >= self.next_order();
             complete
+                && self.has_package()
                 && self.holds_all(&snapshot.book.state)
                 && later.flat_map(|(_, order)| injected(order)).all(|hash| self.held.contains(&hash))
         };
         match ways_back.into_iter().find(whole) {
             Some(snapshot) => {
-                tracing::warn!(job = %self.id, %bucket, "a bucket cannot be made again; going back to the checkpoint");
+                tracing::warn!(job = %self.id, "a bucket cannot be made again; going back to the checkpoint");
                 self.start_next_run(world, Some(snapshot));
             }
+            None if !accepted || self.is_cancelled() => {
+                // Its submitter was never told that the job was taken, or has given up on it.
+                tracing::warn!(job = %self.id, "dropping a job whose data no member has");
+                let snapshot = Arc::new(self.ledger.snapshot().clone());
+                let archive = Archive { remains: None, ..self.archive(world, snapshot, JobState::Cancelled) };
+                world.act(Action::Persist(Record::Archive(Arc::new(archive.clone()))));
+                self.ended = Some(Arc::new(archive));
+            }
             None => {
-                tracing::error!(job = %self.id, %bucket, "a bucket is lost and the checkpoint is damaged; waiting for a member with a copy")
+                tracing::error!(job = %self.id, "a bucket is lost and the checkpoint is damaged; waiting for a member with a copy")
             }
         }
     }
@@ -111,10 +121,8 @@ impl Job {
             next.flush.is_none() && (next.last != resting || !self.ledger.contains(next.snapshot.position))
         };
         steward.next.take_if(stale);
-        let behind = steward
-            .checkpoint
-            .as_ref()
-            .map_or(head.position.length > 0, |checkpoint| checkpoint.position != head.position);
+        let progress = |snapshot: &Snapshot| (snapshot.book.state.tally().steps, snapshot.book.orders);
+        let behind = steward.checkpoint.as_deref().map_or((0, 0), progress) != progress(head);
         // Receipts in doubt may be struck, which takes the log and the buckets from before them.
         let wanted = || behind && head.book.checks.doubted.is_empty() && !self.seal.authority.last;
         if steward.next.is_none() && (resting || (wanted() && world.due(steward.checkpoint_at))) {
@@ -137,7 +145,8 @@ impl Job {
             next.missing = next.snapshot.book.state.live().cloned().collect();
             world.after(RETRY);
         } else if whole {
-            let archive = next.last.then(|| Arc::new(self.archive(world, next.snapshot.clone())));
+            let state = next.last.then(|| next.snapshot.book.outcome().unwrap_or(JobState::Cancelled));
+            let archive = state.map(|state| Arc::new(self.archive(world, next.snapshot.clone(), state)));
             if let Some(archive) = &archive {
                 self.record_history(world, self.ledger.entries_after(0).cloned().collect());
                 world.act(Action::Persist(Record::Archive(archive.clone())));
@@ -149,8 +158,7 @@ impl Job {
         }
     }
 
-    fn archive(&mut self, world: &mut World, last: Arc<Snapshot>) -> Archive {
-        let state = last.book.outcome().unwrap_or(JobState::Cancelled);
+    fn archive(&mut self, world: &mut World, last: Arc<Snapshot>, state: JobState) -> Archive {
         let ending = Ending { job: self.id, submitter: world.me, run: self.run(), state };
         let orders = self.orders_to_offer().cloned().collect();
         let remains = Remains { spec: self.spec.clone(), seal: self.seal, last, orders };
@@ -186,7 +194,9 @@ impl Job {
             }
             Flushing::Archive(archive) => {
                 // An order that came meanwhile is not in the archive, so the state is gathered again with it.
-                let late = steward.orders.range(snapshot.book.orders + 1..).count() + steward.unflushed.len();
+                let late = steward.orders.range(snapshot.book.orders + 1..).count()
+                    + steward.unflushed.len()
+                    + steward.queued.len();
                 let complete = archive.remains.as_ref().is_some_and(|remains| remains.orders.len() == late);
                 steward.next = None;
                 self.ended = (complete || archive.ending.state == JobState::Done).then_some(archive);

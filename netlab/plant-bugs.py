@@ -1,0 +1,71 @@
+#!/usr/bin/env python3
+"""Plants protocol bugs in a copy of the workspace, one at a time, and counts the seeds that it takes to catch each.
+
+Usage: netlab/plant-bugs.py [NAME...]. It exits 0 only if every bug is caught. CARGO names another cargo.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+COPY = ROOT / "target/planted"
+MOST_SEEDS = 5000
+
+# Name, file, an expression that is right, and the wrong one.
+BUGS = [
+    ("spends-twice", "model/src/state.rs", "self.check(receipt)?",
+     "self.check(receipt).or_else(|why| if matches!(why, Rejection::NotLive(_)) { Ok(()) } else { Err(why) })?"),
+    ("two-writers-of-one-shared-version", "model/src/state.rs", "writes == 0 || current", "true"),
+    ("inert-marks-outlive-their-version", "model/src/planner/survey.rs", "meta.version != self.shared.version", "false"),
+    ("ends-before-buckets-have-met", "protocol/src/book.rs", "self.state.is_inert()",
+     "self.state.live().all(|meta| !matches!(meta.role, model::Role::Free | model::Role::Placeholder))"),
+    ("orders-not-written", "protocol/src/job/steward.rs",
+     "self.persist(world, Record::Order(self.id, order.clone()))", "()"),
+    ("acknowledges-failed-writes", "protocol/src/job/steward.rs",
+     "self.settle_command(world, command, order, durable)", "self.settle_command(world, command, order, true)"),
+    ("trusts-an-unflushed-result", "protocol/src/member/archive.rs",
+     "!remains.blobs().all(|hash| saved.held.contains(&hash))", "false"),
+    ("never-rebuilds", "protocol/src/job/supply.rs", "self.replay(&entry)", "()"),
+    ("never-takes-over", "protocol/src/job/follow.rs", "self.may_keep(world, &world.me) && !world.stopping", "false"),
+    ("no-tombstones", "protocol/src/member/door.rs", "Response::Ended(Box::new(archive.ending))", "Response::Unknown"),
+    ("ends-with-checks-due", "protocol/src/job/keep.rs", "self.is_checked(world, outcome)", "true"),
+    ("keeps-a-liars-work", "protocol/src/job/keep.rs", "self.ledger.strike(world.now, receipt, ban.then_some(maker))",
+     "self.ledger.strike(world.now, Default::default(), None)"),
+]
+
+
+def plant() -> None:
+    """Builds a copy in which the variable PLANTED switches one bug on."""
+    tracked = subprocess.run(["git", "ls-files"], cwd=ROOT, check=True, capture_output=True, text=True).stdout
+    for name in tracked.splitlines():
+        (COPY / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, COPY / name)
+    for name, file, right, wrong in BUGS:
+        pattern = r"\s*".join(map(re.escape, re.findall(r"\w+|\S", right)))
+        switch = f'std::env::var("PLANTED").is_ok_and(|bug| bug == "{name}")'
+        source, count = re.subn(pattern, f"(if {switch} {{ {wrong} }} else {{ {right} }})", (COPY / file).read_text())
+        if count != 1:
+            raise SystemExit(f"{name}: {file} has `{right}` {count} times")
+        (COPY / file).write_text(source)
+    cargo = os.environ.get("CARGO", "cargo")
+    subprocess.run([cargo, "build", "--quiet", "--release", "-p", "brownian-netlab"], cwd=COPY, check=True)
+
+
+def main(names: list[str]) -> int:
+    plant()
+    missed = 0
+    for name in names or [name for name, *_ in BUGS]:
+        command = [COPY / "target/release/netlab", "simulate", "--seeds", str(MOST_SEEDS), "--failures=1", "--threads=1"]
+        run = subprocess.run(command, env={**os.environ, "PLANTED": name}, check=False, capture_output=True, text=True)
+        caught = re.search(r"^seed (\d+) FAILS: (.{0,70})", run.stdout, re.MULTILINE)
+        missed += not caught
+        print(f"{name}: " + (f"{int(caught[1]) + 1} seeds: {caught[2]}" if caught else "NOT CAUGHT"), flush=True)
+    return 1 if missed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,176 @@
+//! One simulated machine: its clock, and how it starts, crashes and is noticed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use model::{JobId, PeerId};
+use protocol::{Capacity, Event, Member, Record, Token};
+
+use super::disk::Disk;
+use super::keys::{Keys, identity};
+use super::network::mangle;
+use super::steps::{Lie, Running};
+use super::{Class, Grid, Occurrence};
+
+/// A machine between one start and the next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Life {
+    pub index: usize,
+    number: u32,
+}
+
+pub struct Machine {
+    pub id: PeerId,
+    pub class: Class,
+    pub threads: u32,
+    pub speed: f64,
+    pub lie: Option<Lie>,
+    /// None while it is down.
+    pub member: Option<Member>,
+    pub life: Life,
+    pub disk: Disk,
+    pub frozen_until: Duration,
+    /// It crashes when it has performed this many more actions.
+    pub crash_after: Option<u32>,
+    /// How fast its clock runs, and how far it has jumped.
+    pub clock_rate: f64,
+    pub clock_offset: Duration,
+    pub(super) topics: BTreeSet<JobId>,
+    pub(super) alarm: Option<Duration>,
+    pub(super) flushed_at: Duration,
+    /// The requests and fetches that await an answer, with the machine asked and whether it is a fetch.
+    pub(super) outstanding: BTreeMap<Token, (usize, bool)>,
+    /// The requests that it has yet to answer. A duplicate's answer goes nowhere.
+    pub(super) unanswered: BTreeMap<Token, (Life, Option<Token>)>,
+    pub(super) received: Token,
+    pub(super) running: BTreeMap<Token, Running>,
+    /// The life of each peer that it believes to be up.
+    peers: BTreeMap<usize, Life>,
+}
+
+impl Machine {
+    pub(super) fn clock(&self, now: Duration) -> Duration {
+        self.clock_offset + if self.clock_rate == 1.0 { now } else { now.mul_f64(self.clock_rate) }
+    }
+
+    /// A true time at which its clock has reached this.
+    pub(super) fn true_time(&self, local: Duration) -> Duration {
+        local.saturating_sub(self.clock_offset).div_f64(self.clock_rate) + Duration::from_micros(1)
+    }
+
+    /// Whether it has left nothing undone or waiting.
+    pub fn is_quiet(&self) -> bool {
+        let idle = self.member.as_ref().is_none_or(|member| member.next_deadline().is_none());
+        idle && self.unanswered.is_empty() && self.running.is_empty() && self.topics.is_empty()
+    }
+}
+
+impl Grid {
+    /// Adds a machine that has not started yet.
+    pub fn add(&mut self, class: Class, threads: u32, speed: f64) -> usize {
+        let index = self.machines.len();
+        self.machines.push(Machine {
+            id: identity(&mut self.rng, index, class),
+            class,
+            threads,
+            speed,
+            lie: None,
+            member: None,
+            life: Life { index, number: 0 },
+            disk: Disk::default(),
+            frozen_until: Duration::ZERO,
+            crash_after: None,
+            clock_rate: 1.0,
+            clock_offset: Duration::ZERO,
+            topics: BTreeSet::new(),
+            alarm: None,
+            flushed_at: Duration::ZERO,
+            outstanding: BTreeMap::new(),
+            unanswered: BTreeMap::new(),
+            received: 0,
+            running: BTreeMap::new(),
+            peers: BTreeMap::new(),
+        });
+        self.network.add();
+        index
+    }
+
+    pub fn is_up(&self, index: usize) -> bool {
+        self.machines[index].member.is_some()
+    }
+
+    /// Starts a machine from what its disk holds, unless it is up.
+    pub fn start(&mut self, index: usize) {
+        let machine = &mut self.machines[index];
+        if machine.member.is_some() {
+            return;
+        }
+        let mut member = Member::new(machine.id, engine::VERSION, Box::new(Keys(machine.id)), self.rng.u64(..));
+        let mut records = Vec::new();
+        for bytes in machine.disk.records.values().map(Record::encode) {
+            if self.rng.f64() < self.network.links.mangling {
+                records.extend(Record::decode(&mangle(&mut self.rng, bytes)));
+            } else {
+                records.push(Record::decode(&bytes).expect("a record decodes as it was encoded"));
+            }
+        }
+        member.restore(machine.clock(self.now), records, machine.disk.blobs.keys().copied().collect());
+        machine.member = Some(member);
+        let threads = machine.threads;
+        self.perform_all(index);
+        self.lend(index, threads);
+        self.spread_news_of(index, Duration::ZERO);
+    }
+
+    pub fn lend(&mut self, index: usize, threads: u32) {
+        self.handle(index, Event::Capacity(Capacity { threads, own_threads: 0 }));
+    }
+
+    /// Ends a machine's life at once. Its peers notice within moments, or only when their pings fail.
+    pub fn crash(&mut self, index: usize) {
+        let machine = &mut self.machines[index];
+        if machine.member.take().is_none() {
+            return;
+        }
+        machine.life.number += 1;
+        (machine.alarm, machine.crash_after, machine.frozen_until) = (None, None, Duration::ZERO);
+        machine.topics.clear();
+        machine.outstanding.clear();
+        machine.unanswered.clear();
+        machine.running.clear();
+        machine.peers.clear();
+        self.census.add("unflushed writes lost", machine.disk.lose_power(&mut self.rng));
+        let silence = if self.rng.bool() { Duration::ZERO } else { Duration::from_millis(self.rng.u64(..15_000)) };
+        self.spread_news_of(index, silence);
+    }
+
+    /// Has the machine and its peers look, after a while, at whether they can reach each other.
+    pub fn spread_news_of(&mut self, index: usize, after: Duration) {
+        for other in (0..self.machines.len()).filter(|&other| other != index) {
+            for (observer, observed) in [(index, other), (other, index)] {
+                if self.is_up(observer) {
+                    let time = self.now + after + self.network.links.latency.mul_f64(1.0 + self.rng.f64());
+                    self.schedule(time, self.machines[observer].life, Occurrence::Notice(observed));
+                }
+            }
+        }
+    }
+
+    pub(super) fn notice(&mut self, index: usize, peer: usize) {
+        let connected = self.is_up(peer) && (self.network.is_open(index, peer) || self.network.is_open(peer, index));
+        let (life, id) = (Some(self.machines[peer].life).filter(|_| connected), self.machines[peer].id);
+        let believed = self.machines[index].peers.get(&peer).copied();
+        if believed == life {
+            return;
+        }
+        if believed.is_some() {
+            self.machines[index].peers.remove(&peer);
+            self.fail_requests(index, peer);
+            self.handle(index, Event::PeerDown(id));
+        }
+        if let Some(life) = life.filter(|_| self.is_up(index)) {
+            self.machines[index].peers.insert(peer, life);
+            self.handle(index, Event::PeerUp(id));
+        }
+    }
+}

@@ -1,0 +1,269 @@
+//! Links that delay, lose, repeat and reorder messages, and that charge for their real size.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::time::Duration;
+
+use model::{Blob, JobId, PeerId, canonical_bytes};
+use protocol::{Event, Gossip, Request, Response, Token};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::keys::index_of;
+use super::{Grid, Lie, Life, Occurrence};
+
+/// libp2p's time-out and limits.
+const TIME_OUT: Duration = Duration::from_secs(10);
+const MOST_REQUEST_BYTES: usize = 1 << 20;
+const MOST_RESPONSE_BYTES: usize = 10 << 20;
+const MOST_GOSSIP_BYTES: usize = 64 << 10;
+/// Stream set-up, framing, encryption and packet headers; for gossip its signature, topic and ids too.
+const ENVELOPE_BYTES: usize = 250;
+/// Gossipsub's mesh degree. Every peer is charged for receiving and sending each message this often.
+const MESH: usize = 6;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Links {
+    pub latency: Duration,
+    /// Each way, for each machine. None for links that never queue.
+    pub bytes_a_second: Option<u64>,
+    /// The shares of messages that are lost, repeated, and held up for long.
+    pub loss: f64,
+    pub repetition: f64,
+    pub delay: f64,
+    /// The share of gossip that is lost besides.
+    pub gossip_loss: f64,
+    /// The share of messages whose bytes are changed at random.
+    pub mangling: f64,
+    /// Whether messages cross as bytes, which is slower.
+    pub encoded: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Port {
+    /// When its way out and its way in are next free.
+    busy: [Duration; 2],
+    /// Received, of all but blobs.
+    pub control_bytes: u64,
+}
+
+pub struct Network {
+    pub links: Links,
+    /// From whom to whom nothing passes.
+    pub cuts: BTreeSet<(usize, usize)>,
+    pub ports: Vec<Port>,
+}
+
+impl Network {
+    pub(super) fn new(links: Links) -> Self {
+        Self { links, cuts: BTreeSet::new(), ports: Vec::new() }
+    }
+
+    pub(super) fn add(&mut self) {
+        self.ports.push(Port::default());
+    }
+
+    pub(super) fn is_open(&self, from: usize, to: usize) -> bool {
+        !self.cuts.contains(&(from, to))
+    }
+
+    /// Queues bytes on one side of a machine's link, and returns when they are through.
+    fn occupy(&mut self, now: Duration, index: usize, way: usize, bytes: usize) -> Duration {
+        let Some(rate) = self.links.bytes_a_second else { return now };
+        let busy = &mut self.ports[index].busy[way];
+        *busy = (*busy).max(now) + Duration::from_nanos(bytes as u64 * 1_000_000_000 / rate);
+        *busy
+    }
+}
+
+fn failure(token: Token, is_fetch: bool) -> Occurrence {
+    Occurrence::Answer(
+        token,
+        if is_fetch { Event::Fetched { token, stored: false } } else { Event::RequestFailed { token } },
+    )
+}
+
+/// Changes a few bytes, cuts the end off, or makes a small number as large as can be.
+pub(super) fn mangle(rng: &mut fastrand::Rng, mut bytes: Vec<u8>) -> Vec<u8> {
+    for _ in 0..rng.u32(1..3) {
+        let small: Vec<_> = (0..bytes.len()).filter(|&place| bytes[place] < 24).collect();
+        let Some(place) = (!bytes.is_empty()).then(|| rng.usize(..bytes.len())) else { break };
+        match (rng.u32(..8), rng.choice(small)) {
+            (0, _) => bytes.truncate(place),
+            (1, Some(place)) => drop(bytes.splice(place..=place, [0x1b, 255, 255, 255, 255, 255, 255, 255, 255])),
+            (2, Some(place)) => drop(bytes.splice(place..=place, [0x1a, 255, 255, 255, 255])),
+            (3 | 4, Some(place)) => bytes[place] = rng.u8(..24),
+            (5, _) => bytes[place] = rng.u8(..),
+            _ => bytes[place] ^= 1 << rng.u32(..8),
+        }
+    }
+    bytes
+}
+
+impl Grid {
+    /// The machine that has an id. One that was made up reaches some machine too.
+    fn address_of(&self, peer: &PeerId) -> usize {
+        index_of(peer) % self.machines.len()
+    }
+    /// When a message arrives, unless it is lost.
+    fn arrival(&mut self, from: usize, to: usize, bytes: usize) -> Option<Duration> {
+        let links = self.network.links;
+        if !self.network.is_open(from, to) {
+            self.census.count("messages lost to a partition");
+            return None;
+        }
+        if self.rng.f64() < links.loss {
+            self.census.count("messages lost");
+            return None;
+        }
+        let sent = self.network.occupy(self.now, from, 0, bytes).max(self.network.occupy(self.now, to, 1, bytes));
+        let mut time = sent + links.latency.mul_f64(0.8 + 0.4 * self.rng.f64());
+        if self.rng.f64() < links.delay {
+            self.census.count("messages held up and overtaken");
+            time += Duration::from_secs(6).mul_f64(self.rng.f64().powi(4));
+        }
+        Some(time)
+    }
+
+    fn is_repeated(&mut self) -> bool {
+        let repeated = self.rng.f64() < self.network.links.repetition;
+        self.census.add("messages repeated", repeated.into());
+        repeated
+    }
+
+    /// The message as it arrives, and its size where that matters.
+    fn carry<T: Serialize + DeserializeOwned>(&mut self, message: T) -> (T, usize) {
+        let links = self.network.links;
+        if !links.encoded && links.bytes_a_second.is_none() {
+            return (message, 0);
+        }
+        let bytes = canonical_bytes(&message);
+        if self.rng.f64() < links.mangling {
+            for _ in 0..4 {
+                let Ok(mangled) = cbor4ii::serde::from_slice(&mangle(&mut self.rng, bytes.clone())) else {
+                    self.census.count("mangled messages that were rejected");
+                    continue;
+                };
+                self.census.count("mangled messages that decoded");
+                return (mangled, bytes.len());
+            }
+        }
+        let decoded = || cbor4ii::serde::from_slice(&bytes).expect("a message decodes as it was encoded");
+        (if links.encoded { decoded() } else { message }, bytes.len())
+    }
+
+    fn send_control(&mut self, from: usize, to: usize, bytes: usize) -> Option<Duration> {
+        self.network.ports[to].control_bytes += (bytes + ENVELOPE_BYTES) as u64;
+        self.arrival(from, to, bytes + ENVELOPE_BYTES)
+    }
+
+    fn await_answer(&mut self, index: usize, token: Token, to: usize, is_fetch: bool, more_time: Duration) -> Life {
+        self.machines[index].outstanding.insert(token, (to, is_fetch));
+        let life = self.machines[index].life;
+        self.schedule(self.now + TIME_OUT + more_time, life, failure(token, is_fetch));
+        life
+    }
+
+    pub(super) fn send_request(&mut self, index: usize, token: Token, to: PeerId, request: Request) {
+        let (to, (request, bytes)) = (self.address_of(&to), self.carry(request));
+        assert!(bytes <= MOST_REQUEST_BYTES, "a request of {bytes} bytes");
+        let from = self.await_answer(index, token, to, false, Duration::ZERO);
+        let repeated = self.is_repeated().then(|| (None, request.clone()));
+        for (token, request) in repeated.into_iter().chain([(Some(token), request)]) {
+            if let Some(time) = self.send_control(index, to, bytes) {
+                self.schedule(
+                    time,
+                    self.machines[to].life,
+                    Occurrence::Request { from, token, request: Box::new(request) },
+                );
+            }
+        }
+    }
+
+    pub(super) fn receive_request(&mut self, index: usize, from: Life, reply_to: Option<Token>, request: Request) {
+        let machine = &mut self.machines[index];
+        machine.received += 1;
+        let token = machine.received;
+        machine.unanswered.insert(token, (from, reply_to));
+        self.handle(index, Event::Request { token, from: self.machines[from.index].id, request });
+    }
+
+    pub(super) fn send_response(&mut self, index: usize, token: Token, response: Response) {
+        let (to, token) = self.machines[index].unanswered.remove(&token).expect("a request is answered once");
+        let (response, bytes) = self.carry(response);
+        assert!(bytes <= MOST_RESPONSE_BYTES, "a response of {bytes} bytes");
+        if let Some((token, time)) = token.zip(self.send_control(index, to.index, bytes)) {
+            self.schedule(time, to, Occurrence::Answer(token, Event::Response { token, response }));
+        }
+    }
+
+    /// A machine that is down, or has restarted, resets the connection.
+    pub(super) fn refuse_connection(&mut self, index: usize, to: Life, token: Token) {
+        let awaited = self.machines[to.index].outstanding.get(&token).copied();
+        if let Some(((_, is_fetch), time)) = awaited.filter(|_| self.rng.bool()).zip(self.arrival(index, to.index, 0)) {
+            self.schedule(time, to, failure(token, is_fetch));
+        }
+    }
+
+    pub(super) fn fail_requests(&mut self, index: usize, peer: usize) {
+        let outstanding = self.machines[index].outstanding.iter().filter(|(_, (to, _))| *to == peer);
+        for (token, is_fetch) in outstanding.map(|(&token, &(_, is_fetch))| (token, is_fetch)).collect::<Vec<_>>() {
+            self.schedule(self.now, self.machines[index].life, failure(token, is_fetch));
+        }
+    }
+
+    pub(super) fn send_fetch(&mut self, index: usize, token: Token, job: JobId, blob: Blob, source: PeerId) {
+        let source = self.address_of(&source);
+        // A blob comes in chunks, each with a time-out of its own.
+        let from = self.await_answer(index, token, source, true, TIME_OUT * (blob.bytes >> 20).min(1000) as u32);
+        if let Some(time) = self.send_control(index, source, 64) {
+            self.schedule(time, self.machines[source].life, Occurrence::Fetch { from, token, job, blob });
+        }
+    }
+
+    pub(super) fn serve_blob(&mut self, index: usize, to: Life, token: Token, job: JobId, blob: Blob) {
+        let machine = &mut self.machines[index];
+        let damaged = machine.disk.damaged.contains(&blob.hash);
+        let bytes = machine.disk.read(job, blob.hash).filter(|_| machine.lie != Some(Lie::WithholdsData));
+        if let Some(time) =
+            self.arrival(index, to.index, ENVELOPE_BYTES + bytes.as_ref().map_or(0, |bytes| bytes.len()))
+        {
+            self.schedule(time, to, bytes.map_or(failure(token, true), |bytes| Occurrence::Blob { token, job, bytes }));
+        }
+        if damaged {
+            self.handle(index, Event::BlobLost(blob.hash));
+        }
+    }
+
+    pub(super) fn publish(&mut self, index: usize, gossip: Gossip) {
+        let (gossip, bytes) = self.carry(gossip);
+        if bytes > MOST_GOSSIP_BYTES {
+            return self.census.count("gossip too large to send");
+        }
+        let (author, job, gossip) = (self.machines[index].id, gossip.job(), Rc::new(gossip));
+        let listeners: Vec<_> =
+            (0..self.machines.len()).filter(|&to| to != index && self.machines[to].topics.contains(&job)).collect();
+        let (copies, hops) = (listeners.len().min(MESH), listeners.len().max(1).ilog(MESH));
+        let charge = (bytes + ENVELOPE_BYTES) * copies;
+        let sent = self.network.occupy(self.now, index, 0, charge) - self.now;
+        for to in listeners {
+            self.network.ports[to].control_bytes += charge as u64;
+            self.network.occupy(self.now, to, 0, charge);
+            let received = self.network.occupy(self.now, to, 1, charge) - self.now;
+            for _ in 0..=u8::from(self.is_repeated()) {
+                let links = self.network.links;
+                // Each hop of the mesh queues as this link does.
+                let on_the_way = sent + (links.latency + received) * hops.saturating_sub(self.rng.u32(..2));
+                if self.rng.f64() < links.gossip_loss {
+                    self.census.count("gossip lost");
+                } else if let Some(time) = self.arrival(index, to, 0) {
+                    self.schedule(
+                        time + on_the_way,
+                        self.machines[to].life,
+                        Occurrence::Gossip { author, gossip: gossip.clone() },
+                    );
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,231 @@
+//! Steps on the production engine, in simulated time.
+//!
+//! A step cannot be suspended, so it is run ahead to a horizon. If it is told to wrap up before it would have ended,
+//! or reaches the horizon untold, it is run again.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use engine::{Input, Outcome, Progress, Trouble, Verdict};
+use model::{Blob, Description, Failure, Role, StepKind};
+use protocol::{Assignment, Event, StepOutcome, Token};
+
+use super::{Grid, Occurrence};
+use crate::simulate::programs::Workload;
+
+/// Threads, decoding and encoding, whatever the step.
+const OVERHEAD: Duration = Duration::from_millis(1);
+const FIRST_HORIZON: Duration = Duration::from_millis(2100);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lie {
+    DropsProducts,
+    InventsProducts,
+    Garbles,
+    MarksInert,
+    InventsErrors,
+    InflatesWork,
+    WithholdsData,
+    HoardsLeases,
+}
+
+impl Lie {
+    pub const ALL: [Self; 8] = [
+        Self::DropsProducts,
+        Self::InventsProducts,
+        Self::Garbles,
+        Self::MarksInert,
+        Self::InventsErrors,
+        Self::InflatesWork,
+        Self::WithholdsData,
+        Self::HoardsLeases,
+    ];
+
+    /// Returns whether the outcome changed.
+    fn tell(self, Outcome { receipt, blobs, .. }: &mut Outcome) -> bool {
+        let honest = receipt.clone();
+        let plain = receipt.made.iter().rposition(|made| matches!(made.description.role, Role::Free | Role::Inert));
+        match (self, plain) {
+            (Self::DropsProducts, Some(place)) if place + 1 == blobs.len() => drop((receipt.made.pop(), blobs.pop())),
+            (Self::InventsProducts, Some(place)) => {
+                receipt.made.push(receipt.made[place].clone());
+                blobs.push(blobs[place].clone());
+            }
+            (Self::Garbles, Some(place)) => {
+                blobs[place] = Bytes::from_static(b"\xff not a bucket");
+                let Blob { hash, bytes } = Blob::of(&blobs[place]);
+                let description = &mut receipt.made[place].description;
+                *description = Arc::new(Description { hash, bytes, ..(**description).clone() });
+            }
+            (Self::MarksInert, _) => {
+                for made in
+                    receipt.made.iter_mut().filter(|made| matches!(made.description.role, Role::Free | Role::Inert))
+                {
+                    let description = Arc::make_mut(&mut made.description);
+                    (description.role, description.summary) = (Role::Inert, Default::default());
+                }
+            }
+            (Self::InventsErrors, _) => {
+                receipt.failure = Some(Failure { message: "invented".into(), ..Failure::default() })
+            }
+            (Self::InflatesWork, _) => receipt.tally.work = receipt.tally.work * 100 + 1,
+            _ => {}
+        }
+        *receipt != honest
+    }
+}
+
+pub struct Running {
+    assignment: Assignment,
+    workload: Rc<Workload>,
+    /// The shared bucket, then those spent.
+    inputs: Vec<Input>,
+    started: Duration,
+    horizon: u64,
+    /// None if it was still going at the horizon.
+    outcome: Option<Result<Outcome, Trouble>>,
+
+    revision: u32,
+    deadly: bool,
+}
+
+impl Running {
+    /// Runs the step, saying `verdict` from so much work on. Returns the work done too.
+    fn run(&self, from: u64, verdict: Verdict) -> (Result<Outcome, Trouble>, u64) {
+        let mut worker = self.workload.worker.borrow_mut();
+        worker.max_reactions = self.assignment.max_reactions.unwrap_or(u64::MAX);
+        let mut work = 0;
+        let mut supervisor = |progress: Progress| {
+            work = progress.work;
+            if work >= from { verdict } else { Verdict::Continue }
+        };
+        let (shared, spent) = (&self.inputs[0], &self.inputs[1..]);
+        let outcome = match &self.assignment.replay_of {
+            Some(receipt) => worker.replay(receipt, shared, spent, &mut supervisor),
+            None => worker.step(&self.assignment.step, shared, spent, &mut supervisor),
+        };
+        let work = outcome.as_ref().map_or(work, |outcome| outcome.receipt.tally.work.max(work));
+        (outcome, work)
+    }
+}
+
+impl Grid {
+    fn nanos_a_unit(&self, index: usize) -> f64 {
+        self.work_nanos / self.machines[index].speed
+    }
+
+    fn work_in(&self, index: usize, time: Duration) -> u64 {
+        (time.as_nanos() as f64 / self.nanos_a_unit(index)) as u64
+    }
+
+    pub(super) fn start_step(&mut self, index: usize, token: Token, assignment: Assignment) {
+        let machine = &mut self.machines[index];
+        assert!(
+            machine.running.len() < machine.threads.max(1) as usize + self.workloads.len(),
+            "more steps than threads"
+        );
+        let metas = || [&assignment.shared].into_iter().chain(&assignment.inputs);
+        let hashes = metas().map(|meta| meta.hash).chain(assignment.spec.package.iter().map(|blob| blob.hash));
+        if let Some(hash) = { hashes }.find(|&hash| machine.disk.read(assignment.job, hash).is_none()) {
+            let (life, outcome) = (machine.life, StepOutcome::Trouble("a bucket is damaged".into()));
+            self.schedule(self.now, life, Occurrence::Event(Event::BlobLost(hash)));
+            return self.schedule(self.now, life, Occurrence::Event(Event::StepEnded { token, outcome }));
+        }
+        let inputs = metas()
+            .map(|meta| Input { meta: meta.clone(), bytes: machine.disk.blobs[&(assignment.job, meta.hash)].clone() });
+        let mut running = Running {
+            inputs: inputs.collect(),
+            workload: self.workloads[&assignment.job].clone(),
+            started: self.now,
+            horizon: self.work_in(index, FIRST_HORIZON).max(1),
+            outcome: None,
+
+            revision: 0,
+            deadly: self.rng.f64() < self.deadly_steps,
+            assignment,
+        };
+        self.census.count(if running.assignment.replay_of.is_some() { "steps replayed" } else { "steps begun" });
+        // A step that is known to be long is first run when it is wrapped up, or about to end.
+        let Assignment { spec, step, replay_of, inputs, .. } = &running.assignment;
+        let plain = step.plan.kind == StepKind::React && replay_of.is_none();
+        if let Some(each) = running.workload.work_of_a_block.filter(|_| plain) {
+            let blocks: u64 = inputs.iter().map(|meta| meta.summary.count(spec.profile.rules[0].reactants[0])).sum();
+            running.horizon = running.horizon.max(blocks * each);
+            return self.await_step(index, token, running, blocks.saturating_sub(1) * each * 99 / 100);
+        }
+        self.run_ahead(index, token, running, None);
+    }
+
+    fn run_ahead(&mut self, index: usize, token: Token, mut running: Running, wrap_up: Option<(u64, Verdict)>) {
+        let (from, verdict) = wrap_up.unwrap_or((running.horizon, Verdict::Cancel));
+        let (outcome, work) = running.run(from, verdict);
+        running.outcome = Some(outcome).filter(|outcome| !matches!(outcome, Err(Trouble::Cancelled)));
+        self.await_step(index, token, running, work);
+    }
+
+    fn await_step(&mut self, index: usize, token: Token, mut running: Running, work: u64) {
+        let ends = running.started + OVERHEAD + Duration::from_nanos((work as f64 * self.nanos_a_unit(index)) as u64);
+        running.revision += 1;
+        self.schedule(ends, self.machines[index].life, Occurrence::Step { token, revision: running.revision });
+        self.machines[index].running.insert(token, running);
+    }
+
+    pub(super) fn wrap_up_step(&mut self, index: usize, token: Token, ways: u32) {
+        let Some(running) = self.machines[index].running.remove(&token) else { return };
+        assert!(running.assignment.replay_of.is_none(), "a replay was told to wrap up");
+        // The engine declines to wrap up steps as small as a seed's, so some are stopped outright.
+        let outright = self.journal.is_some() && self.rng.bool();
+        let verdict = if outright { Verdict::StopNow { ways } } else { Verdict::WrapUp { ways } };
+        let work = self.work_in(index, self.now - running.started);
+        self.run_ahead(index, token, running, Some((work, verdict)));
+    }
+
+    pub(super) fn cancel_step(&mut self, index: usize, token: Token) {
+        if self.machines[index].running.remove(&token).is_some() {
+            self.census.count("steps cancelled");
+            let ended = Event::StepEnded { token, outcome: StepOutcome::Cancelled };
+            self.schedule(self.now + OVERHEAD, self.machines[index].life, Occurrence::Event(ended));
+        }
+    }
+
+    pub(super) fn reach_step(&mut self, index: usize, token: Token, revision: u32) {
+        let machine = &mut self.machines[index];
+        let current = machine.running.get(&token).is_some_and(|running| running.revision == revision);
+        if !current || machine.lie == Some(Lie::HoardsLeases) {
+            return;
+        }
+        let Some(mut running) = machine.running.remove(&token) else { return };
+        let outcome = match running.outcome.take() {
+            None => {
+                running.horizon = running.horizon.saturating_mul(4);
+                return self.run_ahead(index, token, running, None);
+            }
+            Some(_) if running.deadly => {
+                self.census.count("steps that died with their worker");
+                self.fallen.push(index);
+                return self.crash(index);
+            }
+            Some(Ok(outcome)) => self.finish_step(index, running, outcome),
+            Some(Err(trouble)) => StepOutcome::Invalid(trouble.to_string()),
+        };
+        self.handle(index, Event::StepEnded { token, outcome });
+    }
+
+    fn finish_step(&mut self, index: usize, running: Running, mut outcome: Outcome) -> StepOutcome {
+        let (machine, is_replay) = (&mut self.machines[index], running.assignment.replay_of.is_some());
+        self.census.add(if is_replay { "work replayed" } else { "work done" }, outcome.receipt.tally.work);
+        if machine.lie.is_some_and(|lie| !is_replay && lie.tell(&mut outcome)) {
+            self.census.count("receipts forged");
+        }
+        if !outcome.blobs.iter().all(|bytes| machine.disk.store(running.assignment.job, bytes.clone())) {
+            return StepOutcome::Trouble("the disk is full".into());
+        }
+        let receipt = outcome.receipt.clone();
+        if let Some(journal) = &mut self.journal {
+            journal.note_step(outcome);
+        }
+        StepOutcome::Finished(receipt)
+    }
+}
