@@ -67,16 +67,11 @@ impl User {
 
     /// Gives the next command, if its time has come.
     pub fn act(&mut self, grid: &mut Grid) -> Result<()> {
-        let machine = &grid.machines[self.machine];
-        let life = machine.life;
+        let (life, frozen) = (grid.machines[self.machine].life, grid.machines[self.machine].frozen_until > grid.now);
         if let Some((.., wish)) = self.asking.take_if(|&mut (_, asked, _)| asked != life) {
             self.try_again(grid, wish);
         }
-        if self.asking.is_some()
-            || self.result.is_some()
-            || !grid.is_up(self.machine)
-            || machine.frozen_until > grid.now
-        {
+        if self.asking.is_some() || self.result.is_some() || !grid.is_up(self.machine) || frozen {
             return Ok(());
         }
         let wish = match self.wishes.front() {
