@@ -18,7 +18,7 @@ use super::problem::{Problem, Result};
 use super::progress::tag_of;
 use super::run::listed;
 use super::saved::Saved;
-use super::terminal::{print, say};
+use super::terminal::print;
 use super::words::{count, shortened};
 use super::{JobArgs, remote};
 use probe::{Finding, Obstacle};
@@ -70,9 +70,8 @@ impl Explain {
         if let (Some(name), []) = (&self.rule, &asked[..]) {
             return Err(Problem::wrong(format!("the program has no rule named `{name}`")));
         }
-        if outcome.state != JobState::Done {
-            say(format!("note: the job is not done, so this explains its latest state ({})", outcome.state));
-        }
+        outcome.list_failures();
+        outcome.mention_verdict();
 
         let is_inert = matches!(outcome.state, JobState::Done | JobState::Waiting);
         let worker = outcome.job.worker()?;
@@ -113,7 +112,7 @@ impl Explain {
             let limits = LimitArgs { timeout: self.limits.timeout.or(Some(RUN_FOR)), ..self.limits };
             let draft = Source::read(path, false)?.draft_with(&self.values, limits.timeout)?;
             let options = JobOptions { keep_going: true, ..limits.options() };
-            return LocalArgs::default().run(draft, &options, true).inspect(Outcome::list_failures);
+            return LocalArgs::default().run(draft, &options, true);
         }
         let job = JobArgs { job: self.subject.clone(), node: self.node.clone() };
         if let Some(saved) = Saved::find(&job) {

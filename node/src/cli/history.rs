@@ -10,7 +10,7 @@ use serde_json::json;
 use super::JobArgs;
 use super::members::Names;
 use super::problem::Result;
-use super::terminal::{harmless, print_json, print_with};
+use super::terminal::{harmless, print_json, print_with, say};
 use super::words::count;
 use crate::control::StepRecord;
 
@@ -38,6 +38,14 @@ impl History {
     pub fn run(self) -> Result {
         let (mut client, id) = self.job.find()?;
         let (steps, names) = (client.history(id)?, Names::ask(&mut client)?);
+        let taken = client.job(id)?.tally.steps;
+        if (steps.len() as u64) < taken {
+            say(format!(
+                "note: this node has {} of {}; the submitter keeps them all",
+                steps.len(),
+                count(taken, "step")
+            ));
+        }
         match self.format {
             Format::Json => print_json(&steps.iter().map(|step| step_json(step, &names)).collect::<Vec<_>>()),
             Format::Dot => print_with(|out| write_graph(out, &steps, &names)),

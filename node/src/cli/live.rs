@@ -77,9 +77,12 @@ impl Watch {
             watcher.catch_up(&mut client, state.live())?;
             std::thread::sleep(WATCH_INTERVAL);
         }
-        let result = client.result(id, true)?;
-        watcher.catch_up(&mut client, result.buckets.iter())?;
-        say(format!("the job has ended: {}", result.status.state));
+        match client.result(id, true) {
+            Ok(result) => watcher.catch_up(&mut client, result.buckets.iter())?,
+            Err(control::Error::Refused(why)) => say(format!("note: the last changes may be missing: {why}")),
+            Err(error) => return Err(error.into()),
+        }
+        say(format!("the job has ended: {}", client.job(id)?.state));
         Ok(())
     }
 }

@@ -24,6 +24,8 @@ use results::Results;
 use sweep::Sweep;
 
 const FAILURES_SHOWN: usize = 10;
+/// Rows are dealt into this many buckets at least, so that one that never ends holds up few others.
+const BUCKETS: usize = 256;
 
 #[derive(Args)]
 #[command(after_help = "Example: brownian map tool.wasm --input runs.csv -- --beta {beta} --seed {seed}")]
@@ -78,7 +80,12 @@ impl Map {
         let mut stopped = Ok(());
         if !wanted.is_empty() {
             let draft = sweep.draft(&wanted)?;
-            let options = JobOptions { keep_going: true, seed: results.fingerprint(&wanted), ..self.limits.options() };
+            let options = JobOptions {
+                keep_going: true,
+                bucket_molecules: Some(wanted.len().div_ceil(BUCKETS) as u64),
+                seed: results.fingerprint(&wanted),
+                ..self.limits.options()
+            };
             let mut on_grid = None;
             let outcome = if self.grid {
                 let mut client = self.node.connect()?;
@@ -104,9 +111,13 @@ impl Map {
         for (row, message) in failures.iter().take(FAILURES_SHOWN) {
             say(format!("error: row {}: {message}", row + 1));
         }
-        let run = sweep.len() - skipped - results.missing().count();
-        let (rows, failed) = (count(sweep.len() as u64, "row"), failures.len());
-        say(format!("{rows}: {run} done now, {skipped} done before, {failed} failed; see {}", summary.display()));
+        let (missing, failed) = (results.missing().count(), failures.len());
+        let mut counts =
+            format!("{} done now, {skipped} done before, {failed} failed", sweep.len() - skipped - missing);
+        if missing > failed {
+            counts += &format!(", {} not run", missing - failed);
+        }
+        say(format!("{}: {counts}; see {}", count(sweep.len() as u64, "row"), summary.display()));
         stopped.and(if failures.is_empty() { Ok(()) } else { Err(Problem::rendered(Status::Failed, "")) })
     }
 

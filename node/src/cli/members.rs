@@ -11,7 +11,7 @@ use serde_json::json;
 use super::NodeArgs;
 use super::problem::Result;
 use super::terminal::{print, print_json, print_list, say};
-use super::words::{HumanCount, HumanDuration, all_of, parse_duration, when};
+use super::words::{HumanCount, all_of, count, parse_duration, when};
 use crate::control::{Client, MemberInfo, Route, Terms};
 
 /// What members call themselves.
@@ -103,11 +103,11 @@ impl Invite {
     }
 }
 
-/// Exact in days, where rounding to weeks would mislead.
+/// Exact, since rounding would misstate a term.
 fn span(time: Duration) -> String {
-    match time.as_secs() / 86_400 {
-        days @ 2.. => format!("{days} days"),
-        _ => HumanDuration(time).to_string(),
+    match (time.as_secs() / 86_400, time.as_secs() % 86_400) {
+        (days @ 1.., 0) => count(days, "day"),
+        _ => humantime::format_duration(time).to_string(),
     }
 }
 

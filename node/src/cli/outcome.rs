@@ -110,6 +110,16 @@ impl Outcome {
         })
     }
 
+    /// For commands that show a job's state, however the job stands.
+    pub fn mention_verdict(&self) {
+        if let Err(problem) = self.verdict() {
+            say(problem.text);
+        }
+        if self.state != JobState::Done {
+            say(format!("note: this is the job's latest state, and not its result; it stands as `{}`", self.state));
+        }
+    }
+
     fn at_limit(&self, mut message: String) -> Problem {
         let mut rules: Vec<_> = self.tally.rules.iter().map(|tally| (tally.rule, tally.reactions)).collect();
         rules.retain(|&(_, reactions)| reactions > 0);

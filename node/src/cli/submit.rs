@@ -140,12 +140,7 @@ impl Fetch {
             remote::collect(&mut client, id, None, true)?
         };
         self.report.deliver(&outcome, true)?;
-        if let Err(problem) = outcome.verdict() {
-            say(problem.text);
-        }
-        if outcome.state != JobState::Done {
-            say(format!("note: this is not a final result; the job's state is: {}", outcome.state));
-        }
+        outcome.mention_verdict();
         Ok(())
     }
 }
@@ -174,7 +169,9 @@ pub fn advise_on_delivery(problem: Problem, node: &NodeArgs, job: &str) -> Probl
 
 /// Says what can be done with a job that stopped short.
 pub fn advise(problem: Problem, state: JobState, node: &NodeArgs, job: &str) -> Problem {
-    let [resume, partial] = [format!("resume {job}"), format!("result {job} --partial")].map(|it| node.suggest(it));
+    let past_failure = if state == JobState::Failed { " --keep-going" } else { "" };
+    let [resume, partial] =
+        [format!("resume {job}{past_failure}"), format!("result {job} --partial")].map(|it| node.suggest(it));
     if state == JobState::Done {
         problem
     } else {

@@ -5,8 +5,6 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde::Serialize;
-#[cfg(unix)]
-use signal_hook::consts::{SIGINT, SIGTERM};
 use tracing_subscriber::EnvFilter;
 
 use super::problem::{Problem, Result, Status};
@@ -87,13 +85,23 @@ pub fn is_interrupted() -> bool {
     INTERRUPTED.load(Ordering::Relaxed)
 }
 
-/// Calls `handler` at each Ctrl-C or request to terminate. A hang-up is left alone, so that `nohup` works.
-pub fn on_interrupt(mut handler: impl FnMut() + Send + 'static) -> Result {
+/// Calls `handler` at each Ctrl-C or request to terminate, and when the terminal closes.
+pub fn on_interrupt(handler: impl FnMut() + Send + 'static) -> Result {
     #[cfg(unix)]
-    let installed = signal_hook::iterator::Signals::new([SIGINT, SIGTERM]).and_then(|mut signals| {
-        std::thread::Builder::new().spawn(move || signals.forever().for_each(|_| handler())).map(drop)
-    });
+    let installed = on_signals(handler);
     #[cfg(not(unix))]
-    let installed = ctrlc::set_handler(move || handler());
+    let installed = ctrlc::set_handler(handler);
     installed.map_err(|cause| Problem::wrong(format!("cannot listen for Ctrl-C: {cause}")))
+}
+
+#[cfg(unix)]
+fn on_signals(mut handler: impl FnMut() + Send + 'static) -> io::Result<()> {
+    use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+    // Under `nohup` standard error is no terminal, and a hang-up must stay ignored.
+    let hang_up = io::stderr().is_terminal().then_some(SIGHUP);
+    let mut signals = signal_hook::iterator::Signals::new([SIGINT, SIGTERM].into_iter().chain(hang_up))?;
+    // Both the kernel and the shell report a hang-up, which is not the user insisting.
+    let counts = |&(before, signal): &(usize, _)| before == 0 || signal != SIGHUP;
+    std::thread::Builder::new().spawn(move || signals.forever().enumerate().filter(counts).for_each(|_| handler()))?;
+    Ok(())
 }

@@ -68,6 +68,22 @@ fn a_sweep_that_was_stopped_keeps_the_rows_that_it_finished() {
 }
 
 #[test]
+fn a_row_that_never_ends_holds_up_no_other() {
+    let grid = Grid::new(2);
+    let user = &grid.submitter;
+    with_tools(user);
+    user.write(
+        "hang.csv",
+        (1..=60).fold("mode,file\nspin,0\n".to_owned(), |rows, row| rows + &format!("peek,{row}\n")),
+    );
+    let sweep = user.start("map tool.wasm --input hang.csv --grid");
+    eventually("the job to be listed", || user.ok("jobs").contains("tool"));
+    user.wait_for_reactions("tool", 60);
+    user.ok("cancel tool");
+    sweep.wait().exits(1).says("60 done now").says("1 not run");
+}
+
+#[test]
 fn a_grid_sweep_goes_on_without_its_command_and_is_picked_up_again() {
     let submitter = Node::new(0, "");
     with_tools(&submitter);
