@@ -66,6 +66,10 @@ impl Job {
         &self.analysis.program
     }
 
+    pub fn kernels(&self) -> &Kernels {
+        &self.kernels
+    }
+
     /// The rule that a slot of a summary belongs to, and which of its reactants; `None` for the rule's own molecules.
     pub fn slot(&self, slot: model::SlotId) -> Option<(usize, Option<usize>)> {
         self.analysis.sources.get(slot.0 as usize).map(|source| (source.rule, source.reactant))

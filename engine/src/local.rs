@@ -68,7 +68,8 @@ impl Draft {
     ) -> Result<Finished, Trouble> {
         let Self { mut worker, solution, mut trace } = self;
         worker.options.log = trace.is_some();
-        let threads = if trace.is_some() { 1 } else { threads };
+        // A trace must show each reaction before the next one, which may never end.
+        let (threads, slice) = if trace.is_some() { (1, 1) } else { (threads, worker.slice) };
         let start = Instant::now();
         let deadline = options.timeout_ms.and_then(|limit| start.checked_add(Duration::from_millis(limit)));
         let mut clock = Clock { deadline, next_report: start + REPORT_INTERVAL, watch };
@@ -84,7 +85,7 @@ impl Draft {
         let max_reactions = options.max_reactions.unwrap_or(u64::MAX);
         let ways = (threads as u32).saturating_mul(FIRST_BUCKETS_A_THREAD);
         let may_spread = threads > 1 && may_spread(&profile);
-        let mut pace = Pace::of_solution(solution.len() as u64, worker.slice, max_reactions);
+        let mut pace = Pace::of_solution(solution.len() as u64, slice, max_reactions);
         let mut reactor = worker.reactor(options.seed, options.keep_going);
         reactor.add(solution);
         let mut ending = None;

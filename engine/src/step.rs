@@ -6,6 +6,7 @@
 mod hand_on;
 mod hole;
 mod layout;
+mod measures;
 mod meeting;
 mod outputs;
 mod pace;
@@ -16,7 +17,8 @@ use bytes::Bytes;
 use model::{Home, JobOptions, Meta, Receipt, Role, RuleId, RuleTally, Step, StepKind, Tally};
 
 use crate::{Batch, Failure, Job, Machine, Options, Reaction, Reactor, Stop, Trouble, VERSION};
-use layout::{Layout, Measures};
+use layout::Layout;
+use measures::Measures;
 pub(crate) use outputs::Outputs;
 pub(crate) use pace::Pace;
 pub use pace::{Progress, Supervisor, Verdict};
@@ -139,7 +141,7 @@ impl Worker {
         step.plan.ways = pace.ways;
 
         let mut outputs = Outputs::new(&self.job.analysis, &step);
-        let measures = Measures::of_step(&self.job.analysis.profile, &step, spent, &reacted);
+        let measures = Measures::of_step(&self.job.analysis, &step, spent, &reacted);
         let mut layout = Layout::after_step(&mut outputs, &step.plan, measures);
         let (searched, pending) = (std::mem::take(&mut reacted.searched), std::mem::take(&mut reacted.pending));
         let parts = layout.take_shared(Home::Own, (!changed).then_some(&shared), searched, pending);

@@ -6,9 +6,9 @@
 use language::value::{Value, with_stack};
 use model::{Home, Receipt, Role, Step};
 
-use super::layout::{Layout, Measures};
+use super::layout::Layout;
 use super::shared::{Shared, pick};
-use super::{Input, Outcome, Outputs, Pace, Reacted, Supervisor, Worker, hole};
+use super::{Input, Measures, Outcome, Outputs, Pace, Reacted, Supervisor, Worker, hole};
 use crate::{Batch, Reaction, Trouble, VERSION};
 
 /// No program can write this symbol.

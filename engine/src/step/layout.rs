@@ -1,9 +1,9 @@
 //! Sorts a solution's molecules into buckets, so that work spreads and what must meet lies together.
 
-use model::{Home, Marks, Plan, Profile, Role, RuleProfile, SlotId, Spread, Step, Summary, Tally};
+use model::{Home, Marks, Plan, Role, RuleProfile, SlotId, Spread, Summary};
 
 use super::shared::{self, Shared, pick};
-use super::{Input, Outputs, Reacted, hole};
+use super::{Measures, Outputs, hole};
 use crate::Batch;
 
 /// Molecules that need partners are cheap more often than not, so at first only large numbers of them are cut up.
@@ -12,56 +12,10 @@ const LEAST_FIRST_PIECE: usize = 4096;
 const LARGEST_FIRST_PIECE: usize = 1 << 19;
 /// Up to this many live sub-solutions get buckets of their own. More are work to spread as they are.
 const FEW_SUB_SOLUTIONS: usize = 4;
+/// So few products of tasks are not worth a step of their own, and stay with the tasks that are left.
+const FEW_PRODUCTS: usize = 1024;
 const DEEPEST_SUB_SOLUTION: u32 = 8;
 const MOST_PIECES: usize = 4096;
-
-/// What a step found out about its molecules, for the planner.
-#[derive(Clone, Copy)]
-pub(super) struct Measures {
-    molecule_cost: u64,
-    /// The work and the reactions of rules that test pairs.
-    pair_work: u64,
-    pair_reactions: u64,
-    /// Whether those reactions owe nothing to another, inert bucket.
-    alone: bool,
-    rounds: u32,
-}
-
-impl Measures {
-    pub fn unknown() -> Self {
-        Self { molecule_cost: 0, pair_work: 0, pair_reactions: 0, alone: true, rounds: 0 }
-    }
-
-    pub fn of_pairs(profile: &Profile, tally: &Tally) -> Self {
-        let tests_pairs = |rule: &RuleProfile| !rule.reduces && profile.spread(rule, |_| true) == Spread::Pairs;
-        let pairs = || tally.rules.iter().filter(|tally| profile.rule(tally.rule).is_some_and(tests_pairs));
-        Self {
-            pair_work: pairs().map(|tally| tally.work).sum(),
-            pair_reactions: pairs().map(|tally| tally.reactions).sum(),
-            ..Self::unknown()
-        }
-    }
-
-    pub fn of_step(profile: &Profile, step: &Step, spent: &[Input], reacted: &Reacted) -> Self {
-        let free = || spent.iter().map(|input| &input.meta).filter(|meta| meta.role == Role::Free);
-        let molecules = free().fold(0u64, |sum, meta| sum.saturating_add(meta.molecules));
-        let finished = molecules.saturating_sub(reacted.pending.len() as u64).max(1);
-        let known = free().map(|meta| meta.cost).max().unwrap_or(0);
-        // A step that dropped its very first reaction has learnt only that it is a long one.
-        let dropped_first = reacted.tally.reactions() == 0 && step.plan.kind != model::StepKind::Split;
-        let molecule_cost = match reacted.tally.work / finished {
-            _ if dropped_first && reacted.pending.len() as u64 >= molecules => known.max(1 << 26),
-            0 => known,
-            measured => measured,
-        };
-        Self {
-            molecule_cost,
-            alone: step.plan.kind != model::StepKind::Meet,
-            rounds: if let [only] = spent { only.meta.rounds.saturating_add(1) } else { 0 },
-            ..Self::of_pairs(profile, &reacted.tally)
-        }
-    }
-}
 
 /// A solution with its shared bucket taken out.
 pub(super) struct Parts {
@@ -231,13 +185,19 @@ impl<'o, 'a> Layout<'o, 'a> {
         let (pending, mut together) = pick(pending, &gathered);
         let keyed_slots = slots_of(Spread::Keyed);
         let keyed = analysis.rows_of_any(&pending, keyed_slots.iter().copied());
-        let (pending, keyed) = pick(pending, &keyed);
+        let (pending, mut keyed) = pick(pending, &keyed);
         let paired = analysis.rows_of_any(&pending, slots_of(Spread::Pairs));
-        let (others, paired) = pick(pending, &paired);
+        let (others, mut paired) = pick(pending, &paired);
 
         // Dealt in turn, so that each piece gets some of the cheap work and some of the dear.
         let count = self.piece_count(solo.len(), 1);
         let mut pieces = solo.scatter(count, &(0..count as u32).cycle().take(solo.len()).collect::<Vec<_>>());
+        if !solo.is_empty() && paired.len() + keyed.len() <= FEW_PRODUCTS && self.measures.molecule_cost > 0 {
+            // They go first, so that they are dealt with before the step is cut short again.
+            paired.append(std::mem::take(&mut keyed));
+            paired.append(std::mem::take(&mut pieces[0]));
+            pieces[0] = std::mem::take(&mut paired);
+        }
         pieces.extend(in_runs(&paired, self.piece_count(paired.len(), self.least_piece)));
         let count = self.piece_count(keyed.len(), self.least_piece);
         if self.largest_piece < LARGEST_FIRST_PIECE {

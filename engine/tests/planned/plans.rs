@@ -70,6 +70,22 @@ fn a_phase_hands_its_buckets_on_by_name() {
 }
 
 #[test]
+fn a_step_that_is_cut_short_leaves_one_free_bucket_and_the_cost_of_a_task() {
+    let source = "let spin(n) = if n == 0 then 1 else spin(n - 1) in let work = replace Block:b by Done:spin(5000) in
+                  let add = replace Done:a, Done:b by Done:a + b in < work, add, for b in 1..200 yield Block:b >";
+    let task = draft(source).run(&Default::default(), 1, |_| true).unwrap().tally.work / 200;
+    let run = run(source, Grid { workers: 1, step_work: 6 * task, ..GRID });
+    assert_eq!(printed(&run.molecules), ["Done:200"]);
+    for (receipt, _) in run.history.iter().filter(|(receipt, _)| receipt.tally.work > 2 * task) {
+        let free: Vec<_> = receipt.made.iter().filter(|made| made.description.role == model::Role::Free).collect();
+        assert!(
+            free.len() <= 1 && free.iter().all(|made| made.description.cost.abs_diff(task) < task / 4),
+            "{receipt:?}"
+        );
+    }
+}
+
+#[test]
 fn a_long_sweep_keeps_its_state_small() {
     let source = "let work = replace Task:i by Done:i in < work, for i in 1..2000 yield Task:i >";
     let run = run(source, Grid { bucket_molecules: Some(1), ..GRID });

@@ -72,8 +72,9 @@ pub(super) fn plan<'a>(round: &mut Round<'a>, need: &Need) {
     if need.rule.shrinks && !need.rule.reduces && !need.rule.one_shot {
         strain(round, need);
     }
-    let mut waiting: Vec<_> =
-        survey.involved(need).filter(|meta| round.may_meet(meta) && round.is_available(meta)).collect();
+    // A rule that only shrinks its molecules loses nothing by waiting for the tasks that make them.
+    let may_meet = |meta: &Meta| round.may_meet(meta) && !(need.rule.reduces && survey.has_solo_work(meta));
+    let mut waiting: Vec<_> = survey.involved(need).filter(|meta| may_meet(meta) && round.is_available(meta)).collect();
     waiting.sort_by_key(|meta| meta.molecules);
 
     let grain = round.demand.grain;

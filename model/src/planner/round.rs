@@ -166,16 +166,12 @@ impl<'a> Round<'a> {
         let mut spare_workers = (self.demand.idle as usize).saturating_sub(free.len());
         for meta in free {
             let rule = survey.profile.may_fire(&survey.shared.summary, &meta.summary).next().unwrap_or_default();
-            let long = meta.role == Role::Free && meta.cost.saturating_mul(meta.molecules) / 4 > self.demand.grain;
-            let splits = long && spare_workers > 0 && meta.molecules > 1 && self.is_only_solo_work(meta);
+            let tasks = survey.solo_molecules(meta);
+            let long = meta.role == Role::Free && meta.cost.saturating_mul(tasks) / 4 > self.demand.grain;
+            let splits = long && spare_workers > 0 && tasks > 1;
             spare_workers -= usize::from(splits);
             self.take(rule, if splits { StepKind::Split } else { StepKind::React }, &[meta]);
         }
-    }
-
-    fn is_only_solo_work(&self, meta: &Meta) -> bool {
-        let solo = self.survey.rules(Spread::Solo).filter(|need| !need.rule.one_shot);
-        solo.flat_map(|need| &need.travelling).any(|&slot| meta.summary.count(slot) == meta.molecules)
     }
 
     fn waits_for_partner(&self, meta: &Meta) -> bool {

@@ -68,6 +68,12 @@ impl<'a> Survey<'a> {
         self.is_free(meta) && self.rules(Spread::Solo).any(|solo| solo.rule.involves(&meta.summary))
     }
 
+    /// At least how many of a bucket's molecules could be dealt out one by one.
+    pub fn solo_molecules(&self, meta: &Meta) -> u64 {
+        let slots = self.rules(Spread::Solo).filter(|need| !need.rule.one_shot).flat_map(|need| &need.travelling);
+        slots.map(|&slot| meta.summary.count(slot)).max().unwrap_or(0)
+    }
+
     pub fn is_inert(&self) -> bool {
         !self.has_placeholder
             && !self.buckets.iter().any(|meta| self.is_free(meta))
