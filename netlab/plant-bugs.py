@@ -6,7 +6,6 @@ Usage: netlab/plant-bugs.py [NAME...]. It exits 0 only if every bug is caught. C
 
 import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -41,16 +40,19 @@ BUGS = [
 def plant() -> None:
     """Builds a copy in which the variable PLANTED switches one bug on."""
     tracked = subprocess.run(["git", "ls-files"], cwd=ROOT, check=True, capture_output=True, text=True).stdout
-    for name in tracked.splitlines():
-        (COPY / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(ROOT / name, COPY / name)
+    files = {name: (ROOT / name).read_bytes() for name in tracked.splitlines()}
     for name, file, right, wrong in BUGS:
         pattern = r"\s*".join(map(re.escape, re.findall(r"\w+|\S", right)))
         switch = f'std::env::var("PLANTED").is_ok_and(|bug| bug == "{name}")'
-        source, count = re.subn(pattern, f"(if {switch} {{ {wrong} }} else {{ {right} }})", (COPY / file).read_text())
+        source, count = re.subn(pattern, f"(if {switch} {{ {wrong} }} else {{ {right} }})", files[file].decode())
         if count != 1:
             raise SystemExit(f"{name}: {file} has `{right}` {count} times")
-        (COPY / file).write_text(source)
+        files[file] = source.encode()
+    for name, contents in files.items():
+        # Only what has changed is written, so that cargo builds no more than that.
+        if not (COPY / name).exists() or (COPY / name).read_bytes() != contents:
+            (COPY / name).parent.mkdir(parents=True, exist_ok=True)
+            (COPY / name).write_bytes(contents)
     cargo = os.environ.get("CARGO", "cargo")
     subprocess.run([cargo, "build", "--quiet", "--release", "-p", "brownian-netlab"], cwd=COPY, check=True)
 

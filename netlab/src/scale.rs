@@ -4,16 +4,16 @@
 //! that seconds of real computation stand for hours.
 
 use std::fmt::Write;
-use std::path::Path;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use engine::Input;
 use model::JobOptions;
-use protocol::{Action, JobState};
+use protocol::{Action, Contribution, JobState, Record};
 
-use crate::simulate::grid::{Class, Grid, Links};
+use crate::simulate::census::Census;
+use crate::simulate::grid::{Class, Grid, Lie, Links};
 use crate::simulate::programs::Workload;
 use crate::simulate::user::User;
 
@@ -24,14 +24,6 @@ const REPLACEMENT: Duration = Duration::from_secs(5);
 
 /// Shared among the blocks. With fewer, the engine's set-up for each step would be stretched into something that counts.
 const ROUNDS: u64 = 150_000_000;
-
-/// Blocks of pure computation. The result counts them, so one that is lost or done twice shows.
-const BLOCKS: &str = "
-    param blocks = 1 in param rounds = 1 in
-    let churn(x, left) = if left == 0 then x else churn((x * 48271 + left) % 2147483647, left - 1) in
-    let work = replace Block:b by Done:1:churn(b, rounds) in
-    let add = replace Done:m:a, Done:n:b by Done:m + n:a + b in
-    < work, add, for b in 1..blocks yield Block:b >";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 enum Case {
@@ -51,6 +43,12 @@ enum Case {
     Dying,
     /// 100 peers that each stay 10 minutes on average
     Churn,
+    /// 60 honest strangers with a good record, and 4 members that check them
+    Checking,
+    /// The same, but the strangers inflate their work
+    Turncoats,
+    /// The same, but they mark unfinished work as inert
+    Forgers,
 }
 
 #[derive(clap::Args)]
@@ -70,6 +68,8 @@ struct Figures {
     control: f64,
     steps: u64,
     deaths: u64,
+    census: Census,
+    banned: usize,
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -85,10 +85,21 @@ pub fn run(args: Args) -> Result<()> {
     let mut short = Vec::new();
     for &case in cases {
         let (started, peers) = (Instant::now(), case.peers());
-        let Figures { elapsed, speed_up, control, steps, deaths } =
-            simulate(case, args.seed).with_context(|| format!("{case:?}"))?;
+        let Figures { elapsed, speed_up, control, steps, deaths, census, banned } = match simulate(case, args.seed) {
+            Ok(figures) => figures,
+            Err(why) => {
+                println!("{:<12} FALLS SHORT: {why}", format!("{case:?}").to_lowercase());
+                short.push(case);
+                continue;
+            }
+        };
         let efficiency = speed_up / peers as f64;
+        let checked = census.get("work replayed") as f64 / census.get("work done") as f64;
+        let forged = census.get("receipts forged");
         let holds = match case {
+            Case::Checking => checked <= 0.05 && banned == 0,
+            Case::Turncoats => (0.02..0.06).contains(&(banned as f64 / forged as f64)),
+            Case::Forgers => banned > 0,
             Case::Thousand => efficiency >= 0.9 && control <= 250.0,
             Case::Tsp | Case::Nqueens | Case::Montecarlo | Case::Sieve => speed_up >= 32.0,
             Case::Churn => efficiency >= 0.9,
@@ -103,6 +114,9 @@ pub fn run(args: Args) -> Result<()> {
             started.elapsed().as_secs_f64(),
             if holds { "" } else { "  FALLS SHORT" },
         );
+        if case.is_open() {
+            println!("  replays were {:.1}% of the work; {banned} banned for {forged} false receipts", checked * 100.0);
+        }
         short.extend((!holds).then_some(case));
     }
     ensure!(short.is_empty(), "{short:?} fell short");
@@ -120,28 +134,29 @@ impl Case {
         }
     }
 
+    fn is_open(self) -> bool {
+        matches!(self, Self::Checking | Self::Turncoats | Self::Forgers)
+    }
+
     fn cpu(self) -> Duration {
         match self {
             Self::Hundred => HOUR * 10,
             Self::ThreeHundred => HOUR * 30,
             Self::Thousand => HOUR * 100,
             Self::Churn => HOUR * 25,
+            Self::Checking | Self::Turncoats => HOUR * 3,
             _ => HOUR,
         }
     }
 
     fn workload(self) -> Result<Workload> {
-        let blocks = |count: u64| {
-            let of = |blocks| {
-                Workload::new("blocks", BLOCKS, &format!("blocks={blocks} rounds={}", ROUNDS / count), Path::new(""))
-            };
-            Ok(Workload { work_of_a_block: Some(of(4)?.run_alone()?.0 - of(3)?.run_alone()?.0), ..of(count)? })
-        };
+        let blocks = |count: u64| Workload::blocks(count, ROUNDS / count);
         match self {
             // Each block stands for one second.
             Self::Ten | Self::Hundred | Self::ThreeHundred | Self::Thousand | Self::Churn => {
                 blocks(self.cpu().as_secs())
             }
+            Self::Checking | Self::Turncoats | Self::Forgers => blocks(self.cpu().as_secs()),
             Self::Dying => blocks(1000),
             Self::Nqueens => Workload::case("jobs/nqueens", "n=11 split=4"),
             Self::Montecarlo => Workload::case("jobs/montecarlo", "blocks=5000 darts=4000"),
@@ -173,8 +188,18 @@ fn simulate(case: Case, seed: u64) -> Result<Figures> {
     let peers = case.peers();
     grid.add(Class::Submitter, 0, 1.0);
     for rank in 0..peers {
-        grid.add(Class::Keeper, 1, 0.5 + (rank as f64 + 0.5) / peers as f64);
+        let class = if case.is_open() && rank % 16 != 8 { Class::Stranger } else { Class::Keeper };
+        let index = grid.add(class, 1, 0.5 + (rank as f64 + 0.5) / peers as f64);
+        grid.machines[index].lie = match (case, class) {
+            (Case::Turncoats, Class::Stranger) => Some(Lie::InflatesWork),
+            (Case::Forgers, Class::Stranger) => Some(Lie::MarksInert),
+            _ => None,
+        };
     }
+    let record = Contribution { checked_steps: 50, ..Contribution::default() };
+    let strangers = grid.machines.iter().filter(|machine| machine.class == Class::Stranger);
+    let credit = Record::Credit(strangers.map(|machine| (machine.id, record)).collect());
+    grid.machines[0].disk.write(credit.key(), Some(credit));
     for index in 0..=peers {
         grid.start(index);
         grid.run_until(grid.now + links.latency * 2);
@@ -186,7 +211,8 @@ fn simulate(case: Case, seed: u64) -> Result<Figures> {
     let (began, mut deaths, mut logged) = (grid.now, 0, grid.now);
     let mut user = User::new(&mut grid, 0, workload.clone(), JobOptions::default(), peers as u32);
     while user.result.is_none() {
-        ensure!(grid.now - began < case.cpu(), "the grid is slower than one machine");
+        let least_speed_up = if case.is_open() { 1 } else { (peers as u32 / 8).max(1) };
+        ensure!(grid.now - began < case.cpu() / least_speed_up, "its speed-up is under {least_speed_up}");
         user.act(&mut grid)?;
         grid.run_until(leaving.iter().map(|&(time, _)| time).fold(grid.now + Duration::from_secs(1), Duration::min));
         for (_, action) in std::mem::take(&mut grid.told) {
@@ -228,6 +254,8 @@ fn simulate(case: Case, seed: u64) -> Result<Figures> {
         control: control / (peers + 1) as f64 / elapsed.as_secs_f64(),
         steps: status.tally.steps,
         deaths,
+        banned: status.peers.values().filter(|peer| peer.banned).count(),
+        census: grid.census,
     })
 }
 

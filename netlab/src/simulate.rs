@@ -6,6 +6,8 @@ mod faults;
 pub mod grid;
 mod journal;
 pub mod programs;
+#[cfg(test)]
+mod promises;
 mod story;
 pub mod user;
 

@@ -84,6 +84,7 @@ pub fn check(
         JobState::Failed => ensure!(reducer.can_fail(&result), "the job failed although no reaction can"),
         _ => {}
     }
+    ensure!(history.iter().all(|(id, _)| !journal.forged.contains(id)), "a forged receipt was never caught");
     Ok(())
 }
 

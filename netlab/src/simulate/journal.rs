@@ -1,16 +1,19 @@
 //! What the checker goes by: every step that any machine took, and the order in which each line named them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use bytes::Bytes;
 use engine::{Outcome, Reaction};
 use model::{BlobHash, BucketId, JobId, Position, ReceiptId};
-use protocol::{Entry, JobState, Member, Record};
+use protocol::{Deed, Entry, JobState, Member, Record};
 
 #[derive(Default)]
 pub struct Journal {
     pub logs: BTreeMap<ReceiptId, Vec<Reaction>>,
+    pub forged: BTreeSet<ReceiptId>,
+    /// How many times a check has been written to a line.
+    pub upheld: u64,
     pub blobs: BTreeMap<BlobHash, Bytes>,
     /// The entry that leads to each position, and from where.
     lines: HashMap<Position, (Position, Arc<Entry>)>,
@@ -47,6 +50,7 @@ impl Journal {
             if self.lines.contains_key(&after) {
                 return;
             }
+            self.upheld += u64::from(matches!(entry.deed(), Deed::Upheld { .. }));
             self.lines.insert(after, (before, entry.clone()));
         }
     }

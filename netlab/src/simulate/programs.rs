@@ -66,6 +66,15 @@ const OWN: &[(&str, &[&str])] = &[
     ),
 ];
 
+/// Blocks of pure computation. The result counts them, so one that is lost or done twice shows.
+const BLOCKS: &str = "
+    param blocks = 1 in param rounds = 1 in
+    let churn(x, left) = if left == 0 then x else churn((x * 48271 + left) % 2147483647, left - 1) in
+    let work = replace Block:b by Done:1:churn(b, rounds) in
+    let add = replace Done:m:a, Done:n:b by Done:m + n:a + b in
+    let skip = replace Block:b by Skipped:b in
+    < work, add, for b in 1..blocks yield Block:b >";
+
 /// A program that is ready to be submitted, stepped and checked.
 pub struct Workload {
     pub name: String,
@@ -119,6 +128,11 @@ fn cases() -> PathBuf {
 }
 
 impl Workload {
+    pub fn blocks(count: u64, rounds: u64) -> Result<Self> {
+        let of = |count| Self::new("blocks", BLOCKS, &format!("blocks={count} rounds={rounds}"), Path::new(""));
+        Ok(Self { work_of_a_block: Some(of(4)?.run_alone()?.0 - of(3)?.run_alone()?.0), ..of(count)? })
+    }
+
     pub fn case(name: &str, arguments: &str) -> Result<Self> {
         let path = cases().join(name).with_extension("hocl");
         let text = std::fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;

@@ -1,6 +1,7 @@
 //! One seed: a grid, its jobs and its faults, then calm, then the checks.
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -12,11 +13,11 @@ use super::checker::check;
 use super::faults::{Fault, Repair};
 use super::grid::{Class, Grid, Lie, Links};
 use super::journal::Journal;
-use super::programs::Library;
+use super::programs::{Library, Workload};
 use super::user::{User, Wish};
 
-/// How long after the faults stop a job may take, on top of many times its work.
-const PATIENCE: Duration = Duration::from_secs(900);
+/// How long, once the faults have stopped, a job may go without a step that is new or newly checked.
+const PATIENCE: Duration = Duration::from_secs(600);
 /// How long after its end a job may leave anything behind.
 const AFTERMATH: Duration = Duration::from_secs(200);
 /// The engine's set-up for a few steps, which outweighs a small program's own work.
@@ -25,7 +26,7 @@ const MOST_EVENTS: u64 = 1_000_000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Setting {
-    /// Private grids, and one seed in ten as `liars`
+    /// Private grids, and one seed in ten an open grid with liars
     #[default]
     Mixed,
     /// Open grids in which a third of the workers lie, with every step checked
@@ -82,12 +83,24 @@ impl Story {
         let mut story =
             Self { grid, users: Vec::new(), agenda: Vec::new(), calm, length, doomed: BTreeSet::new(), setting };
         let open = setting == Setting::Liars || rng.u32(..10) == 0;
-        story.build_grid(rng, open);
-        story.add_job(rng, 0, workload.clone(), open);
+        // Where only a share is checked, the liars are those that never earn a record by a true step.
+        let sampled = open && setting == Setting::Mixed && rng.bool();
+        story.build_grid(
+            rng,
+            if !open {
+                &[]
+            } else if sampled {
+                &Lie::CONSTANT
+            } else {
+                &Lie::ALL
+            },
+        );
+        let verify_all = open && !sampled;
+        story.add_job(rng, 0, workload.clone(), verify_all);
         if rng.u32(..8) == 0 {
             let machine =
                 story.grid.machines.iter().rposition(|machine| machine.class == Class::Submitter).unwrap_or(0);
-            story.add_job(rng, machine, workload, open);
+            story.add_job(rng, machine, workload, verify_all);
         }
         // Each seed has only some kinds of fault, so that no kind always hides another.
         let kinds: Vec<_> = Fault::ALL.into_iter().filter(|_| rng.bool()).collect();
@@ -100,7 +113,8 @@ impl Story {
         Ok(story)
     }
 
-    fn build_grid(&mut self, rng: &mut fastrand::Rng, open: bool) {
+    fn build_grid(&mut self, rng: &mut fastrand::Rng, kinds_of_lie: &[Lie]) {
+        let open = !kinds_of_lie.is_empty();
         let workers = if open { rng.usize(3..=6) } else { rng.usize(1..=6) };
         self.grid.add(Class::Submitter, rng.u32(..3).saturating_sub(1), 1.0);
         for number in 1..=workers {
@@ -113,7 +127,7 @@ impl Story {
             let lies = open && number % 3 == 0;
             let threads = if number > 1 && !lies && rng.u32(..12) == 0 { 0 } else { 1 + u32::from(rng.u32(..5) == 0) };
             let index = self.grid.add(if lies { Class::Stranger } else { class }, threads, 0.4 + 1.6 * rng.f64());
-            self.grid.machines[index].lie = rng.choice(Lie::ALL).filter(|_| lies);
+            self.grid.machines[index].lie = rng.choice(kinds_of_lie).copied().filter(|_| lies);
             // The submitter and one worker are all that a job needs.
             if number > 1 && class != Class::Submitter && rng.u32(..5) == 0 {
                 self.doomed.insert(index);
@@ -133,13 +147,7 @@ impl Story {
         }
     }
 
-    fn add_job(
-        &mut self,
-        rng: &mut fastrand::Rng,
-        machine: usize,
-        workload: std::rc::Rc<super::programs::Workload>,
-        open: bool,
-    ) {
+    fn add_job(&mut self, rng: &mut fastrand::Rng, machine: usize, workload: Rc<Workload>, verify_all: bool) {
         let options = JobOptions {
             seed: rng.u64(..),
             keep_going: workload.keep_going,
@@ -147,7 +155,7 @@ impl Story {
             timeout_ms: (rng.u32(..25) == 0).then(|| self.length.mul_f64(rng.f64()).as_millis() as u64),
             open: !workload.injections.is_empty(),
             redundancy: if rng.u32(..10) == 0 { rng.u32(2..=3) } else { 0 },
-            verify_all: open || rng.u32(..30) == 0,
+            verify_all: verify_all || rng.u32(..30) == 0,
             bucket_molecules: rng.choice([Some(1), Some(1), Some(2), Some(5), None]).flatten(),
         };
         let mut user = User::new(&mut self.grid, machine, workload.clone(), options, rng.u32(1..5));
@@ -171,15 +179,19 @@ impl Story {
     }
 
     pub fn run(&mut self) -> Result<()> {
-        let deadline = self.calm + PATIENCE + self.length * 200;
+        let (mut progress, mut deadline) = ((0, 0), Duration::ZERO);
         while !self.users.iter().all(|user| user.result.is_some()) {
             let fuzzed_enough = self.setting == Setting::Fuzz && self.grid.now > self.calm * 2;
             if fuzzed_enough {
                 return Ok(());
             }
+            let now = self.progress();
+            if std::mem::replace(&mut progress, now) != now {
+                deadline = self.grid.now.max(self.calm) + PATIENCE;
+            }
             ensure!(
-                self.grid.now < deadline,
-                "the job has not ended long after the faults stopped: {}",
+                self.grid.now < deadline.max(self.calm + PATIENCE),
+                "the job is stuck long after the faults stopped: {}",
                 self.describe()
             );
             self.proceed()?;
@@ -202,6 +214,10 @@ impl Story {
             self.proceed()?;
         }
         Ok(())
+    }
+
+    fn progress(&self) -> (usize, u64) {
+        self.grid.journal.as_ref().map_or((0, 0), |journal| (journal.logs.len(), journal.upheld))
     }
 
     fn proceed(&mut self) -> Result<()> {

@@ -133,9 +133,10 @@ impl Job {
         auditor.due_since.retain(|receipt, _| book.checks.due.contains(receipt));
         auditor.own.clear();
         // The oldest go first: a false one voids those after it.
-        let due = self.ledger.entries_after(0).filter_map(|entry| Some((entry.receipt()?.0, entry.signer())));
-        for (receipt, maker) in due.filter(|(receipt, _)| book.checks.due.contains(receipt)).take(book.checks.due.len())
-        {
+        let steps = self.ledger.line().rev().filter_map(|(_, entry, _)| Some((entry.receipt()?.0, entry.signer())));
+        let due: Vec<_> =
+            steps.filter(|(receipt, _)| book.checks.due.contains(receipt)).take(book.checks.due.len()).collect();
+        for (receipt, maker) in due.into_iter().rev() {
             let since = *auditor.due_since.entry(receipt).or_insert(now);
             if auditor.own.len() < WINDOW
                 && !auditor.judged.contains_key(&receipt)

@@ -122,6 +122,14 @@ impl Job {
                 return true;
             }
         }
+        // Those who join a large job together wait for the seal that seats them, so that they deal from one roster.
+        if !self.is_small()
+            && !self.ledger.book().seats.contains_key(&world.me)
+            && self.follower.failing_since.is_none()
+        {
+            self.chooser.poll_at = Some(world.after(HEARTBEAT));
+            return false;
+        }
         let floor = self.floor(world);
         let (view, now) = (self.ledger.view(), world.now);
         let tasks =
@@ -179,7 +187,7 @@ impl Job {
     /// The first member that answers among those with the largest of a task's buckets.
     fn home(&self, world: &World, task: &Task) -> PeerId {
         let largest = task.spend.iter().filter_map(|&id| self.ledger.view().get(id)).max_by_key(|meta| meta.bytes);
-        let places = largest.map_or(&[][..], |meta| self.ledger.places(meta.id));
+        let places = largest.filter(|meta| !meta.id.is_first()).map_or(&[][..], |meta| self.ledger.places(meta.id));
         places.iter().copied().find(|peer| world.is_reachable(peer)).unwrap_or(self.spec.submitter)
     }
 
@@ -223,11 +231,16 @@ impl Job {
         }
         // Bytes move only if the work outlasts the move, or once waiting for their holder has cost as much.
         dealt.retain(|task| {
-            !floor.free.contains_key(&self.home(world, task))
-                || pace::shipping(task.bytes) <= lain.max(self.duration_of(task)).max(millis(5))
+            pace::shipping(task.bytes) <= lain.max(millis(5))
+                || pace::shipping(task.bytes) <= self.duration_of(task)
+                || !floor.free.contains_key(&self.home(world, task))
         });
         let rank = idle.partition_point(|&peer| peer < world.me);
-        let hand = shared_hand(dealt.len(), idle.len(), rank, self.round(), doublings);
+        let mut hand = shared_hand(dealt.len(), idle.len(), rank, self.round(), doublings);
+        // Views differ a little, so hands overlap, and most of all at their tops.
+        if idle.len() > 2 {
+            world.rng.shuffle(&mut hand);
+        }
         self.by_rule(&hand.into_iter().map(|index| dealt[index]).collect::<Vec<_>>())
     }
 

@@ -121,9 +121,13 @@ impl Job {
         }
     }
 
+    /// What a user has steered is sealed at once, and so are the rules that it brings to an open job.
     fn has_unpublished_order(&self, published: Position) -> bool {
-        self.ledger.book().orders > 0
-            && self.ledger.entries_after(published.length).any(|entry| matches!(entry.deed(), Deed::Order(..)))
+        let changes_rules = |entry: &Entry| {
+            self.ledger.book().open && entry.receipt().is_some_and(|(_, receipt)| receipt.writes_shared())
+        };
+        let steers = |entry: &Arc<Entry>| matches!(entry.deed(), Deed::Order(..)) || changes_rules(entry);
+        self.ledger.book().orders > 0 && self.ledger.entries_after(published.length).any(steers)
     }
 
     /// Two keepers that do not hear each other's gossip still meet at the submitter.

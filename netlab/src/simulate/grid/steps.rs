@@ -43,6 +43,9 @@ impl Lie {
         Self::HoardsLeases,
     ];
 
+    /// Those that are told in every receipt, or in none.
+    pub const CONSTANT: [Self; 4] = [Self::InventsErrors, Self::InflatesWork, Self::WithholdsData, Self::HoardsLeases];
+
     /// Returns whether the outcome changed.
     fn tell(self, Outcome { receipt, blobs, .. }: &mut Outcome) -> bool {
         let honest = receipt.clone();
@@ -70,7 +73,7 @@ impl Lie {
             (Self::InventsErrors, _) => {
                 receipt.failure = Some(Failure { message: "invented".into(), ..Failure::default() })
             }
-            (Self::InflatesWork, _) => receipt.tally.work = receipt.tally.work * 100 + 1,
+            (Self::InflatesWork, _) => receipt.tally.work = receipt.tally.work * 2 + 1,
             _ => {}
         }
         *receipt != honest
@@ -218,6 +221,7 @@ impl Grid {
         self.census.add(if is_replay { "work replayed" } else { "work done" }, outcome.receipt.tally.work);
         if machine.lie.is_some_and(|lie| !is_replay && lie.tell(&mut outcome)) {
             self.census.count("receipts forged");
+            self.journal.iter_mut().for_each(|journal| _ = journal.forged.insert(outcome.receipt.id()));
         }
         if !outcome.blobs.iter().all(|bytes| machine.disk.store(running.assignment.job, bytes.clone())) {
             return StepOutcome::Trouble("the disk is full".into());

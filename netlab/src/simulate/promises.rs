@@ -1,0 +1,163 @@
+//! Promises about effort and time, which a checker of results cannot see.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use model::{JobOptions, SolutionId};
+use protocol::{Action, Event, JobState, JobStatus};
+
+use super::faults::Repair;
+use super::grid::{Class, Grid, Links};
+use super::journal::Journal;
+use super::programs::Workload;
+use super::user::{User, Wish};
+
+const BLOCK_ROUNDS: u64 = 2000;
+
+/// Two submitters and some workers on a LAN, with jobs whose blocks take a tenth of a second each.
+struct Lab {
+    grid: Grid,
+    users: Vec<User>,
+}
+
+impl Lab {
+    fn new(submitter_threads: u32, workers: usize) -> Self {
+        let block = Workload::blocks(1, BLOCK_ROUNDS).unwrap().work_of_a_block.unwrap();
+        let mut grid =
+            Grid::new(7, Links { latency: Duration::from_millis(1), ..Links::default() }, 1e8 / block as f64);
+        grid.journal = Some(Journal::default());
+        grid.add(Class::Submitter, submitter_threads, 1.0);
+        grid.add(Class::Submitter, 0, 1.0);
+        (0..workers).for_each(|_| _ = grid.add(Class::Keeper, 1, 1.0));
+        (0..workers + 2).for_each(|index| grid.start(index));
+        let mut lab = Self { grid, users: Vec::new() };
+        lab.pass(0.1);
+        lab
+    }
+
+    fn submit(&mut self, machine: usize, blocks: u64, options: JobOptions) {
+        let mut workload = Workload::blocks(blocks, BLOCK_ROUNDS).unwrap();
+        (workload.injections, workload.worker.get_mut().slice) = (&["skip"], 1000);
+        self.users.push(User::new(&mut self.grid, machine, Rc::new(workload), options, 2));
+    }
+
+    fn pass(&mut self, seconds: f64) {
+        let end = self.grid.now + Duration::from_secs_f64(seconds);
+        while self.grid.now < end {
+            self.users.iter_mut().for_each(|user| user.act(&mut self.grid).unwrap());
+            self.grid.run_until(end);
+            self.grid.fallen.clear();
+            for (_, action) in std::mem::take(&mut self.grid.told) {
+                if let Action::Reply { token, reply } = action {
+                    self.users.iter_mut().for_each(|user| user.hear(&mut self.grid, token, &reply).unwrap());
+                }
+            }
+        }
+    }
+
+    fn status(&self, machine: usize, job: usize) -> JobStatus {
+        self.grid.machines[machine].member.as_ref().unwrap().status(self.users[job].job).unwrap()
+    }
+}
+
+#[test]
+fn submitters_share_the_grid_equally_however_many_jobs_they_have() {
+    let mut lab = Lab::new(0, 4);
+    [0, 0, 0, 1].into_iter().for_each(|machine| lab.submit(machine, 3000, JobOptions::default()));
+    lab.pass(60.0);
+    let greedy: u64 = (0..3).map(|job| lab.status(0, job).tally.work).sum();
+    let ratio = greedy as f64 / lab.status(1, 3).tally.work as f64;
+    assert!((0.7..1.4).contains(&ratio), "{ratio}");
+}
+
+#[test]
+fn a_small_job_leaves_most_of_a_grid_alone() {
+    let mut lab = Lab::new(0, 20);
+    lab.submit(0, 1, JobOptions::default());
+    lab.pass(1.0);
+    assert_eq!(lab.status(0, 0).state, JobState::Done);
+    let involved = lab.grid.machines.iter().filter(|machine| !machine.member.as_ref().unwrap().jobs().is_empty());
+    assert!(involved.count() <= 5);
+}
+
+#[test]
+fn a_job_ends_without_its_submitter_whose_result_waits() {
+    let mut lab = Lab::new(0, 3);
+    lab.submit(0, 300, JobOptions::default());
+    lab.users[0].wishes.push_back((Duration::ZERO, Wish::HandOver));
+    lab.pass(0.2);
+    assert!(lab.status(0, 0).handed_over);
+    lab.grid.crash(0);
+    lab.pass(86_400.0);
+    let steps = lab.grid.census.get("steps begun");
+    lab.grid.start(0);
+    lab.pass(1.0);
+    assert_eq!(lab.status(0, 0).state, JobState::Done);
+    assert_eq!(lab.grid.census.get("steps begun"), steps);
+}
+
+#[test]
+fn a_laptop_that_worked_alone_does_not_cost_the_grid_its_work() {
+    let mut lab = Lab::new(0, 4);
+    lab.submit(0, 4000, JobOptions::default());
+    lab.pass(3.0);
+    let cuts: Vec<_> = (0..5).flat_map(|other| [(5, other), (other, 5)]).collect();
+    lab.grid.network.cuts.extend(&cuts);
+    lab.grid.spread_news_of(5, Duration::ZERO);
+    lab.pass(30.0);
+    let (grid, laptop) = (lab.status(0, 0), lab.status(5, 0));
+    assert!(laptop.term > grid.term && laptop.tally.work < grid.tally.work / 2);
+    Repair::Mend(cuts).make(&mut lab.grid);
+    lab.pass(3.0);
+    assert_eq!(lab.status(5, 0).keeper, grid.keeper);
+    assert!(lab.status(5, 0).tally.work >= grid.tally.work);
+}
+
+#[test]
+fn a_member_that_is_told_to_stop_leaves_nothing_to_be_done_again() {
+    let mut lab = Lab::new(0, 3);
+    lab.submit(0, 300, JobOptions::default());
+    lab.pass(1.0);
+    lab.grid.handle(2, Event::Stop);
+    lab.pass(0.5);
+    assert!(!lab.grid.is_up(2));
+    lab.pass(20.0);
+    let status = lab.status(0, 0);
+    assert_eq!((status.state, lab.grid.census.get("steps replayed")), (JobState::Done, 0));
+    assert!(status.peers[&lab.grid.machines[2].id].reactions >= 5);
+}
+
+#[test]
+fn redundancy_runs_each_step_twice_and_counts_it_once() {
+    let mut lab = Lab::new(0, 4);
+    lab.submit(0, 300, JobOptions { redundancy: 2, ..JobOptions::default() });
+    lab.pass(40.0);
+    let status = lab.status(0, 0);
+    assert_eq!((status.state, status.tally.reactions()), (JobState::Done, 599));
+    let ratio = lab.grid.census.get("steps begun") as f64 / status.tally.steps as f64;
+    assert!(ratio >= 1.6, "{ratio}");
+}
+
+#[test]
+fn a_straggler_is_duplicated_but_not_by_everyone() {
+    let mut lab = Lab::new(0, 8);
+    lab.grid.machines.iter_mut().for_each(|machine| machine.speed = 1e-3);
+    lab.submit(0, 1, JobOptions::default());
+    lab.pass(5.0);
+    assert_eq!(lab.grid.census.get("steps begun"), 1);
+    lab.pass(90.0);
+    assert!((2..=3).contains(&lab.grid.census.get("steps begun")));
+}
+
+#[test]
+fn an_injected_rule_reaches_every_busy_member_within_a_second() {
+    let mut lab = Lab::new(0, 4);
+    lab.submit(0, 4000, JobOptions { open: true, ..JobOptions::default() });
+    lab.pass(5.0);
+    lab.users[0].wishes.push_back((Duration::ZERO, Wish::Inject(0)));
+    lab.pass(1.0);
+    for machine in &lab.grid.machines[2..] {
+        let state = machine.member.as_ref().unwrap().state(lab.users[0].job).unwrap();
+        assert_eq!(state.shared(SolutionId::ROOT).unwrap().version, 1);
+    }
+}
