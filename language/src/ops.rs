@@ -1,5 +1,6 @@
 //! The operators, on boxed values. `&&`, `||` and `try` decide what is evaluated, so they belong to an evaluator.
 
+use std::cell::Cell;
 use std::cmp::Ordering;
 use std::fmt::Write;
 
@@ -243,9 +244,29 @@ pub(crate) fn characters(text: &Text, from: usize, to: usize) -> &str {
     if text.char_count() == text.len() {
         return &text[from..to];
     }
-    let offset = |text: &str, count| text.char_indices().nth(count).map_or(text.len(), |(at, _)| at);
-    let rest = &text[offset(text, from)..];
-    &rest[..offset(rest, to - from)]
+    let rest = &text[byte_offset(text, from)..];
+    &rest[..skip(rest, to - from)]
+}
+
+/// The bytes in the first `count` characters.
+fn skip(text: &str, count: usize) -> usize {
+    text.char_indices().nth(count).map_or(text.len(), |(at, _)| at)
+}
+
+/// Where a character starts. A long text is searched from the place last asked for, so a walk along it takes linear time.
+fn byte_offset(text: &Text, position: usize) -> usize {
+    thread_local!(static LAST: Cell<Option<(Text, usize, usize)>> = const { Cell::new(None) });
+    if position < 256 {
+        return skip(text, position);
+    }
+    let last = LAST.take().filter(|(known, ..)| known.as_ptr() == text.as_ptr());
+    let (known, offset) = last.map_or((0, 0), |(_, known, offset)| (known, offset));
+    let offset = match position.checked_sub(known) {
+        Some(ahead) => offset + skip(&text[offset..], ahead),
+        None => text[..offset].char_indices().nth_back(known - position - 1).map_or(0, |(at, _)| at),
+    };
+    LAST.set(Some((text.clone(), position, offset)));
+    offset
 }
 
 /// A text that refuses to grow past a limit, in bytes, and keeps what fits.

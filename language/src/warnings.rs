@@ -7,7 +7,7 @@ use shape::Shape;
 use stock::{Stock, Uses};
 
 use crate::diagnostic::{Diagnostic, MAX_DIAGNOSTICS};
-use crate::ir::{BinaryOp, Expr, ExprKind, Item, Pattern, Program, Span};
+use crate::ir::{BinaryOp, Expr, ExprKind, Item, Pattern, PatternKind, Program, Span};
 use crate::value::Type;
 
 /// After this many rounds over the rules, the search for rules that wait on one another gives up.
@@ -35,7 +35,10 @@ fn swallowing(program: &Program, inline: &InlineRule) -> Option<Diagnostic> {
     let mut shapes = Vec::new();
     molecule_shapes(&rule.products[inline.first..], &mut shapes);
     let is_fed = |pattern| shapes.iter().any(|shape| shape.may_match(pattern));
-    (inline.certain || rule.reactants.patterns.iter().all(is_fed)).then(|| {
+    // A one-shot rule may well give back the tokens that it waited for.
+    let returns_tokens =
+        rule.one_shot && rule.reactants.patterns.iter().all(|pattern| matches!(pattern.kind, PatternKind::Literal(_)));
+    (inline.certain || !returns_tokens && rule.reactants.patterns.iter().all(is_fed)).then(|| {
         Diagnostic::warning(inline.span, "this is a product of the rule before it, not a molecule beside the rule")
             .also(rule.span, "`by` takes every item that follows")
             .help("put the rule in parentheses")

@@ -6,11 +6,16 @@
 //! Everything is appended, so the module's own indices keep their meaning.
 
 mod body;
+mod emitter;
+mod loops;
 mod nans;
 
 use std::collections::BTreeMap;
 
-use wasm_encoder::{BlockType, BranchHints, CodeSection, Encode, ExportKind, RawSection, SectionId, ValType};
+use wasm_encoder::{
+    BlockType, BranchHints, CodeSection, ConstExpr, Encode, ExportKind, Function, GlobalType, RawSection, RefType,
+    SectionId, TableType, ValType,
+};
 use wasmparser::{ExternalKind, FuncType, FunctionBody, Parser, Payload, Result, TypeRef};
 
 pub(super) const PREFIX: &str = "brownian:";
@@ -27,6 +32,10 @@ const SECTIONS: [SectionId; 11] = {
     [Type, Import, Function, Table, Memory, Global, Export, Element, DataCount, Code, Data]
 };
 
+/// There are this many globals of each of these types, for locals to wait in while the host is called.
+const PARKING_PLACES: u32 = 12;
+const PARKED_TYPES: [ValType; 5] = [ValType::I32, ValType::I64, ValType::F32, ValType::F64, ValType::V128];
+
 pub(super) struct Instrumented {
     pub bytes: Vec<u8>,
     /// The exported functions that change nothing in their instance, in a module that needs no setting up.
@@ -36,8 +45,9 @@ pub(super) struct Instrumented {
 /// The indices of what is added.
 #[derive(Clone, Copy)]
 struct Added {
-    refill_type: u32,
-    refill_table: u32,
+    /// The function that calls the host if the fuel is below zero.
+    refill: u32,
+    /// The global. The parking places follow it.
     fuel: u32,
 }
 
@@ -123,24 +133,44 @@ impl Additions {
         index.encode(bytes);
     }
 
-    fn meter(&mut self, outline: &Outline) -> Added {
-        let added =
-            Added { refill_type: self.result_type(outline, &[]), refill_table: outline.tables, fuel: outline.globals };
-        let table = wasm_encoder::TableType {
-            element_type: wasm_encoder::RefType::FUNCREF,
-            table64: false,
-            minimum: 1,
-            maximum: Some(1),
-            shared: false,
+    fn global(&mut self, val_type: ValType) {
+        let (_, bytes) = self.entry(SectionId::Global);
+        GlobalType { val_type, mutable: true, shared: false }.encode(bytes);
+        let zero = match val_type {
+            ValType::I32 => ConstExpr::i32_const(0),
+            ValType::F32 => ConstExpr::f32_const(0.0.into()),
+            ValType::F64 => ConstExpr::f64_const(0.0.into()),
+            ValType::V128 => ConstExpr::v128_const(0),
+            _ => ConstExpr::i64_const(0),
         };
+        zero.encode(bytes);
+    }
+
+    /// Adds all that counting needs, and gives the body of the function that goes last.
+    fn meter(&mut self, outline: &Outline) -> (Added, Function) {
+        let added =
+            Added { refill: outline.imported_functions + outline.functions.len() as u32, fuel: outline.globals };
+        let ty = self.result_type(outline, &[]);
+        ty.encode(self.entry(SectionId::Function).1);
+        let table =
+            TableType { element_type: RefType::FUNCREF, table64: false, minimum: 1, maximum: Some(1), shared: false };
         table.encode(self.entry(SectionId::Table).1);
-        let (_, global) = self.entry(SectionId::Global);
-        wasm_encoder::GlobalType { val_type: ValType::I64, mutable: true, shared: false }.encode(global);
-        wasm_encoder::ConstExpr::i64_const(0).encode(global);
-        self.export(REFILL, ExportKind::Table, added.refill_table);
+        self.global(ValType::I64);
+        PARKED_TYPES.into_iter().for_each(|ty| (0..PARKING_PLACES).for_each(|_| self.global(ty)));
+        self.export(REFILL, ExportKind::Table, outline.tables);
         self.export(FUEL, ExportKind::Global, added.fuel);
         outline.start.iter().for_each(|start| self.export(START, ExportKind::Func, *start));
-        added
+        let mut refill = Function::new([]);
+        refill
+            .instructions()
+            .global_get(added.fuel)
+            .i64_const(0)
+            .i64_ge_s()
+            .br_if(0)
+            .i32_const(0)
+            .call_indirect(outline.tables, ty)
+            .end();
+        (added, refill)
     }
 
     /// The contents of a section with its additions, if there is either.
@@ -169,7 +199,7 @@ fn encoded_type(ty: &wasmparser::ValType) -> ValType {
 pub(super) fn rewrite(bytes: &[u8]) -> Result<Instrumented> {
     let outline = Outline::read(bytes)?;
     let mut additions = Additions::default();
-    let added = additions.meter(&outline);
+    let (added, refill) = additions.meter(&outline);
     let (mut code, mut hints, mut effects) = (CodeSection::new(), BranchHints::new(), Vec::new());
     for ((body, ty), index) in outline.bodies.iter().zip(&outline.functions).zip(outline.imported_functions..) {
         let ty = &outline.types[*ty as usize];
@@ -178,11 +208,12 @@ pub(super) fn rewrite(bytes: &[u8]) -> Result<Instrumented> {
             [result] => BlockType::Result(*result),
             several => BlockType::FunctionType(additions.result_type(&outline, several)),
         };
-        let rewritten = body::rewrite(bytes, body, ty.params().len() as u32, results, added)?;
+        let rewritten = body::rewrite(bytes, body, ty.params(), results, added)?;
         code.function(&rewritten.function);
         hints.function_hints(index, rewritten.hints);
         effects.push(rewritten.callees_if_pure);
     }
+    code.function(&refill);
 
     let mut module = wasm_encoder::Module::new();
     for id in SECTIONS.map(|id| id as u8) {

@@ -61,6 +61,8 @@ fn every_way_out_of_a_loop_keeps_its_value_and_its_work() {
                 "(loop (drop (block (result i64) (br_table 0 2 (i64.const 7) (i64.eqz {step})))) (br 0)) unreachable"
             ),
         ),
+        ("", format!("(i64.const 7) (loop (param i64) (result i64) (br_if 0 (i64.ne {step} (i64.const 0))))")),
+        ("", format!("(loop (result i64) (loop (br_if 1 (i64.ne {step} (i64.const 0)))) (i64.const 7))")),
         (&*pair, "(i64.add (call $pair (local.get $n)))".into()),
     ] {
         let mut bench = int_function(fields, &body);
@@ -70,6 +72,21 @@ fn every_way_out_of_a_loop_keeps_its_value_and_its_work() {
             "{body}: {short:?} {long:?}"
         );
     }
+}
+
+#[test]
+fn locals_of_every_type_keep_their_values_while_the_host_is_called() {
+    let body = "(local $i i32) (local $f f32) (local $d f64) (local $v v128) (local $odd i64)
+        (loop
+            (local.set $i (i32.add (local.get $i) (i32.const 1)))
+            (local.set $f (f32.add (local.get $f) (f32.const 2)))
+            (local.set $d (f64.add (local.get $d) (f64.const 3)))
+            (local.set $v (i64x2.add (local.get $v) (v128.const i64x2 0 4)))
+            (local.set $odd (i64.add (local.get $odd) (i64.and (local.get $n) (i64.const 1))))
+            (br_if 0 (i64.ne (local.tee $n (i64.sub (local.get $n) (i64.const 1))) (i64.const 0))))
+        (i64.extend_i32_u (local.get $i)) (i64.trunc_f32_s (local.get $f)) (i64.trunc_f64_s (local.get $d))
+        (i64x2.extract_lane 1 (local.get $v)) (local.get $odd) i64.add i64.add i64.add i64.add";
+    assert_eq!(int_function("", body).says("1000000"), "10500000");
 }
 
 #[test]
@@ -126,7 +143,7 @@ fn a_nan_has_the_same_bits_however_it_is_seen() {
         format!("(i64.reinterpret_f64 (f64.copysign (f64.const nan) {nan}))"),
         format!("(i64.reinterpret_f64 (f64.add (f64.const -nan:0x123) {zero}))"),
         format!("(i64.reinterpret_f64 (f64.promote_f32 (f32.demote_f64 {nan})))"),
-        format!("(i64x2.extract_lane 1 (f64x2.div {zeros} {zeros}))"),
+        format!("(i64x2.extract_lane 1 (f64x2.sqrt (f64x2.div {zeros} {zeros})))"),
     ] {
         let mut bench = int_function("(memory 1) (func $same (param f64) (result f64) (local.get 0))", &body);
         assert_eq!(bench.call(&[Value::Int(0)]), Ok(Value::Int(0x7ff8 << 48)), "{body}");

@@ -129,6 +129,14 @@ impl Lowering {
     }
 
     pub(super) fn method(&mut self, name: &Name, arguments: &[tree::Expr]) -> ExprKind {
+        if let (tree::ExprKind::Field(owner, field), false) = (&arguments[0].kind, self.is_function(&name.text)) {
+            // In `System.out.println(x)`, the class is the cause.
+            let errors = self.errors.len();
+            let value = self.field(owner, field);
+            if self.errors.len() > errors {
+                return value;
+            }
+        }
         let Some(class) = self.unbound(&arguments[0]).filter(|class| is_capitalised(&class.text)) else {
             return self.call(name, arguments);
         };

@@ -75,7 +75,8 @@ impl Parser<'_> {
             "input" => self.input()?,
             _ => self.kernel()?,
         };
-        self.expect("in", "every declaration ends with `in`").map_err(|e| e.also(name.span, "in this declaration"))?;
+        self.expect("in", "every declaration ends with `in`, the last one before the solution too")
+            .map_err(|e| e.also(name.span, "in this declaration"))?;
         Ok(Declaration { name, kind })
     }
 

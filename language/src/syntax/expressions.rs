@@ -264,7 +264,7 @@ impl Parser<'_> {
                             "inside an expression or a tuple, put it in parentheses"
                         }
                         "?" => "only a pattern has the `?`; among the products, write the rest's name alone",
-                        "in" => "a rule with no products is written `by nothing`",
+                        "in" => "put a value here; a rule with no products is written `by nothing`",
                         _ => "put a value here, or remove the comma or operator before it",
                     }));
                 }

@@ -121,7 +121,8 @@ impl<'a> Lexer<'a> {
     }
 
     fn stray(&mut self, c: char, start: usize) -> Diagnostic {
-        let error = Diagnostic::error(self.since(start), format!("unexpected character `{}`", c.escape_debug()));
+        let shown = if c == '\'' || c == '\\' { c.to_string() } else { c.escape_debug().to_string() };
+        let error = Diagnostic::error(self.since(start), format!("unexpected character `{shown}`"));
         let help = match c {
             '\'' | '“' | '”' | '„' | '‘' | '’' | '`' => {
                 "write strings between straight double quotes: \"text\""

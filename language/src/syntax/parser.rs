@@ -92,12 +92,7 @@ impl<'a> Parser<'a> {
     }
 
     pub fn expected(&self, what: &str) -> Diagnostic {
-        let error = Diagnostic::error(self.span(), format!("expected {what}, found {}", self.peek(0).describe()));
-        if self.fixed(0) == ";" {
-            error.help("a declaration ends with `in`, and molecules are joined by `,`")
-        } else {
-            error
-        }
+        Diagnostic::error(self.span(), format!("expected {what}, found {}", self.peek(0).describe()))
     }
 
     pub fn expect(&mut self, text: &str, help: &str) -> Parsed<()> {
@@ -117,6 +112,9 @@ impl<'a> Parser<'a> {
         let error = self.expected(&format!("`,` or `{bracket}`")).also(open, "opened here");
         Err(match self.fixed(0) {
             "if" => error.help("only a rule has a condition; elsewhere write `if c then a else nothing`"),
+            _ if bracket == ">" && *self.peek(0) == Kind::End => {
+                error.help("close the solution with `>`; one that a value follows is read as \"greater than\"")
+            }
             _ => error.help(format!("put `,` between two elements, and `{bracket}` after the last")),
         })
     }

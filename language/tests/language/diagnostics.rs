@@ -75,6 +75,7 @@ fn faulty_programs_get_the_messages_of_the_snapshot() {
 fn correct_programs_get_no_warning() {
     for text in [
         "< Go, replace-one Go by A, B >",
+        "< Lock, replace-one Lock by Work, Lock >",
         "< Token, 1, replace Token, x::Int by Done:x, Token >",
         "< replace x, y by x if x > y, 1, 2 >",
         "param n = 5 in let twice(n) = 2 * n in < for n in 1..twice(n) yield n >",

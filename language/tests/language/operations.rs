@@ -89,6 +89,18 @@ fn built_ins() {
 }
 
 #[test]
+fn long_texts_are_indexed_by_character_in_any_order() {
+    let mut random = fastrand::Rng::with_seed(2);
+    let characters = [(); 2].map(|()| (0..2000).map(|_| random.char(..)).collect::<Vec<_>>());
+    let texts = characters.each_ref().map(|all| Value::string(&String::from_iter(all)));
+    for _ in 0..500 {
+        let (which, at) = (usize::from(random.u8(..4) == 0), random.usize(..2000));
+        let expected = Value::string(&characters[which][at].to_string());
+        assert_eq!(ops::binary(Index, &texts[which], &Value::Int(at as i64)), Ok(expected));
+    }
+}
+
+#[test]
 fn any_arguments_give_a_value_or_a_message() {
     let mut samples =
         values("true, 0, -1, 64, 9223372036854775807, -9223372036854775808, inf, \"é\", A, 1:2, [], [1, \"a\"], <1>");

@@ -6,7 +6,7 @@
 use foldhash::HashMap;
 use wasmparser::{ContType, FrameKind, FuncType, ModuleArity, Operator, RefType, SubType};
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Lanes {
     F32,
     F64,
@@ -66,6 +66,13 @@ enum Origin {
     Local(u32),
 }
 
+/// Whether `operator` is arithmetic on the very lanes that `origin` has just computed.
+fn has_lanes_of(operator: &Operator, origin: Origin, operators: &[Operator]) -> bool {
+    let converts = matches!(operator, Operator::F32x4DemoteF64x2Zero | Operator::F64x2PromoteLowF32x4);
+    let Origin::Operator(position) = origin else { return false };
+    !converts && arithmetic(operator).is_some_and(|lanes| arithmetic(&operators[position]) == Some(lanes))
+}
+
 /// For each operator, the lanes of its result if they must be made canonical.
 pub(super) fn to_canonicalise(operators: &[Operator]) -> Vec<Option<Lanes>> {
     // The top of the stack, as far as straight-line code shows it; whatever was under it counts as seen already.
@@ -82,7 +89,9 @@ pub(super) fn to_canonicalise(operators: &[Operator]) -> Vec<Option<Lanes>> {
             _ => match operator.operator_arity(&NoContext) {
                 Some((taken, given)) => {
                     let operands = stack.drain(stack.len().saturating_sub(taken as usize)..);
-                    seen.extend(operands.filter(|_| !is_blind(operator)));
+                    seen.extend(
+                        operands.filter(|origin| !is_blind(operator) && !has_lanes_of(operator, *origin, operators)),
+                    );
                     stack.extend((0..given).map(|_| Origin::Operator(position)));
                 }
                 None => seen.append(&mut stack),
