@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::grid::Grid;
-use crate::user::{Process, User, repository};
+use crate::user::{Process, User, eventually, repository};
 
 fn programs_under(folder: &Path) -> Vec<PathBuf> {
     let mut programs = Vec::new();
@@ -38,7 +38,7 @@ fn fault(user: &User, case: &Path, command: &str) -> Option<String> {
 fn check_all(user: &User, command: &str, mut after_each: impl FnMut()) {
     let cases = ["tests/cases", "tests/kernel-cases"].map(|folder| programs_under(&repository(folder))).concat();
     assert!(cases.len() > 50, "the cases are missing");
-    let faults: Vec<_> = cases.iter().inspect(|_| after_each()).filter_map(|case| fault(user, case, command)).collect();
+    let faults: Vec<_> = cases.iter().map(|case| fault(user, case, command)).inspect(|_| after_each()).flatten().collect();
     assert!(faults.is_empty(), "{}", faults.join("\n"));
 }
 
@@ -67,13 +67,18 @@ fn on_real_nodes_with_buckets_of_one_molecule() {
     let grid = Grid::new(3);
     let stats = grid.submitter.path("stats.json");
     let (mut optimistic, mut pessimistic) = (0, 0);
-    check_all(&grid.submitter, &format!("submit --wait --bucket-size 1 --stats '{}'", stats.display()), || {
-        if stats.exists() {
-            let captures = &grid.submitter.json("stats.json")["captures"];
-            optimistic += captures["optimistic"].as_u64().unwrap();
-            pessimistic += captures["pessimistic"].as_u64().unwrap();
-            fs::remove_file(&stats).unwrap();
-        }
+    let command = format!("submit --wait --bucket-size 1 --stats '{}'", stats.display());
+    // Peers turn pessimistic only where they happen to collide, so one pass may not show it.
+    eventually("both capture sub-protocols to come into play", || {
+        check_all(&grid.submitter, &command, || {
+            if stats.exists() {
+                let captures = &grid.submitter.json("stats.json")["captures"];
+                optimistic += captures["optimistic"].as_u64().unwrap();
+                pessimistic += captures["pessimistic"].as_u64().unwrap();
+                fs::remove_file(&stats).unwrap();
+            }
+        });
+        println!("{optimistic} optimistic and {pessimistic} pessimistic captures");
+        optimistic > 0 && pessimistic > 0
     });
-    assert!(optimistic > 0 && pessimistic > 0, "{optimistic} optimistic and {pessimistic} pessimistic captures");
 }
