@@ -1,9 +1,13 @@
 //! Brownian's settings, directories and keys.
 //!
 //! [`Dirs`] says where a node's files are. [`Settings::load`] reads the settings file and validates it; the caller
-//! then overwrites the fields for which it was given flags. [`private`] writes files that only their owner can read.
+//! then overwrites the fields for which it was given flags. [`SettingsFile`] changes that file, one [`Key`] at a
+//! time. [`private`] writes files that only their owner can read.
 
 mod dirs;
+mod file;
+mod hours;
+mod keys;
 pub mod private;
 mod settings;
 
@@ -12,8 +16,11 @@ use std::path::{Path, PathBuf};
 
 pub use bytesize::ByteSize;
 pub use dirs::Dirs;
+pub use file::SettingsFile;
+pub use hours::Hours;
+pub use keys::{Key, Kind};
 pub use multiaddr::Multiaddr;
-pub use settings::{Settings, parse_address};
+pub use settings::{MIN_MEMORY, Settings, parse_address};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -25,6 +32,8 @@ pub enum Error {
     Invalid { path: PathBuf, problem: String },
     #[error("`{0}` is not an address; write one like /ip4/192.0.2.1/tcp/7407 or /dns/example.org/udp/7407/quic-v1")]
     Address(String),
+    #[error("{0}")]
+    Value(String),
     #[error("the system gave no random bytes: {0}")]
     Random(getrandom::Error),
 }

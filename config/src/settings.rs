@@ -1,18 +1,22 @@
 //! The settings of a node.
 
 use std::num::NonZero;
+use std::path::Path;
+use std::time::Duration;
 
 use bytesize::ByteSize;
 use multiaddr::{Multiaddr, Protocol};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
-use crate::{Dirs, Error, private};
+use crate::{Dirs, Error, Hours, private};
 
 const MAX_THREADS: usize = 1024;
 const MAX_NAME_CHARACTERS: usize = 64;
 /// Below this, heartbeats and receipts would not get through.
 const MIN_BANDWIDTH: ByteSize = ByteSize::kb(32);
+/// Below this, the node itself would leave too little for a step.
+pub const MIN_MEMORY: ByteSize = ByteSize::mb(256);
 
 /// Each field is a key of the settings file, with `-` for `_`.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -24,6 +28,17 @@ pub struct Settings {
     pub threads: usize,
     /// Work whether or not the machine is idle.
     pub always: bool,
+    /// How long keyboard and mouse must rest for the machine to be idle.
+    #[serde(deserialize_with = "duration")]
+    pub idle_after: Duration,
+    /// Work on battery too.
+    pub on_battery: bool,
+    /// When to work on other members' jobs.
+    pub hours: Option<Hours>,
+    /// Run worker threads at the lowest CPU and disk priority.
+    pub low_priority: bool,
+    /// Serve the dashboard on this port from the start, and not on any port once it is asked for.
+    pub dashboard_port: Option<u16>,
     /// With none, the node listens on every interface, over TCP and QUIC, on a port that it keeps across restarts.
     #[serde(deserialize_with = "addresses")]
     pub listen: Vec<Multiaddr>,
@@ -52,7 +67,7 @@ pub struct Settings {
     pub volunteer_bandwidth: ByteSize,
     /// The most that is sent and received each second, in all.
     pub bandwidth: Option<ByteSize>,
-    /// The most that steps may use together.
+    /// The most that the node may use.
     pub memory: Option<ByteSize>,
     /// The most that jobs' data may take.
     pub disk: Option<ByteSize>,
@@ -66,6 +81,11 @@ impl Default for Settings {
             name: String::new(),
             threads: std::thread::available_parallelism().map_or(1, NonZero::get),
             always: false,
+            idle_after: Duration::from_secs(180),
+            on_battery: false,
+            hours: None,
+            low_priority: true,
+            dashboard_port: None,
             listen: Vec::new(),
             bootstrap: Vec::new(),
             external: Vec::new(),
@@ -89,9 +109,7 @@ impl Settings {
     /// The defaults, overlaid with the settings file if there is one.
     pub fn load(dirs: &Dirs) -> Result<Self, Error> {
         let path = &dirs.settings_file;
-        let bytes = private::read(path)?.unwrap_or_default();
-        let text = String::from_utf8(bytes).map_err(|_| "this file is not UTF-8 text; save it as UTF-8".to_owned());
-        text.and_then(|text| Self::parse(&text)).map_err(|problem| Error::Invalid { path: path.clone(), problem })
+        Self::parse(&read_text(path)?).map_err(|problem| Error::Invalid { path: path.clone(), problem })
     }
 
     pub fn parse(text: &str) -> Result<Self, String> {
@@ -102,7 +120,7 @@ impl Settings {
     /// For a node of a throw-away grid: loopback only, always working.
     pub fn loopback(threads: usize) -> Self {
         let listen = vec![Multiaddr::from(std::net::Ipv4Addr::LOCALHOST).with(Protocol::Tcp(0))];
-        Self { threads, always: true, listen, mdns: false, ..Self::default() }
+        Self { threads, always: true, low_priority: false, listen, mdns: false, ..Self::default() }
     }
 
     /// Checks what the types do not.
@@ -125,12 +143,27 @@ impl Settings {
             Err("a bandwidth is in bytes a second, such as \"2 MB\", and must be at least 32 kB".into())
         } else if self.external.iter().any(|address| matches!(address.iter().next(), Some(Protocol::Dnsaddr(_)))) {
             Err("an external address needs a host and a port, since relays cannot be dialled by /dnsaddr/".into())
+        } else if self.memory.is_some_and(|cap| cap < MIN_MEMORY) {
+            Err("memory is a size such as \"4 GB\", and must be at least 256 MB".into())
         } else if let Some(address) = self.rendezvous.iter().find(anonymous) {
             Err(format!("the rendezvous address {address} must end in /p2p/ and that peer's id"))
         } else {
             Ok(())
         }
     }
+}
+
+/// A file that is missing is empty.
+pub(crate) fn read_text(path: &Path) -> Result<String, Error> {
+    String::from_utf8(private::read(path)?.unwrap_or_default()).map_err(|_| Error::Invalid {
+        path: path.to_owned(),
+        problem: "this file is not UTF-8 text; save it as UTF-8".into(),
+    })
+}
+
+fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    let time = String::deserialize(deserializer).ok().and_then(|text| humantime::parse_duration(&text).ok());
+    time.ok_or_else(|| D::Error::custom("expected a time with a unit, such as \"5m\" or \"90s\""))
 }
 
 /// Reads a multiaddress that a node can use: a host with a TCP or QUIC port, or a `dnsaddr` name.
