@@ -11,6 +11,7 @@ mod history;
 mod jobs;
 mod live;
 mod local;
+mod manual;
 mod map;
 mod members;
 mod node;
@@ -23,9 +24,11 @@ mod report;
 mod resume;
 mod run;
 mod saved;
+mod service;
 mod status;
 mod submit;
 mod terminal;
+mod volunteer;
 mod words;
 
 use std::path::PathBuf;
@@ -80,6 +83,20 @@ enum Command {
     /// Test what this node can reach, and say what to do about it
     Doctor(node::Doctor),
 
+    /// Have a node start at every login, or undo that
+    #[command(subcommand)]
+    Service(service::Service),
+    /// Show or change how much of this machine the node may use, and when
+    Config(volunteer::Config),
+    /// Stop this machine's work where it stands
+    Pause(NodeArgs),
+    /// Let this machine work again
+    Unpause(NodeArgs),
+    /// Open a page that shows this machine and the grid's jobs
+    Dashboard(volunteer::Dashboard),
+    /// Print the node's figures for Prometheus
+    Metrics(NodeArgs),
+
     /// Hand a job to the local node, and print its id
     Submit(submit::Submit),
     /// Print a job's result
@@ -103,6 +120,11 @@ enum Command {
     Watch(live::Watch),
     /// Let an open job end once it is inert
     Close(JobArgs),
+
+    /// Print a script with which a shell completes these commands
+    Completions(manual::Completions),
+    /// Print the manual page
+    Man(manual::Man),
 }
 
 impl Command {
@@ -120,6 +142,14 @@ impl Command {
             Self::Revoke(command) => command.run(),
             Self::Refuse(command) => command.run(),
             Self::Doctor(command) => command.run(),
+            Self::Service(command) => command.run(),
+            Self::Config(command) => command.run(),
+            Self::Pause(node) => volunteer::pause(&node),
+            Self::Unpause(node) => volunteer::unpause(&node),
+            Self::Dashboard(command) => command.run(),
+            Self::Metrics(node) => volunteer::print_metrics(&node),
+            Self::Completions(command) => command.run(),
+            Self::Man(command) => command.run(),
             Self::Submit(command) => command.run(),
             Self::Result(command) => command.run(),
             Self::Jobs(command) => command.run(),

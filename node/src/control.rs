@@ -14,7 +14,7 @@ use std::path::PathBuf;
 
 pub use client::Client;
 pub use protocol::{Contribution, JobState, JobStatus, Limits, StepRecord};
-pub use report::{Finding, Invited, JobResult, MemberInfo, NodeStatus, PeerInfo, Revoked, Route, Severity};
+pub use report::{Finding, Invited, JobResult, Links, MemberInfo, NodeStatus, PeerInfo, Revoked, Route, Severity};
 pub use request::{Objection, Request, Terms, Update};
 
 #[derive(Debug, thiserror::Error)]

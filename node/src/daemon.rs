@@ -6,6 +6,7 @@
 
 mod allowance;
 mod disk;
+mod errands;
 mod handle;
 mod home;
 mod host;
@@ -32,6 +33,7 @@ use model::trust::{Ticket, TicketError};
 use storage::Durability;
 
 pub use self::allowance::Allowance;
+pub use self::errands::Errands;
 pub use self::handle::Handle;
 use self::home::Home;
 use self::host::Host;
@@ -68,6 +70,12 @@ pub enum Error {
     Io(#[from] io::Error),
 }
 
+#[derive(Default)]
+struct Hooks {
+    tap: Option<Arc<dyn Tap>>,
+    errands: Option<Arc<dyn Errands>>,
+}
+
 /// Dropping it stops the node at once.
 pub struct Daemon {
     id: PeerId,
@@ -90,7 +98,22 @@ impl Stopper {
 impl Daemon {
     /// Returns once the node is listening and its control socket is up.
     pub fn start(dirs: &Dirs, settings: Settings, join: Option<Ticket>) -> Result<Self, Error> {
-        Self::launch(dirs, settings, join, Durability::PowerLoss, None)
+        Self::launch(dirs, settings, join, Durability::PowerLoss, Hooks::default())
+    }
+
+    /// As [`start`](Self::start), for a node that has its process to itself.
+    pub fn start_attended(
+        dirs: &Dirs,
+        settings: Settings,
+        join: Option<Ticket>,
+        errands: Arc<dyn Errands>,
+    ) -> Result<Self, Error> {
+        Self::launch(dirs, settings, join, Durability::PowerLoss, Hooks { errands: Some(errands), tap: None })
+    }
+
+    /// Founds or joins a grid as a start would, and starts nothing.
+    pub fn join(dirs: &Dirs, ticket: Option<&Ticket>) -> Result<(), Error> {
+        Home::open(&dirs.data, ticket, Durability::PowerLoss).map(drop)
     }
 
     pub fn start_tapped(
@@ -99,7 +122,7 @@ impl Daemon {
         join: Option<Ticket>,
         tap: Arc<dyn Tap>,
     ) -> Result<Self, Error> {
-        Self::launch(dirs, settings, join, Durability::PowerLoss, Some(tap))
+        Self::launch(dirs, settings, join, Durability::PowerLoss, Hooks { tap: Some(tap), errands: None })
     }
 
     fn launch(
@@ -107,7 +130,7 @@ impl Daemon {
         settings: Settings,
         join: Option<Ticket>,
         durability: Durability,
-        tap: Option<Arc<dyn Tap>>,
+        Hooks { tap, errands }: Hooks,
     ) -> Result<Self, Error> {
         settings.validate().map_err(Error::Settings)?;
         let (home, membership) = Home::open(&dirs.data, join.as_ref(), durability)?;
@@ -118,7 +141,7 @@ impl Daemon {
         let (own_handle, data_dir) = (handle.clone(), dirs.data.clone());
         let thread = thread::Builder::new().name("node".into()).spawn(move || {
             let start = Host::start(home.clone(), membership, settings, own_handle.clone());
-            let serve = |host: Host| Ok((Server::start(data_dir, own_handle, host.store.clone())?, host));
+            let serve = |host: Host| Ok((Server::start(data_dir, own_handle, host.store.clone(), errands)?, host));
             match runtime.block_on(start).and_then(serve) {
                 Ok((server, mut host)) => {
                     host.tap = tap;

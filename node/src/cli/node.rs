@@ -1,6 +1,7 @@
 //! `node` and `doctor`.
 
 use std::io::{self, IsTerminal, Read};
+use std::sync::Arc;
 
 use clap::Args;
 use config::{Multiaddr, Settings, parse_address};
@@ -9,8 +10,10 @@ use model::trust::Ticket;
 use super::NodeArgs;
 use super::problem::{Problem, Result, Status};
 use super::terminal::{on_interrupt, print, print_json, say, start_logs};
-use crate::control::Severity;
-use crate::daemon::Daemon;
+use crate::control::{Links, Severity};
+use crate::daemon::{Daemon, Errands};
+use crate::dashboard::Dashboard;
+use crate::guest::{Flags, Guest};
 
 const MAX_TICKET_BYTES: u64 = 1 << 20;
 
@@ -29,6 +32,9 @@ pub struct Node {
     /// Work whether or not the machine is idle
     #[arg(long)]
     always: bool,
+    /// Compete with other programs for the processor, and do not just take what they leave
+    #[arg(long)]
+    normal_priority: bool,
     /// Where to listen; may be repeated [default: every interface, TCP and QUIC, port 7407 if it is free]
     #[arg(long, value_name = "MULTIADDR", value_parser = parse_address)]
     listen: Vec<Multiaddr>,
@@ -71,14 +77,36 @@ pub fn read_ticket(argument: &str) -> Result<Ticket> {
     text.parse().map_err(Problem::wrong)
 }
 
+struct Attendant {
+    guest: Arc<Guest>,
+    dashboard: Dashboard,
+}
+
+impl Errands for Attendant {
+    fn reload(&self, changed: &[String]) -> Result<Vec<(String, String)>, String> {
+        self.guest.reload(changed).map_err(|error| error.to_string())
+    }
+
+    fn dashboard(&self) -> Result<Links, String> {
+        self.dashboard.open().map_err(|error| error.to_string())
+    }
+}
+
 impl Node {
     pub fn run(self) -> Result {
         let ticket = self.join.as_deref().map(read_ticket).transpose()?;
         let dirs = self.node.dirs()?;
-        let settings = self.overlay(Settings::load(&dirs)?);
+        let file = Settings::load(&dirs)?;
+        let guest = Guest::new(dirs.clone(), file.clone(), Flags { threads: self.threads, always: self.always });
+        let (port, settings) = (file.dashboard_port, self.overlay(file));
         settings.validate().map_err(Problem::wrong)?;
         start_logs("warn,brownian=info,libp2p=error");
-        let daemon = Daemon::start(&dirs, settings, ticket)?;
+        let attendant = Arc::new(Attendant { guest, dashboard: Dashboard::new(dirs.clone(), port) });
+        let daemon = Daemon::start_attended(&dirs, settings, ticket, attendant.clone())?;
+        attendant.guest.steer(daemon.handle()).map_err(Problem::wrong)?;
+        if port.is_some() {
+            attendant.dashboard.open().map_err(Problem::wrong)?;
+        }
         let stopper = daemon.stopper();
         on_interrupt(move || stopper.stop())?;
         daemon.wait();
@@ -91,6 +119,7 @@ impl Node {
             name: self.name.unwrap_or(file.name),
             threads: self.threads.unwrap_or(file.threads),
             always: self.always || file.always,
+            low_priority: file.low_priority && !self.normal_priority,
             listen: or(self.listen, file.listen),
             bootstrap: [self.bootstrap, file.bootstrap].concat(),
             external: or(self.external, file.external),

@@ -8,7 +8,7 @@ use model::{BlobHash, JobId, JobSpec, Made, PeerId, State};
 use serde::de::DeserializeOwned;
 
 use super::{
-    Error, Finding, Invited, JobResult, JobStatus, Limits, MemberInfo, NodeStatus, Objection, PeerInfo, Request,
+    Error, Finding, Invited, JobResult, JobStatus, Limits, Links, MemberInfo, NodeStatus, Objection, PeerInfo, Request,
     Revoked, StepRecord, Terms, Update, frame, socket,
 };
 
@@ -56,6 +56,17 @@ impl Client {
 
     pub fn pause(&mut self, paused: bool) -> Result<(), Error> {
         self.call(Request::Pause(paused))
+    }
+
+    /// Applies the settings file, in which the keys `changed` were just set. Returns the keys that the node's flags
+    /// still override, with their values.
+    pub fn reload(&mut self, changed: Vec<String>) -> Result<Vec<(String, String)>, Error> {
+        self.call(Request::Reload(changed))
+    }
+
+    /// Has the node serve its dashboard.
+    pub fn dashboard(&mut self) -> Result<Links, Error> {
+        self.call(Request::Dashboard)
     }
 
     /// The oldest first.

@@ -82,6 +82,14 @@ pub struct Invited {
     pub notes: Vec<String>,
 }
 
+/// Addresses of the dashboard. Both are secrets.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Links {
+    pub page: String,
+    /// Leads to the page, the first time that it is used.
+    pub once: String,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Revoked {
     /// The member named, and those whom it invited.

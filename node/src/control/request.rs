@@ -20,6 +20,8 @@ pub enum Request {
     },
     Doctor,
     Pause(bool),
+    Reload(Vec<String>),
+    Dashboard,
     Jobs,
     Find(String),
     Job(JobId),

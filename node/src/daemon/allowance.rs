@@ -14,7 +14,7 @@ pub struct Allowance {
     pub own_threads: usize,
     /// Why `threads` is lower than the settings say, as the end of a sentence: "the machine is on battery".
     pub reason: Option<String>,
-    /// Bytes, for all steps together.
+    /// Bytes, for the whole node.
     pub memory: Option<u64>,
     pub disk: Option<u64>,
     /// Bytes a second, sent and received together.

@@ -37,6 +37,7 @@ pub struct Host {
     pub handle: Handle,
     pub name: String,
     pub allowance: Allowance,
+    pub low_priority: bool,
     pub steps: Steps,
     pub transfers: Transfers,
     pub disk: Disk,
@@ -86,6 +87,7 @@ impl Host {
             decoded.filter_map(|record| record.inspect_err(|error| warn!("a stored record is skipped: {error}")).ok());
         let (me, name, allowance) = (home.key.id(), settings.name.clone(), Allowance::from(&settings));
         info!("node {me:.12} of grid {:.12}", roster.grid());
+        let low_priority = settings.low_priority;
         let network = Network::start(home.key.clone(), settings, roster, book, store.clone()).await?;
         let credentials = Credentials { home: home.clone(), gate: network.gate.clone() };
         let mut member = Member::new(me, engine::VERSION, Box::new(credentials), fastrand::u64(..));
@@ -98,6 +100,7 @@ impl Host {
             handle,
             name,
             allowance: allowance.clone(),
+            low_priority,
             steps: Steps::default(),
             transfers: Transfers::default(),
             disk: Disk::default(),

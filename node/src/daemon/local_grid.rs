@@ -8,7 +8,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use storage::Durability;
 use tempfile::TempDir;
 
-use super::{Daemon, Error};
+use super::{Daemon, Error, Hooks};
 use crate::control::{self, Client, Terms};
 
 /// Each node has a connection to every other, so the files open grow with the square of their number.
@@ -36,7 +36,13 @@ impl LocalGrid {
         let dir = tempfile::Builder::new().prefix("brownian-").tempdir()?;
         let start = |number: usize, ticket| {
             let settings = Settings { name: format!("node{number}"), ..Settings::loopback(1) };
-            Daemon::launch(&Dirs::within(dir.path().join(number.to_string())), settings, ticket, Durability::None, None)
+            Daemon::launch(
+                &Dirs::within(dir.path().join(number.to_string())),
+                settings,
+                ticket,
+                Durability::None,
+                Hooks::default(),
+            )
         };
         let mut nodes = vec![start(1, None)?];
         let ticket = nodes[0].client()?.invite(Terms::default())?.ticket;

@@ -15,7 +15,7 @@ use storage::{Pin, Store};
 use tracing::{debug, warn};
 
 use super::results::objection;
-use super::{Handle, Host};
+use super::{Errands, Handle, Host};
 use crate::control::{Finding, JobResult, Objection, Request, Revoked, Update, frame, socket};
 
 const PROGRESS_PERIOD: Duration = Duration::from_millis(100);
@@ -28,13 +28,24 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn start(data_dir: PathBuf, handle: Handle, store: Store) -> io::Result<Self> {
+    pub fn start(
+        data_dir: PathBuf,
+        handle: Handle,
+        store: Store,
+        errands: Option<Arc<dyn Errands>>,
+    ) -> io::Result<Self> {
         let (listener, closed) = (socket::listen(&data_dir)?, Arc::new(AtomicBool::new(false)));
         let server = Self { data_dir, closed: closed.clone() };
         thread::Builder::new().name("control".into()).spawn(move || {
             for stream in listener.incoming().take_while(|_| !closed.load(SeqCst)) {
                 let started = stream.and_then(|stream| {
-                    let session = Session { stream, handle: handle.clone(), store: store.clone(), pins: Vec::new() };
+                    let session = Session {
+                        stream,
+                        handle: handle.clone(),
+                        store: store.clone(),
+                        errands: errands.clone(),
+                        pins: Vec::new(),
+                    };
                     thread::Builder::new().name("client".into()).spawn(|| session.serve())
                 });
                 if let Err(error) = started {
@@ -60,6 +71,7 @@ struct Session {
     stream: socket::Stream,
     handle: Handle,
     store: Store,
+    errands: Option<Arc<dyn Errands>>,
     /// The last result that the client asked for.
     pins: Vec<Pin>,
 }
@@ -92,6 +104,10 @@ impl Session {
             Request::Refuse { submitter, refuse } => self.reply(self.refuse(submitter, refuse)),
             Request::Doctor => self.reply(self.doctor()),
             Request::Pause(paused) => self.reply(self.pause(paused)),
+            Request::Reload(changed) => {
+                self.reply(self.errands().and_then(|errands| errands.reload(&changed).map_err(Objection::Invalid)))
+            }
+            Request::Dashboard => self.reply(self.errands().and_then(|errands| errands.dashboard().map_err(refused))),
             Request::Jobs => self.answer(|host| Ok(host.jobs())),
             Request::Find(text) => self.answer(move |host| host.find_job(&text)),
             Request::Job(job) => self.answer(move |host| host.job(job)),
@@ -128,6 +144,10 @@ impl Session {
                 self.handle.ask_later(move |host, answer| host.forget_job(job, move |done| _ = answer.send(done))),
             ),
         }
+    }
+
+    fn errands(&self) -> Result<&dyn Errands, Objection> {
+        self.errands.as_deref().ok_or_else(|| refused("this node was not started by `brownian node`"))
     }
 
     fn reply<T: Serialize>(&self, reply: Result<T, Objection>) -> io::Result<()> {

@@ -12,6 +12,7 @@ use tracing::warn;
 
 use super::Host;
 use super::worker::{self, Orders, Setback, SharedJob, Task};
+use crate::guest::memory;
 
 struct Running {
     job: JobId,
@@ -63,26 +64,27 @@ impl Drop for Steps {
 
 impl Host {
     pub(super) fn start_step(&mut self, token: Token, assignment: Assignment) {
-        let thread =
-            match self.steps.idle.pop().map_or_else(|| worker::spawn(self.store.clone(), self.handle.clone()), Ok) {
-                Ok(thread) => thread,
-                Err(error) => {
-                    return self.feed(Event::StepEnded { token, outcome: trouble(format!("no thread: {error}")) });
-                }
-            };
+        let thread = match self
+            .steps
+            .idle
+            .pop()
+            .map_or_else(|| worker::spawn(self.store.clone(), self.handle.clone(), self.low_priority), Ok)
+        {
+            Ok(thread) => thread,
+            Err(error) => {
+                return self.feed(Event::StepEnded { token, outcome: trouble(format!("no thread: {error}")) });
+            }
+        };
         let buckets = assignment.inputs.iter().chain([&assignment.shared]).map(|meta| meta.hash);
         let hashes = buckets.chain(assignment.spec.package.iter().map(|blob| blob.hash));
         let _inputs = hashes.filter_map(|hash| self.store.pin(hash)).collect();
         let (job, orders) = (assignment.job, Orders::new());
         let (is_own, is_replay) = (assignment.spec.submitter == self.home.key.id(), assignment.replay_of.is_some());
-        let threads = self.allowance.threads.max(self.allowance.own_threads).max(1);
-        let memory = self.allowance.memory.map(|bytes| bytes / threads as u64);
         let task = Task {
             token,
             assignment,
             job: self.steps.jobs.entry(job).or_default().clone(),
             orders: orders.clone(),
-            memory,
             tap: self.tap.clone(),
             _inputs,
         };
@@ -104,12 +106,14 @@ impl Host {
     /// Lets the oldest steps run, as many as the allowance has threads for, and suspends the rest.
     pub(super) fn suspend_surplus(&mut self) {
         let (capacity, paused, mut used) = (self.capacity(), self.home.choices.lock().paused, 0);
+        let threads = self.allowance.threads.max(self.allowance.own_threads).max(1) as u64;
+        let memory = self.allowance.memory.map(|bytes| memory::Cap { bytes, threads });
         for step in self.steps.running.values().filter(|step| step.orders.get().verdict != Verdict::Cancel) {
             let threads = capacity.threads.max(if step.is_own { capacity.own_threads } else { 0 });
             // A keeper that lends no threads still checks the receipts that nobody else may.
             let runs = used < threads.max((step.is_replay && !paused).into()) || self.stop_by.is_some();
             used += u32::from(runs);
-            step.orders.change(|order| order.suspended = !runs);
+            step.orders.change(|order| (order.suspended, order.memory) = (!runs, memory));
         }
     }
 

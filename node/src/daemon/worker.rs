@@ -13,6 +13,7 @@ use protocol::{Assignment, Token};
 use storage::{Pin, Store};
 
 use super::{Handle, Tap};
+use crate::guest::{self, memory};
 
 const STACK_BYTES: usize = 16 << 20;
 
@@ -24,6 +25,7 @@ pub type SharedJob = Mutex<Option<Job>>;
 pub struct Order {
     pub verdict: Verdict,
     pub suspended: bool,
+    pub memory: Option<memory::Cap>,
 }
 
 pub struct Orders {
@@ -33,7 +35,10 @@ pub struct Orders {
 
 impl Orders {
     pub fn new() -> Arc<Self> {
-        Arc::new(Self { order: Order { verdict: Verdict::Continue, suspended: true }.into(), changed: Condvar::new() })
+        Arc::new(Self {
+            order: Order { verdict: Verdict::Continue, suspended: true, memory: None }.into(),
+            changed: Condvar::new(),
+        })
     }
 
     pub fn get(&self) -> Order {
@@ -46,10 +51,10 @@ impl Orders {
     }
 
     /// Blocks for as long as the step is suspended.
-    fn obey(&self) -> Verdict {
+    fn obey(&self) -> Order {
         let mut order = self.order.lock();
         self.changed.wait_while(&mut order, |order| order.suspended && order.verdict != Verdict::Cancel);
-        order.verdict
+        *order
     }
 }
 
@@ -58,7 +63,6 @@ pub struct Task {
     pub assignment: Assignment,
     pub job: Arc<SharedJob>,
     pub orders: Arc<Orders>,
-    pub memory: Option<u64>,
     pub tap: Option<Arc<dyn Tap>>,
     /// The inputs stay, even if the job lets go of them in mid-step.
     pub _inputs: Vec<Pin>,
@@ -75,10 +79,13 @@ pub enum Setback {
 }
 
 /// The thread ends when the sender is dropped.
-pub fn spawn(store: Store, handle: Handle) -> io::Result<Sender<Task>> {
+pub fn spawn(store: Store, handle: Handle, low_priority: bool) -> io::Result<Sender<Task>> {
     let (sender, tasks) = mpsc::channel::<Task>();
     thread::Builder::new().name("worker".into()).stack_size(STACK_BYTES).spawn(move || {
-        let mut bench = Bench { store, workers: HashMap::new() };
+        if low_priority {
+            guest::lower_priority();
+        }
+        let mut bench = Bench { store, workers: HashMap::new(), memory: memory::Watch::default() };
         for task in tasks {
             let outcome = panic::catch_unwind(AssertUnwindSafe(|| bench.take(&task))).unwrap_or_else(|_| {
                 bench.workers.clear();
@@ -93,30 +100,44 @@ pub fn spawn(store: Store, handle: Handle) -> io::Result<Sender<Task>> {
 struct Bench {
     store: Store,
     workers: HashMap<JobId, (Weak<SharedJob>, engine::Worker)>,
+    memory: memory::Watch,
 }
 
 impl Bench {
     fn take(&mut self, task: &Task) -> Result<(Receipt, Vec<Pin>), Setback> {
         let Task { assignment, orders, .. } = task;
-        if orders.obey() == Verdict::Cancel {
+        let order = orders.obey();
+        if order.verdict == Verdict::Cancel {
             return Err(Trouble::Cancelled.into());
         }
+        self.memory.begin_step();
         self.workers.retain(|_, (job, _)| job.strong_count() > 0);
         let mut worker = match self.workers.remove(&assignment.job) {
             Some((_, worker)) => worker,
             None => self.load(task)?.worker()?,
         };
-        worker.options.memory_cap = task.memory.and_then(|bytes| bytes.try_into().ok());
+        worker.options.memory_cap = order.memory.and_then(|cap| (cap.bytes / cap.threads).try_into().ok());
         worker.max_reactions = assignment.max_reactions.unwrap_or(u64::MAX);
 
         let input = |meta: &Meta| self.store.read(meta.hash).map(|bytes| Input { meta: meta.clone(), bytes });
         let (shared, spent) =
             (input(&assignment.shared)?, assignment.inputs.iter().map(input).collect::<Result<Vec<_>, _>>()?);
-        let mut supervisor = |_: Progress| orders.obey();
+        let mut is_too_large = false;
+        let mut supervisor = |_: Progress| {
+            let order = orders.obey();
+            is_too_large |= order.memory.is_some_and(|cap| self.memory.is_over(cap));
+            if is_too_large { Verdict::Cancel } else { order.verdict }
+        };
         let mut outcome = match &assignment.replay_of {
             Some(receipt) => worker.replay(receipt, &shared, &spent, &mut supervisor),
             None => worker.step(&assignment.step, &shared, &spent, &mut supervisor),
         };
+        if is_too_large || matches!(outcome, Err(Trouble::OutOfMemory)) {
+            drop((worker, outcome, spent));
+            // The allocator would keep it all for a while, and other steps would be blamed for it.
+            mimalloc::collect(true);
+            return Err(Trouble::OutOfMemory.into());
+        }
         if let (Some(tap), Ok(outcome)) = (&task.tap, &mut outcome) {
             tap.step_ended(assignment, worker.job(), outcome);
         }

@@ -35,7 +35,10 @@ impl Node {
     }
 
     pub fn boot(&mut self, options: &str) {
-        let line = format!("node --always --no-mdns --threads {} --listen {} {options}", self.threads, self.address);
+        // At the lowest priority, a worker would get no time beside the other tests.
+        let (threads, address) = (self.threads, &self.address);
+        let line =
+            format!("node --always --normal-priority --no-mdns --threads {threads} --listen {address} {options}");
         let mut process = self.user.start(&line);
         eventually("a node to start", || {
             assert!(!process.has_ended(), "the node stopped");
@@ -52,6 +55,11 @@ impl Node {
     /// Checks that a node that was told to stop does so cleanly.
     pub fn wait_to_stop(&mut self) {
         self.process.take().unwrap().wait().exits(0);
+    }
+
+    #[cfg(target_os = "linux")]
+    pub fn pid(&self) -> u32 {
+        self.process.as_ref().unwrap().id()
     }
 
     pub fn signal(&self, signal: Signal) {

@@ -3,8 +3,10 @@
 
 mod cases;
 mod crashes;
+mod dashboard;
 mod examples;
 mod grid;
+mod guest;
 mod jobs;
 mod live;
 mod map;
@@ -13,5 +15,6 @@ mod resume;
 mod rights;
 mod run;
 mod seeing;
+mod service;
 mod tutorial;
 mod user;

@@ -1,0 +1,12 @@
+//! What a client may ask of the program around the daemon.
+
+use crate::control::Links;
+
+/// Its methods are called on the client's thread, and may block.
+pub trait Errands: Send + Sync {
+    /// See [`Client::reload`](crate::control::Client::reload).
+    fn reload(&self, changed: &[String]) -> Result<Vec<(String, String)>, String>;
+
+    /// See [`Client::dashboard`](crate::control::Client::dashboard).
+    fn dashboard(&self) -> Result<Links, String>;
+}

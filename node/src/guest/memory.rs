@@ -1,0 +1,90 @@
+//! Holds the node to its memory cap by what the system says it uses, whatever the engine estimates.
+//!
+//! A step that grows is given up once the node has reached half of its cap, because one more table that doubles, or the
+//! encoding of the step's outputs, can take as much again.
+
+use std::time::{Duration, Instant};
+
+use sysinfo::{ProcessRefreshKind, System};
+
+use super::{platform, sensors};
+
+/// No thread fills fresh memory faster than this many bytes a second, which bounds how seldom it may look.
+const FILL_RATE: f64 = 4e9;
+const LONGEST_GAP: Duration = Duration::from_millis(100);
+/// A step that has taken no more than this is never the one to blame.
+const HARMLESS: u64 = 1 << 20;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Cap {
+    /// For the whole node.
+    pub bytes: u64,
+    pub threads: u64,
+}
+
+impl Cap {
+    /// The fuller the node, the less growth it takes for a step to be blamed.
+    fn is_broken(self, resident: u64, grown: u64) -> bool {
+        let tolerance = (self.bytes / 4 * 3).saturating_sub(resident) / self.threads;
+        resident > self.bytes / 2 && grown > tolerance.max(HARMLESS)
+    }
+
+    fn safe_for(self, resident: u64) -> Duration {
+        let room = (self.bytes / 2).saturating_sub(resident) as f64;
+        Duration::from_secs_f64(room / FILL_RATE / self.threads as f64).min(LONGEST_GAP)
+    }
+}
+
+/// One for each worker thread, and used only on that thread.
+pub struct Watch {
+    system: Option<System>,
+    touched_before: u64,
+    next_look: Instant,
+}
+
+impl Default for Watch {
+    fn default() -> Self {
+        Self { system: sensors::system(), touched_before: 0, next_look: Instant::now() }
+    }
+}
+
+impl Watch {
+    pub fn begin_step(&mut self) {
+        self.touched_before = self.touched();
+    }
+
+    /// Whether the step must be given up. It is cheap enough to ask every millisecond.
+    pub fn is_over(&mut self, cap: Cap) -> bool {
+        let now = Instant::now();
+        if now < self.next_look {
+            return false;
+        }
+        let resident = self.resident();
+        self.next_look = now + cap.safe_for(resident);
+        resident > cap.bytes / 2 && cap.is_broken(resident, self.touched().saturating_sub(self.touched_before))
+    }
+
+    pub fn resident(&mut self) -> u64 {
+        let what = ProcessRefreshKind::nothing().with_memory();
+        self.system.as_mut().and_then(|system| sensors::own_process(system, what)).map_or(0, |node| node.memory())
+    }
+
+    /// Where the platform does not tell threads apart, every step answers for the growth of the node.
+    fn touched(&mut self) -> u64 {
+        platform::memory_touched_by_thread().unwrap_or_else(|| self.resident())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_step_that_grows_in_a_full_node_is_blamed() {
+        let cap = Cap { bytes: 1000 << 20, threads: 4 };
+        let is_broken = |resident: u64, grown: u64| cap.is_broken(resident << 20, grown << 20);
+        assert!(!is_broken(500, 480) && is_broken(501, 480));
+        assert!(!is_broken(510, 20) && is_broken(700, 20));
+        assert!(!is_broken(990, 1));
+    }
+}

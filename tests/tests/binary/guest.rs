@@ -1,0 +1,134 @@
+//! A node as its volunteer meets it: pause, settings, priority and the memory cap.
+
+use crate::grid::{Grid, Node};
+use crate::user::{ENDLESS, User, assert_has, eventually, sum_of_squares};
+
+fn activity(node: &Node) -> String {
+    node.ask("status --json")["activity"].as_str().unwrap().into()
+}
+
+#[test]
+fn a_pause_stops_work_in_hand_outlasts_a_restart_and_loses_nothing() {
+    let Grid { submitter, mut workers } = Grid::new(1);
+    let worker = &mut workers[0];
+    let endless = |job: &str| submitter.job(job)["reactions"].as_u64().unwrap();
+    submitter.write("endless.hocl", ENDLESS);
+    let job = submitter.submit("endless.hocl");
+    eventually("the worker to work", || activity(worker).starts_with("Working"));
+    worker.run("pause").exits(0).says("unpause");
+    assert_has(&activity(worker), &["Not working", "paused"]);
+    let before = endless(&job);
+    worker.ok("unpause");
+    eventually("the work to go on", || endless(&job) > before);
+    submitter.ok(&format!("cancel {job}"));
+
+    worker.ok("pause");
+    worker.kill();
+    worker.boot("");
+    let job = submitter.submit("job.hocl");
+    assert_has(&activity(worker), &["paused"]);
+    assert_eq!(submitter.job(&job)["reactions"], 0);
+    worker.ok("unpause");
+    assert_eq!(submitter.ok(&format!("result {job} --wait")), sum_of_squares(100));
+}
+
+#[test]
+fn settings_apply_without_a_restart_and_replace_a_flag() {
+    let node = Node::new(1, "");
+    let threads = || node.ask("status --json")["threads"].as_u64().unwrap();
+    node.run("config get threads").prints("1\n");
+    node.run("config set Cores 3").exits(0).says("from now on");
+    assert_eq!(threads(), 3);
+    node.run("config set threads lots").exits(2).says("whole number");
+    node.run("config set thread 2").exits(2).says("no setting `thread`");
+    node.run("config set name lab 3").exits(0).says("next start");
+    assert_has(&node.ok("config"), &["lab 3", "idle-after", "flag"]);
+
+    let file = if cfg!(target_os = "macos") { "Library/Application Support" } else { ".config" };
+    let file = format!("{file}/brownian/settings.toml");
+    node.write(&file, "threads = 5\n");
+    eventually("the edited file to apply", || threads() == 5);
+    node.write(&file, "threads = -5\n");
+    node.run("config").exits(2).says("settings.toml");
+    assert_eq!(threads(), 5);
+    node.ok("config set threads 2");
+    assert_eq!(threads(), 2);
+}
+
+#[test]
+fn outside_its_hours_a_node_works_only_on_its_own_jobs() {
+    let node = Node::new(1, "");
+    // Today cannot be both.
+    let is_outside = |day: &&str| {
+        node.ok(&format!("config set hours {day}"));
+        activity(&node).contains("outside its hours")
+    };
+    assert!(["Monday", "Thursday"].iter().any(is_outside));
+    assert_eq!(node.ask("status --json")["threads"], 0);
+    assert_eq!(node.ok("submit job.hocl --wait"), sum_of_squares(100));
+    node.ok("config unset hours");
+    assert_eq!(node.ask("status --json")["threads"], 1);
+}
+
+#[test]
+fn settings_can_be_changed_before_any_node_has_run() {
+    let user = User::new();
+    user.run("config set memory 4 GB --data-dir new/place").exits(0).says("next start");
+    assert_eq!(user.read("new/place/settings.toml"), "memory = \"4 GB\"\n");
+    user.run("pause").exits(4).says("no node is running");
+}
+
+#[cfg(target_os = "linux")]
+mod linux {
+    use std::fs;
+
+    use super::*;
+
+    const CAP_BYTES: u64 = 300_000_000;
+    const GROWING: [&str; 4] = [
+        r#"let grow = replace Next:n by Next:n + 1, Kept:(pad + n) in < grow, Next:0 >"#,
+        r#"let grow = replace Next:n:all by Next:n + 1:((pad + n):all) in < grow, Next:0:0 >"#,
+        r#"let hoard(n, all) = hoard(n + 1, all @ [pad + n]) in < (replace Go by hoard(0, [])), Go >"#,
+        r#"let twice(text) = twice(text + text) in < (replace Go by twice(pad)), Go >"#,
+    ];
+
+    fn peak_bytes(node: &Node) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", node.pid())).unwrap();
+        let kibibytes = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap();
+        kibibytes.parse::<u64>().unwrap() * 1024
+    }
+
+    #[test]
+    fn a_job_that_grows_without_end_stays_under_the_cap_and_the_node_goes_on() {
+        let pad = r#"let double(text, n) = if n == 0 then text else double(text + text, n - 1) in
+                     let pad = double("x", 17) in"#;
+        for program in GROWING {
+            let node = Node::new(1, "");
+            node.ok(&format!("config set memory {CAP_BYTES} B"));
+            node.write("grow.hocl", format!("{pad} {program}"));
+            let job = node.submit("grow.hocl");
+            eventually("the cap to be met", || {
+                let is_met = node.ok(&format!("status {job}")).contains("more memory");
+                assert!(peak_bytes(&node) < CAP_BYTES, "{program} took {} bytes", peak_bytes(&node));
+                is_met
+            });
+            assert_eq!(node.ok("submit job.hocl --wait"), sum_of_squares(100), "{program}");
+        }
+    }
+
+    #[test]
+    fn workers_get_only_the_time_that_nothing_else_wants() {
+        const SCHED_IDLE: &str = "5";
+        let user = User::with(ENDLESS);
+        let node = user.start("node --threads 1 --no-mdns --listen /ip4/127.0.0.1/tcp/0");
+        eventually("the node to start", || user.run("peers").status == Some(0));
+        user.ok("submit job.hocl");
+        let is_idle = |name: &str| {
+            let threads = fs::read_dir(format!("/proc/{}/task", node.id())).unwrap().flatten();
+            let mut stats = threads.filter_map(|thread| fs::read_to_string(thread.path().join("stat")).ok());
+            stats.any(|stat| stat.contains(name) && stat.split(' ').nth(40) == Some(SCHED_IDLE))
+        };
+        eventually("a worker in the idle class", || is_idle("(worker)"));
+        assert!(!is_idle("(node)"));
+    }
+}
