@@ -82,7 +82,7 @@ impl Explain {
                 let reasons = &mut reasons[rule.definition()];
                 if asked.contains(&rule.definition()) && reasons.len() < PLACES_A_RULE {
                     let others = [&molecules[..position], &molecules[position + 1..]].concat();
-                    let finding = probe::examine(worker.machine(), rule, &others);
+                    let finding = probe::examine(&worker, rule, &others);
                     let reason = describe(program, &program.rules[rule.definition()], &finding, &others, is_inert);
                     reasons.push(if depth == 0 { reason } else { format!("in a sub-solution, {reason}") });
                 }

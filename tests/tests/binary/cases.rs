@@ -38,7 +38,8 @@ fn fault(user: &User, case: &Path, command: &str) -> Option<String> {
 fn check_all(user: &User, command: &str, mut after_each: impl FnMut()) {
     let cases = ["tests/cases", "tests/kernel-cases"].map(|folder| programs_under(&repository(folder))).concat();
     assert!(cases.len() > 50, "the cases are missing");
-    let faults: Vec<_> = cases.iter().map(|case| fault(user, case, command)).inspect(|_| after_each()).flatten().collect();
+    let faults: Vec<_> =
+        cases.iter().map(|case| fault(user, case, command)).inspect(|_| after_each()).flatten().collect();
     assert!(faults.is_empty(), "{}", faults.join("\n"));
 }
 

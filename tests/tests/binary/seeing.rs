@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use crate::grid::Grid;
-use crate::user::{ENDLESS, User, assert_has, eventually};
+use crate::user::{ENDLESS, User, assert_has, eventually, repository};
 
 #[test]
 fn explain_names_the_pattern_or_the_part_of_the_condition() {
@@ -33,6 +33,16 @@ fn explain_names_the_pattern_or_the_part_of_the_condition() {
     }
     assert_has(&user.ok("explain job.hocl heavy --set least=5"), &["fired 1 time"]);
     user.run("explain job.hocl light").exits(2).says("light");
+}
+
+#[test]
+fn explain_evaluates_a_condition_that_calls_a_kernel() {
+    let kernel = repository("tests/kernel-cases/escape.wasm");
+    let user = User::with(&format!(
+        "extern escape(x::Float, y::Float, limit::Int)::Int from {kernel:?} in
+         < 2.0, inside = replace x::Float by Inside if escape(x, 0.0, 50) == 50 >"
+    ));
+    assert_has(&user.ok("explain job.hocl"), &["`escape(x, 0.0, 50) == 50`", "is never true"]);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use engine::{Compiled, Machine, Options, Reactor, Stop, Unattended};
+use engine::{Compiled, Machine, Options, Reactor, Stop, Unattended, Worker};
 use language::Value;
 use language::ir::{Expr, ExprKind, Literal, Pattern, PatternKind, Reactants, RuleDef, Span};
 use language::value::Rule;
@@ -31,7 +31,8 @@ pub struct Finding {
 }
 
 /// Why `rule` does not react with `molecules`.
-pub fn examine(machine: &Machine, rule: &Rule, molecules: &[Value]) -> Finding {
+pub fn examine(worker: &Worker, rule: &Rule, molecules: &[Value]) -> Finding {
+    let machine = worker.machine();
     let whole = &machine.program().rules[rule.definition()];
     let patterns = &whole.reactants.patterns;
     let part = |patterns: &[Pattern], condition: Option<&Expr>| RuleDef {
@@ -51,6 +52,7 @@ pub fn examine(machine: &Machine, rule: &Rule, molecules: &[Value]) -> Finding {
     }
 
     let prober = with_probes(machine, stages.iter().map(|(probe, _)| probe.clone()));
+    prober.set_externs(worker.job().kernels().externs());
     let mut witness = Vec::new();
     for (definition, (_, mut obstacle)) in (machine.program().rules.len()..).zip(stages) {
         let probe = Value::Rule(Rule::new(definition, None, rule.captured().iter().cloned()));
