@@ -126,10 +126,11 @@ impl Worker {
 
         let mut reactor = self.reactor(step.seed, step.keep_going);
         reactor.add(shared.batch());
-        // Inert buckets go first: the largest needs no search at all, and what follows is searched against it.
+        // Inert buckets go first: what follows is searched against them, so the one that removes most leads.
         let is_inert = |input: &Input| step.plan.kind != StepKind::Fold && input.meta.is_inert_under(step.version);
         let (mut inert, free): (Vec<_>, Vec<_>) = spent.iter().zip(&batches).partition(|(input, _)| is_inert(input));
-        inert.sort_by_key(|(_, batch)| std::cmp::Reverse(batch.len()));
+        let vigour = |input: &Input| input.meta.marks.as_ref().map(|marks| marks.vigour);
+        inert.sort_by_key(|(input, batch)| std::cmp::Reverse((vigour(input), batch.len())));
         inert.into_iter().for_each(|(_, batch)| reactor.add_inert(batch.clone()));
         free.into_iter().for_each(|(_, batch)| reactor.add(batch.clone()));
         let met = (step.plan.kind == StepKind::Meet).then_some(batches);

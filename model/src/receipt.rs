@@ -9,7 +9,7 @@ pub enum StepKind {
     /// React the union of the spent buckets.
     #[default]
     React,
-    /// React two buckets, at least one inert, and keep them apart afterwards, marked as having met.
+    /// React a few buckets, at most one of them free, and keep them apart afterwards, marked as having met.
     Meet,
     /// Cut the spent buckets up, without reacting.
     Split,

@@ -6,6 +6,8 @@ use crate::{Fill, Meta, Order, StepKind};
 
 /// A rule that leaves fewer molecules than this in a bucket makes each one shrink well enough alone.
 const LEAST_STRAINER: u64 = 256;
+/// A guess at how many times fewer pairs are left to test once buckets have met the strainer.
+const STRAINED_AWAY: u64 = 64;
 
 /// Whether a reaction may take one molecule from each bucket.
 fn unmet(survey: &Survey, need: &Need, a: &Meta, b: &Meta) -> bool {
@@ -58,13 +60,17 @@ fn strain<'a>(round: &mut Round<'a>, need: &Need) {
         .filter(|meta| meta.id != strainer.id && unmet(survey, need, strainer, meta) && round.is_available(meta))
         .filter(|meta| !survey.has_solo_work(meta))
         .collect();
-    unstrained.sort_by_key(|meta| survey.is_free(meta));
-    if let Some(&next) = unstrained.first() {
-        if round.is_available(strainer) {
-            round.take(need.id, StepKind::Meet, &[strainer, next]);
-        }
-        round.hold_back(&unstrained);
+    if round.is_available(strainer) && !unstrained.is_empty() {
+        // Each visit costs a round trip, so the strainer takes all the inert buckets that it can at once.
+        unstrained.sort_by_key(|meta| survey.is_free(meta));
+        let grain = round.demand.grain;
+        let fits = |group: &[&Meta]| {
+            group.iter().all(|meta| !survey.is_free(meta)) && search_work(group) / STRAINED_AWAY <= grain
+        };
+        let next = round.groups(&unstrained, 1, fits)[0];
+        round.take(need.id, StepKind::Meet, &[&[strainer], next].concat());
     }
+    round.hold_back(&unstrained);
 }
 
 pub(super) fn plan<'a>(round: &mut Round<'a>, need: &Need) {
