@@ -4,6 +4,8 @@ mod decode;
 mod encode;
 mod query;
 mod sort;
+#[cfg(test)]
+mod tests;
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -14,7 +16,7 @@ use language::value::{Column, Leaf, List, Solution, Table, Type, Value};
 pub use decode::{DecodeError, decode_value};
 pub use encode::encode_value;
 
-use crate::shape::{Shape, split};
+use crate::shape::{Shape, parts, split};
 
 /// Up to this many shapes are looked up one by one.
 const FEW_SHAPES: usize = 8;
@@ -56,9 +58,10 @@ impl Group {
         &mut self.table.columns[usize::from(self.shape.tag.is_some())..]
     }
 
-    fn push(&mut self, molecule: &Value) {
+    #[inline]
+    fn push(&mut self, parts: &[Value]) {
         self.table.rows += 1;
-        for (column, field) in self.fields_mut().iter_mut().zip(split(molecule).1) {
+        for (column, field) in self.fields_mut().iter_mut().zip(split(parts).1) {
             push_cell(Rc::make_mut(column), field);
         }
     }
@@ -77,6 +80,7 @@ impl Group {
     }
 }
 
+#[inline]
 fn push_cell(column: &mut Column, cell: &Value) {
     match (column, cell) {
         (Column::Int(numbers), Value::Int(number)) => numbers.push(*number),
@@ -133,10 +137,14 @@ impl Batch {
     }
 
     pub fn push(&mut self, molecule: &Value) {
-        let near = self.groups.iter().take(FEW_SHAPES).position(|group| group.shape.fits(molecule));
-        match near {
-            Some(place) => self.groups[place].push(molecule),
-            None => self.group(Shape::of(molecule)).push(molecule),
+        self.push_parts(parts(std::slice::from_ref(molecule)));
+    }
+
+    #[inline]
+    pub(crate) fn push_parts(&mut self, parts: &[Value]) {
+        match self.groups.iter().take(FEW_SHAPES).position(|group| group.shape.fits(parts)) {
+            Some(place) => self.groups[place].push(parts),
+            None => self.group(Shape::of_parts(parts)).push(parts),
         }
     }
 
@@ -206,13 +214,8 @@ impl Batch {
         if inert { Solution::with_inertia(molecules, true) } else { Solution::new(molecules) }
     }
 
-    fn into_list(self) -> List {
+    pub(crate) fn into_list(self) -> List {
         self.groups.into_iter().fold(List::default(), |all, group| all.concat(&List::from_table(group.table)))
-    }
-
-    /// Empties `molecules` into a list that holds them by shape.
-    pub(crate) fn pack(molecules: &mut Vec<Value>) -> List {
-        molecules.drain(..).collect::<Self>().into_list()
     }
 
     /// Deals the rows into `count` batches; `destinations` has one number below `count` for each row.

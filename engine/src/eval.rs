@@ -4,10 +4,12 @@
 //! that native code can keep the same count cheaply.
 
 mod call;
+mod direct;
 mod expression;
 mod fault;
 mod items;
 mod operation;
+mod output;
 mod pattern;
 mod survey;
 
@@ -18,8 +20,9 @@ pub(crate) use call::Callee;
 pub use call::MAX_CALL_DEPTH;
 pub(crate) use expression::{Code, Test};
 pub(crate) use fault::{Fault, FaultKind, Outcome};
-pub(crate) use items::{Items, Output};
+pub(crate) use items::Items;
 pub(crate) use operation::Operation;
+pub(crate) use output::Output;
 pub(crate) use pattern::{Matcher, matches_alone, may_match};
 pub(crate) use survey::Survey;
 

@@ -11,6 +11,7 @@ use crate::batch::Batch;
 use crate::eval::{Callee, Context, Fault, Outcome, Scope, matches_alone};
 use crate::host::{Externs, Halt, Host, Unattended};
 use crate::native::Modules;
+use crate::scalar::Grid;
 
 /// What all threads share of a program.
 pub struct Compiled {
@@ -43,6 +44,7 @@ struct State {
 struct Lazy {
     outcome: RefCell<Option<Outcome<Value>>>,
     evaluating: Cell<bool>,
+    grid: OnceCell<Option<Rc<Grid>>>,
 }
 
 impl Machine {
@@ -129,6 +131,11 @@ impl Machine {
             lazy.outcome.replace(Some(outcome.clone()));
         }
         outcome
+    }
+
+    /// The value of a constant, as a table of numbers if it is one.
+    pub(crate) fn grid(&self, index: usize, value: &Value) -> Option<Rc<Grid>> {
+        self.0.constants[index].grid.get_or_init(|| Grid::new(value).map(Rc::new)).clone()
     }
 
     #[inline]

@@ -1,10 +1,11 @@
-//! Hot functions on numbers, compiled through WebAssembly to native code.
+//! Hot functions and conditions on numbers, compiled through WebAssembly to native code.
 //!
 //! Native code counts work and calls exactly as the evaluator does, and asks the language's own operators to explain a
 //! failure, so nothing but the time shows which of the two ran.
 
 mod arithmetic;
 mod emit;
+mod scan;
 mod unit;
 
 use std::cell::RefCell;
@@ -13,12 +14,14 @@ use std::sync::{Mutex, OnceLock};
 use foldhash::HashMap;
 use language::value::{Type, Value};
 use scoped_tls_hkt::scoped_thread_local;
-use wasmtime::{Caller, Config, Engine, Func, Instance, Module, Store, Trap, TypedFunc};
+use wasmtime::{Caller, Config, Engine, Func, Instance, Memory, Module, Store, Trap, TypedFunc};
 
-use self::emit::{ENTRY_WORDS, Site};
+use self::emit::{ENTRY_WORDS, Entry, Site};
+pub(crate) use self::scan::Scan;
 use self::unit::Unit;
 use crate::eval::{Context, Fault, FaultKind, MAX_CALL_DEPTH, Outcome, POLL_INTERVAL};
 use crate::host::{Host, Poll};
+use crate::machine::Machine;
 use crate::scalar::{rebox, unbox};
 
 /// The stack that native code may use: at first a part of what every call has, and if it recurses past that, enough
@@ -39,6 +42,8 @@ fn engine(stack: usize) -> Option<&'static Engine> {
         let mut config = Config::new();
         config.max_wasm_stack(STACKS[stack]).async_stack_size(STACKS[stack] + HEADROOM);
         config.wasm_wide_arithmetic(true).wasm_branch_hinting(true);
+        // Memories never grow and are often tiny, so they reserve no address space.
+        config.memory_reservation(0).memory_reservation_for_growth(0).memory_guard_size(0);
         config.wasm_backtrace_max_frames(None).generate_address_map(false);
         Engine::new(&config).ok()
     };
@@ -95,6 +100,7 @@ fn assist(mut caller: Caller<Shared>, site: u32, fuel: i64, a: i64, b: i64, c: i
         Site::Operation(op, signature, span) => {
             op.apply(a, b, || c).map_or_else(|| signature.apply([a, b, c], span), Ok).map_err(Reason::Fault)
         }
+        Site::Element(ref grid, spans) => grid.index([a, b], spans).map(|_| 0).map_err(Reason::Fault),
         Site::Call(function, span) => Err(Reason::TooDeep(function, span)),
     };
     outcome.map_err(|reason| shared.stop(reason, fuel))
@@ -106,36 +112,47 @@ type Arguments = (i64, i32, i64, i64, i64, i64, i64, i64, i64, i64, i64, i64);
 struct Loaded {
     store: Store<Shared>,
     entry: TypedFunc<Arguments, (i64, i64)>,
+    memory: Memory,
     result: Type,
     stack: usize,
 }
 
 impl Loaded {
     #[inline(never)]
-    fn new(function: usize, types: &[Type], stack: usize, context: &mut Context) -> Outcome<Option<Self>> {
-        let Some(unit) = Unit::new(function, types, context)? else { return Ok(None) };
-        let load = || {
-            let (wasm, sites) = emit::module(&unit);
-            let module = context.machine.compiled().modules.get(stack, wasm)?;
-            let mut store = Store::new(module.engine(), Shared { sites, deadline: 0, stopped: None });
-            let imports = [Func::wrap(&mut store, poll).into(), Func::wrap(&mut store, assist).into()];
-            let entry = Instance::new(&mut store, &module, &imports).ok()?.get_typed_func(&mut store, "entry").ok()?;
-            Some(Self { store, entry, result: unit.instances[0].result, stack })
-        };
-        Ok(load())
+    fn new(unit: &Unit, entry: Entry, stack: usize, machine: &Machine) -> Option<Self> {
+        let (wasm, needs) = emit::module(unit, &entry);
+        let module = machine.compiled().modules.get(stack, wasm)?;
+        let mut store = Store::new(module.engine(), Shared { sites: needs.sites, deadline: 0, stopped: None });
+        let imports = [Func::wrap(&mut store, poll).into(), Func::wrap(&mut store, assist).into()];
+        let instance = Instance::new(&mut store, &module, &imports).ok()?;
+        let (entry, memory) =
+            (instance.get_typed_func(&mut store, "entry").ok()?, instance.get_memory(&mut store, "memory")?);
+        for (grid, start) in needs.grids {
+            let cells = &mut memory.data_mut(&mut store).as_chunks_mut().0[start..];
+            cells.iter_mut().zip(&grid.words).for_each(|(cell, word)| *cell = word.to_le_bytes());
+        }
+        Some(Self { store, entry, memory, result: unit.instances[0].result, stack })
+    }
+
+    /// Gives the result's word and the fuel left.
+    #[inline]
+    fn enter(
+        &mut self,
+        fuel: i64,
+        calls: u32,
+        words: [i64; ENTRY_WORDS],
+        host: &mut dyn Host,
+    ) -> wasmtime::Result<(i64, i64)> {
+        let ([a, b, c, d, e, f, g, h, i, j], room) = (words, STACKS[self.stack] + HEADROOM);
+        let arguments = (fuel, calls as i32, a, b, c, d, e, f, g, h, i, j);
+        stacker::maybe_grow(room, 2 * room, || HOST.set(host, || self.entry.call(&mut self.store, arguments)))
     }
 
     /// `None` if the stack ran out before the limit on calls was reached; then nothing has been charged.
     fn call(&mut self, words: [i64; ENTRY_WORDS], context: &mut Context) -> Option<Outcome<Value>> {
         self.store.data_mut().deadline = context.next_poll;
-        let (fuel, calls) = (context.next_poll.wrapping_sub(context.work) as i64, MAX_CALL_DEPTH - context.depth());
-        let [a, b, c, d, e, f, g, h, i, j] = words;
-        let room = STACKS[self.stack] + HEADROOM;
-        let returned = stacker::maybe_grow(room, 2 * room, || {
-            HOST.set(context.host, || {
-                self.entry.call(&mut self.store, (fuel, calls as i32, a, b, c, d, e, f, g, h, i, j))
-            })
-        });
+        let fuel = context.next_poll.wrapping_sub(context.work) as i64;
+        let returned = self.enter(fuel, MAX_CALL_DEPTH - context.depth(), words, context.host);
         let shared = self.store.data_mut();
         let (outcome, fuel) = match returned {
             Ok((word, fuel)) => (Ok(rebox(word, self.result)), fuel),
@@ -175,10 +192,12 @@ impl Variants {
                 stack = loaded.stack + 1;
                 variants.swap_remove(place);
             }
-            match if stack < STACKS.len() { Loaded::new(function, types, stack, context) } else { Ok(None) } {
-                Ok(loaded) => variants.push((types.to_vec(), loaded)),
+            let unit = match Unit::new(function, types, context) {
+                Ok(unit) => unit.filter(|_| stack < STACKS.len()),
                 Err(interruption) => return Some(Err(interruption)),
-            }
+            };
+            variants
+                .push((types.to_vec(), unit.and_then(|unit| Loaded::new(&unit, Entry::Call, stack, context.machine))));
             place = Some(variants.len() - 1);
         }
     }

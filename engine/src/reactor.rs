@@ -17,6 +17,7 @@ mod planner;
 mod pot;
 mod react;
 mod search;
+mod shortcut;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -90,8 +91,8 @@ pub struct Reaction {
 struct Ledger {
     reactions: u64,
     tallies: Vec<Tally>,
-    /// The rule that was searched last.
-    at_work: usize,
+    /// The rules that the step in hand has searched, in order, with their tallies before that.
+    before: Vec<(usize, Tally)>,
     keep_going: bool,
     failures: Vec<Failure>,
     fatal: Option<Failure>,
@@ -99,9 +100,26 @@ struct Ledger {
     random: u64,
     /// Turns until a molecule starts with some other role than its first.
     until_shuffle: u32,
+    /// Shuffles since waiting molecules were last gathered, and how often they have been.
+    shuffles: u64,
+    gatherings: u64,
 }
 
 impl Ledger {
+    #[inline(always)]
+    fn turn_to(&mut self, rule: usize) {
+        if self.before.last().is_none_or(|(last, _)| *last != rule) {
+            self.before.push((rule, self.tallies[rule].clone()));
+        }
+    }
+
+    /// Forgets a step that was not completed, and says which rule it had got to.
+    fn roll_back(&mut self) -> Option<usize> {
+        let at_work = self.before.last().map(|(rule, _)| *rule);
+        self.before.drain(..).rev().for_each(|(rule, tally)| self.tallies[rule] = tally);
+        at_work
+    }
+
     /// Now and then a rival role goes first, and more seldom any role, so that no rule starves.
     #[inline(always)]
     fn first_role(&mut self, roles: &Roles) -> usize {
@@ -111,9 +129,21 @@ impl Ledger {
         }
         self.random = mix(self.random, self.reactions).wrapping_add(1);
         let [wait, wide, low, high, ..] = self.random.to_le_bytes();
-        self.until_shuffle = u32::from(wait / 4);
-        let among = if wide < 16 { roles.list.len() } else { roles.rivals };
+        self.shuffles += 1;
+        // Gathered molecules are shuffled at once, while they can meet. A long run shuffles less often, since that costs.
+        let just_gathered = self.gatherings > 0 && self.shuffles < 8;
+        self.until_shuffle = if just_gathered { 0 } else { u32::from(wait / 4) << (self.reactions >> 13).min(4) };
+        let among = if wide < 16 || just_gathered { roles.list.len() } else { roles.rivals };
         (usize::from(u16::from_le_bytes([low, high])) * among) >> 16
+    }
+
+    #[inline(always)]
+    fn gathering_is_due(&mut self) -> bool {
+        let due = self.shuffles > 64 * (self.gatherings + 1);
+        if due {
+            (self.shuffles, self.gatherings, self.until_shuffle) = (0, self.gatherings + 1, 0);
+        }
+        due
     }
 }
 
@@ -135,13 +165,15 @@ impl Reactor {
         let ledger = Ledger {
             reactions: 0,
             tallies: vec![Tally::default(); machine.program().rules.len()],
-            at_work: usize::MAX,
+            before: Vec::new(),
             keep_going: options.keep_going,
             failures: Vec::new(),
             fatal: None,
             log: options.log.then(Vec::new),
             random: seed,
             until_shuffle: (mix(seed, 0) % 64) as u32,
+            shuffles: 0,
+            gatherings: 0,
         };
         let pots = vec![Pot::new(0, options.vectors)];
         Self { machine: machine.clone(), options, pots, depth: 0, ledger, work: 0, interrupted: None }
@@ -168,7 +200,7 @@ impl Reactor {
             self.take_steps(until_work, max_reactions, context)
         });
         outcome.unwrap_or_else(|fault| {
-            self.interrupted = Some(self.ledger.at_work).filter(|rule| *rule != usize::MAX);
+            self.interrupted = self.ledger.roll_back();
             match fault.kind {
                 FaultKind::Abandoned => Stop::Abandoned,
                 FaultKind::OutOfMemory => Stop::OutOfMemory,
@@ -195,7 +227,12 @@ impl Reactor {
                 {
                     break;
                 }
-                pot.step(&mut self.ledger, context)?;
+                let fresh = turn.tried == 0 && turn.resume == 0;
+                if !fresh || pot.sprint(&mut context.work, pause_at, max_reactions, &mut self.ledger) {
+                    self.work = context.work;
+                    pot.step(&mut self.ledger, context)?;
+                    self.ledger.before.clear();
+                }
             }
             let turn = pot.bench.turn;
             if turn.over && self.depth == 0 {

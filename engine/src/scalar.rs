@@ -2,14 +2,19 @@
 //! are all made from.
 
 mod code;
+mod grid;
+mod lookups;
 mod typing;
 mod vector;
+
+use std::rc::Rc;
 
 use language::ir::Span;
 use language::number;
 use language::value::{Type, Value};
 
 pub(crate) use code::{Code, Register, Registers, Verdict};
+pub(crate) use grid::Grid;
 pub(crate) use typing::{Environment, Typed, Typer};
 pub(crate) use vector::{LANES, Lanes, Sieve};
 
@@ -114,6 +119,8 @@ pub(crate) enum Op {
     Truncate,
     /// The first operand if the third is true, or else the second.
     Select,
+    /// A cell, by row and column, of the table that [`Code`] has at this place.
+    Element(u32),
     /// Too rare for code of its own.
     General(Signature),
 }
@@ -164,6 +171,7 @@ impl Op {
             Self::ToFloat => word(a as f64),
             Self::Truncate => number::to_int(float(a))?,
             Self::Select => std::hint::select_unpredictable(c() != 0, a, b),
+            Self::Element(_) => return None,
             Self::General(signature) => signature.apply([a, b, c()], Span::default()).ok()?,
         })
     }
@@ -180,12 +188,14 @@ pub(crate) enum Term {
     If(Box<[Term; 3]>),
     /// Value and body.
     Let(Register, Box<[Term; 2]>),
+    /// Row and column, and where each index is written.
+    Element(Rc<Grid>, Box<[Term; 2]>, [Span; 2]),
     /// A function as [`Environment::function`] numbered it.
     Call(usize, Vec<Term>, Span),
 }
 
 impl Term {
-    /// The value of a term without `Let` or `Call`.
+    /// The value of a term without `Let`, `Element` or `Call`.
     pub fn evaluate(&self, variable: &impl Fn(Register) -> i64) -> Option<i64> {
         match self {
             Self::Word(word) => Some(*word),
@@ -196,7 +206,7 @@ impl Term {
                 op.apply(a, b, || c)
             }
             Self::If(parts) => parts[if parts[0].evaluate(variable)? != 0 { 1 } else { 2 }].evaluate(variable),
-            Self::Let(..) | Self::Call(..) => None,
+            Self::Let(..) | Self::Element(..) | Self::Call(..) => None,
         }
     }
 }

@@ -12,16 +12,24 @@ pub(crate) struct Shape {
     pub fields: SmallVec<[Type; 16]>,
 }
 
-/// A molecule's tag and its other fields.
+/// A tuple's fields or a bare value, given either those or the molecule itself as one cell.
 #[inline]
-pub(crate) fn split(molecule: &Value) -> (Option<&Text>, &[Value]) {
-    let all = match molecule {
-        Value::Tuple(fields) => &fields[..],
-        bare => std::slice::from_ref(bare),
-    };
-    match all {
+pub(crate) fn parts(cells: &[Value]) -> &[Value] {
+    if let [Value::Tuple(fields)] = cells { fields } else { cells }
+}
+
+/// The molecule that some cells stand for.
+#[inline]
+pub(crate) fn assemble(cells: &[Value]) -> Value {
+    if let [whole] = cells { whole.clone() } else { Value::tuple(cells.iter().cloned()) }
+}
+
+/// The tag among a molecule's parts, and the other fields.
+#[inline]
+pub(crate) fn split(parts: &[Value]) -> (Option<&Text>, &[Value]) {
+    match parts {
         [Value::Symbol(tag), others @ ..] => (Some(tag), others),
-        _ => (None, all),
+        _ => (None, parts),
     }
 }
 
@@ -49,13 +57,17 @@ fn type_admits(pattern: &Pattern, found: Type) -> bool {
 
 impl Shape {
     pub fn of(molecule: &Value) -> Self {
-        let (tag, fields) = split(molecule);
+        Self::of_parts(parts(std::slice::from_ref(molecule)))
+    }
+
+    pub fn of_parts(parts: &[Value]) -> Self {
+        let (tag, fields) = split(parts);
         Self { tag: tag.cloned(), fields: fields.iter().map(Value::type_of).collect() }
     }
 
     #[inline]
-    pub fn fits(&self, molecule: &Value) -> bool {
-        let (tag, fields) = split(molecule);
+    pub fn fits(&self, parts: &[Value]) -> bool {
+        let (tag, fields) = split(parts);
         self.fields.len() == fields.len()
             && self.tag.as_ref() == tag
             && self.fields.iter().zip(fields).all(|(wanted, field)| *wanted == field.type_of())

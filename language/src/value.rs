@@ -19,7 +19,9 @@ pub use print::{write_float, write_quoted};
 pub use table::{Column, Table};
 pub use traits::{MAX_DEPTH, MAX_WEIGHT, Traits, with_stack};
 
+/// A tag as wide as the payload lets a value be copied as two whole words.
 #[derive(Clone)]
+#[repr(u64)]
 pub enum Value {
     Bool(bool),
     Int(i64),

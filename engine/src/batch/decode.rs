@@ -141,7 +141,7 @@ impl<'a> Decoder<'a> {
         }
         ensure(rows > 0 && !columns.is_empty(), "a group is empty")?;
         let table = Table::new(rows, columns);
-        ensure(shape.fits(&table.get(0)), "a group has the wrong shape")?;
+        ensure(shape == Shape::of(&table.get(0)), "a group has the wrong shape")?;
         Ok(Group { shape, table })
     }
 

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use language::value::{Column, Leaf, List, Value, with_stack};
 
 use super::{Batch, Group, common_shape};
-use crate::shape::Shape;
+use crate::shape::{Shape, parts};
 
 pub(super) const VERSION: u8 = 1;
 /// A list at least this long is stored as groups.
@@ -50,7 +50,9 @@ fn runs(list: &List) -> Vec<Group> {
         {
             last_of(&mut runs, shape).extend(table, rows.clone());
         } else {
-            leaf.for_each(|element| last_of(&mut runs, Shape::of(&element)).push(&element));
+            leaf.for_each(|element| {
+                last_of(&mut runs, Shape::of(&element)).push(parts(std::slice::from_ref(&element)))
+            });
         }
     }
     runs

@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use language::value::{Column, Value};
+use language::value::{Column, List, Table, Value};
 
-use super::{Batch, Group};
+use super::{Batch, Group, gather};
 use crate::scalar::ordered_bits;
 
 /// The first bytes of a text, as a number that sorts like them.
@@ -66,6 +66,13 @@ impl Group {
 }
 
 impl Batch {
+    /// The molecules in canonical order, still in columns if they have one shape.
+    pub(crate) fn sorted_list(&self) -> List {
+        let [group] = &self.groups[..] else { return self.sorted().collect() };
+        let rows: Vec<u32> = group.sorted_rows().into_iter().map(|(_, row)| row as u32).collect();
+        List::from_table(Table::new(rows.len(), group.table.columns.iter().map(|column| gather(column, &rows))))
+    }
+
     /// The molecules in canonical order.
     pub fn sorted(&self) -> impl Iterator<Item = Value> + '_ {
         let mut sources: Vec<_> = (self.groups.iter())

@@ -1,17 +1,22 @@
 //! Expressions as closures, with short cuts for the commonest operands.
 
-use language::ir::{BinaryOp, Builtin, Expr, ExprKind, Literal, Span, UnaryOp};
+use std::cell::OnceCell;
+
+use language::ir::{BinaryOp, Expr, ExprKind, Literal, Span, UnaryOp};
+use language::ops;
 use language::value::{Rule, Value, with_stack};
-use language::{number, ops};
 
-use super::{Context, Fault, Operation, Outcome, Output, Scope};
+use super::output::Purpose;
+use super::{Context, Fault, Operation, Outcome, Output, Scope, direct};
 
-type Closure<T> = Box<dyn Fn(&mut Context) -> Outcome<T>>;
+pub(super) type Closure<T> = Box<dyn Fn(&mut Context) -> Outcome<T>>;
 pub(crate) type Test = Closure<bool>;
 
 pub(crate) enum Code {
     Local(usize),
     Int(i64),
+    /// Keeps the value once it is known.
+    Constant(usize, OnceCell<Value>),
     Run(Closure<Value>),
 }
 
@@ -28,62 +33,30 @@ impl Code {
                 other => other.clone(),
             }),
             Self::Int(number) => Ok(Value::Int(*number)),
+            Self::Constant(index, known) => match known.get() {
+                Some(Value::Int(number)) => Ok(Value::Int(*number)),
+                _ => read_constant(*index, known, context),
+            },
             Self::Run(run) => run(context),
         }
     }
-}
 
-/// A closure for an operation on two values, which tries `on_ints` first.
-fn pair<T: 'static>(
-    (operation, span): (Operation, Span),
-    [left, right]: [Code; 2],
-    on_ints: impl Fn(i64, i64) -> Option<T> + 'static,
-    convert: impl Fn(Value) -> T + 'static,
-) -> Closure<T> {
-    Box::new(move |context| {
-        let operands = [left.value(context)?, right.value(context)?];
-        if let [Value::Int(a), Value::Int(b)] = operands
-            && let Some(result) = on_ints(a, b)
-        {
-            // Two Ints own nothing, and this spares a call to the destructor.
-            std::mem::forget(operands);
-            return Ok(result);
+    /// The value, if it lies somewhere already.
+    #[inline(always)]
+    pub(super) fn peek<'a>(&'a self, context: &'a Context) -> Option<&'a Value> {
+        match self {
+            Self::Local(place) => Some(context.local(*place)),
+            Self::Constant(_, known) => known.get(),
+            _ => None,
         }
-        operation.run(&operands, span, context).map(&convert)
-    })
-}
-
-fn arithmetic(
-    site: (Operation, Span),
-    operands: [Code; 2],
-    on_ints: impl Fn(i64, i64) -> Option<i64> + 'static,
-) -> Code {
-    Code::Run(pair(site, operands, move |a, b| on_ints(a, b).map(Value::Int), |value| value))
-}
-
-fn comparison(site: (Operation, Span), operands: [Code; 2], on_ints: impl Fn(&i64, &i64) -> bool + 'static) -> Test {
-    pair(site, operands, move |a, b| Some(on_ints(&a, &b)), |value| matches!(value, Value::Bool(true)))
-}
-
-fn two_operands(operation: Operation, span: Span, operands: [Code; 2]) -> Code {
-    let site = (operation, span);
-    match operation {
-        Operation::Binary(BinaryOp::Add) => arithmetic(site, operands, i64::checked_add),
-        Operation::Binary(BinaryOp::Subtract) => arithmetic(site, operands, i64::checked_sub),
-        Operation::Binary(BinaryOp::Multiply) => arithmetic(site, operands, i64::checked_mul),
-        Operation::Binary(BinaryOp::Divide) => arithmetic(site, operands, i64::checked_div),
-        Operation::Binary(BinaryOp::Remainder) => arithmetic(site, operands, number::remainder),
-        Operation::Binary(BinaryOp::Modulo) => arithmetic(site, operands, number::modulo),
-        Operation::Builtin(Builtin::BitAnd) => arithmetic(site, operands, |a, b| Some(a & b)),
-        Operation::Builtin(Builtin::BitOr) => arithmetic(site, operands, |a, b| Some(a | b)),
-        Operation::Builtin(Builtin::BitXor) => arithmetic(site, operands, |a, b| Some(a ^ b)),
-        Operation::Builtin(Builtin::ShiftLeft) => arithmetic(site, operands, number::shl),
-        Operation::Builtin(Builtin::ShiftRight) => arithmetic(site, operands, number::shr),
-        Operation::Builtin(Builtin::Min) => arithmetic(site, operands, |a, b| Some(a.min(b))),
-        Operation::Builtin(Builtin::Max) => arithmetic(site, operands, |a, b| Some(a.max(b))),
-        Operation::Builtin(Builtin::Pow) => arithmetic(site, operands, number::pow),
-        _ => arithmetic(site, operands, |_, _| None),
     }
+}
+
+#[inline(never)]
+fn read_constant(index: usize, known: &OnceCell<Value>, context: &mut Context) -> Outcome<Value> {
+    let value = context.machine.force(index, context)?;
+    known.get_or_init(|| value.clone());
+    Ok(value)
 }
 
 /// Evaluates the operands onto the stack, and gives them to `take`.
@@ -104,6 +77,7 @@ impl Context<'_> {
         let start = self.stack.len();
         for operand in operands {
             match operand.value(self) {
+                Ok(Value::Int(number)) => self.stack.push(Value::Int(number)),
                 Ok(value) => self.stack.push(value),
                 Err(fault) => {
                     self.stack.truncate(start);
@@ -130,7 +104,7 @@ impl Scope<'_> {
                 Code::new(move |_| Ok(value.clone()))
             }
             ExprKind::Local(slot) => Code::Local(self.places[*slot]),
-            &ExprKind::Constant(index) => Code::new(move |context| context.machine.force(index, context)),
+            ExprKind::Constant(index) => Code::Constant(*index, OnceCell::new()),
             ExprKind::Rule(definition, captured) => {
                 let (definition, name) = (*definition, self.program.rules[*definition].name.clone());
                 let places: Vec<usize> = captured.iter().map(|slot| self.places[*slot]).collect();
@@ -146,9 +120,10 @@ impl Scope<'_> {
                 })
             }
             ExprKind::List(items) | ExprKind::Solution(items) => {
-                let (items, ordered) = (self.items(items), matches!(expr.kind, ExprKind::List(_)));
+                let purpose = if matches!(expr.kind, ExprKind::List(_)) { Purpose::List } else { Purpose::Solution };
+                let items = self.items(items);
                 Code::new(move |context| {
-                    let mut output = Output::new(ordered, span);
+                    let mut output = Output::new(purpose, span);
                     items.run(context, &mut output)?;
                     Fault::check_limits(output.into_value(), span)
                 })
@@ -191,20 +166,7 @@ impl Scope<'_> {
     }
 
     fn operation(&mut self, operation: Operation, span: Span, operands: &[&Expr]) -> Code {
-        match operands {
-            [only] => {
-                let only = self.expression(only);
-                Code::new(move |context| operation.run(&[only.value(context)?], span, context))
-            }
-            [left, right] => two_operands(operation, span, [self.expression(left), self.expression(right)]),
-            _ => {
-                let operands: Vec<Code> = operands.iter().map(|operand| self.expression(operand)).collect();
-                Code::new(move |context| {
-                    let values = with_operands(&operands, context, |all| smallvec::SmallVec::<[_; 4]>::from_iter(all))?;
-                    operation.run(&values, span, context)
-                })
-            }
-        }
+        direct::operation(operation, span, operands.iter().map(|operand| self.expression(operand)).collect())
     }
 
     fn attempt(&mut self, inner: &Expr) -> Code {
@@ -235,16 +197,7 @@ impl Scope<'_> {
                     Box::new(move |context| Ok(filter.accepts(&inner.value(context)?)))
                 }
                 ExprKind::Binary(op, left, right) if is_test(expr) => {
-                    let (site, operands) =
-                        ((Operation::Binary(*op), span), [self.expression(left), self.expression(right)]);
-                    match op {
-                        BinaryOp::Equal => comparison(site, operands, i64::eq),
-                        BinaryOp::NotEqual => comparison(site, operands, i64::ne),
-                        BinaryOp::Less => comparison(site, operands, i64::lt),
-                        BinaryOp::LessOrEqual => comparison(site, operands, i64::le),
-                        BinaryOp::Greater => comparison(site, operands, i64::gt),
-                        _ => comparison(site, operands, i64::ge),
-                    }
+                    direct::comparison(*op, span, [self.expression(left), self.expression(right)])
                 }
                 ExprKind::Unary(UnaryOp::Not, inner) if is_test(inner) => {
                     let inner = self.test(inner);

@@ -1,105 +1,20 @@
 //! Items: what fills a list, a solution or a rule's products.
 
-use language::ir::{Item, Pattern, Span};
-use language::ops::MAX_ELEMENTS;
-use language::value::{List, Solution, Value, with_stack};
+use language::ir::{Expr, ExprKind, Item, Pattern, Span};
+use language::value::{Value, with_stack};
 
-use super::{Code, Context, Fault, FaultKind, Matcher, Outcome, Scope, Survey, Test, may_match};
+use super::output::{Purpose, each_element};
+use super::{Code, Context, Fault, Matcher, Outcome, Output, Scope, Survey, Test};
 use crate::batch::Batch;
 
-/// Loose molecules are packed into columns in runs of this many.
-const RUN: usize = 4096;
-/// A spread this long is shared, not copied.
-const LONG: usize = 32;
-/// Roughly the bytes of one element.
-const ELEMENT_BYTES: usize = 32;
-
-/// Collects what items give.
-pub(crate) struct Output {
-    /// What came before `loose`.
-    pub joined: Option<List>,
-    pub loose: Vec<Value>,
-    /// Whether it makes a list, whose order can be seen.
-    ordered: bool,
-    /// The length of the first thing spread, if that was an inert solution.
-    inert_part: Option<usize>,
-    span: Span,
-}
-
-impl Output {
-    #[inline]
-    pub fn new(ordered: bool, span: Span) -> Self {
-        Self { joined: None, loose: Vec::new(), ordered, inert_part: None, span }
-    }
-
-    #[inline]
-    fn push(&mut self, value: Value, context: &Context) -> Outcome<()> {
-        self.loose.push(value);
-        if self.loose.len().is_multiple_of(RUN) { self.tidy(context) } else { Ok(()) }
-    }
-
-    fn len(&self) -> usize {
-        self.loose.len().saturating_add(self.joined.as_ref().map_or(0, List::len))
-    }
-
-    #[cold]
-    fn tidy(&mut self, context: &Context) -> Outcome<()> {
-        if !self.ordered {
-            let run = Batch::pack(&mut self.loose);
-            self.join(&run);
-        }
-        self.check_size(context)
-    }
-
-    fn check_size(&self, context: &Context) -> Outcome<()> {
-        if self.len() > MAX_ELEMENTS {
-            return Err(Fault::error(
-                self.span,
-                format!("a list or solution may hold at most {MAX_ELEMENTS} elements"),
-            ));
-        }
-        if self.len() > context.memory_cap / ELEMENT_BYTES {
-            return Err(Fault::interruption(FaultKind::OutOfMemory));
-        }
-        Ok(())
-    }
-
-    fn join(&mut self, list: &List) {
-        self.joined = Some(self.joined.as_ref().map_or_else(|| list.clone(), |joined| joined.concat(list)));
-    }
-
-    fn spread(&mut self, list: &List, context: &Context) -> Outcome<()> {
-        if list.len() < LONG {
-            return list.iter().try_for_each(|value| self.push(value, context));
-        }
-        let before = std::mem::take(&mut self.loose).into();
-        self.join(&before);
-        self.join(list);
-        self.check_size(context)
-    }
-
-    #[inline]
-    pub fn into_list(self) -> List {
-        let last = self.loose.into();
-        match self.joined {
-            Some(joined) => joined.concat(&last),
-            None => last,
-        }
-    }
-
-    pub(super) fn into_value(self) -> Value {
-        match (self.ordered, self.inert_part == Some(self.len())) {
-            (true, _) => Value::List(self.into_list()),
-            (false, true) => Value::Solution(Solution::with_inertia(self.into_list(), true)),
-            (false, false) => Value::Solution(Solution::new(self.into_list())),
-        }
-    }
-}
+/// Of a solution at least this large, `for` sorts only the shapes that can match.
+const LARGE: usize = 64;
 
 pub(crate) struct Items(Vec<Step>);
 
 enum Step {
     One(Code),
+    Tuple(Vec<Code>),
     Spread(Code, Span),
     For(Box<Loop>),
     If(Test, Items, Items),
@@ -123,6 +38,7 @@ impl Scope<'_> {
 
     fn item(&mut self, item: &Item) -> Step {
         match item {
+            Item::One(Expr { kind: ExprKind::Tuple(fields), .. }) => Step::Tuple(self.expressions(fields)),
             Item::One(expr) => Step::One(self.expression(expr)),
             Item::Spread(expr) => Step::Spread(self.expression(expr), expr.span),
             Item::For { pattern, source, filter, body } => Step::For(Box::new(Loop {
@@ -132,8 +48,8 @@ impl Scope<'_> {
                 matcher: self.matcher(pattern),
                 filter: filter.as_ref().map(|filter| self.test(filter)),
                 body: self.items(body),
-                cost: 4 * Survey::of_items(body).cost()
-                    + filter.as_ref().map_or(0, |filter| 4 * Survey::of(filter).cost()),
+                cost: 2 * Survey::of_items(body).cost()
+                    + filter.as_ref().map_or(0, |filter| 3 * Survey::of(filter).cost()),
             })),
             Item::If { condition, then, otherwise } => {
                 Step::If(self.test(condition), self.items(then), self.items(otherwise))
@@ -149,19 +65,28 @@ impl Items {
     pub fn run(&self, context: &mut Context, output: &mut Output) -> Outcome<()> {
         for step in &self.0 {
             match step {
-                Step::One(code) => output.push(code.value(context)?, context)?,
+                Step::One(code) => {
+                    output.cells.push(code.value(context)?);
+                    output.close(1, context)?;
+                }
+                Step::Tuple(fields) if output.purpose == Purpose::List => {
+                    let start = context.push_all(fields)?;
+                    output.cells.push(Value::tuple(context.stack.drain(start..)));
+                    output.close(1, context)?;
+                }
+                Step::Tuple(fields) => {
+                    for field in fields {
+                        output.cells.push(field.value(context)?);
+                    }
+                    output.close(fields.len(), context)?;
+                }
                 Step::Spread(code, span) => match code.value(context)? {
                     Value::List(list) => output.spread(&list, context)?,
-                    Value::Solution(solution) if output.ordered => {
+                    Value::Solution(solution) if output.purpose == Purpose::List => {
                         context.charge(20 * solution.len() as u64)?;
                         output.spread(solution.sorted(), context)?;
                     }
-                    Value::Solution(solution) => {
-                        if solution.is_inert() && output.len() == 0 {
-                            output.inert_part = Some(solution.len());
-                        }
-                        output.spread(solution.molecules(), context)?;
-                    }
+                    Value::Solution(solution) => output.spread_solution(&solution, context)?,
                     other => return Err(not_a_sequence("`...`", &other, *span)),
                 },
                 Step::For(each) => each.run(context, output)?,
@@ -184,31 +109,26 @@ fn not_a_sequence(what: &str, found: &Value, span: Span) -> Box<Fault> {
 
 impl Loop {
     fn run(&self, context: &mut Context, output: &mut Output) -> Outcome<()> {
-        let source = self.source.value(context)?;
-        if let Value::Solution(solution) = &source {
-            context.charge(5 * solution.len() as u64)?;
-        }
-        let turn = |element: Value| {
+        let elements = match self.source.value(context)? {
+            Value::List(list) => list,
+            Value::Solution(solution) => {
+                context.charge(5 * solution.len() as u64)?;
+                if solution.len() < LARGE {
+                    solution.sorted().clone()
+                } else {
+                    Batch::from_list(solution.molecules(), |shape| shape.admits(&self.pattern)).sorted_list()
+                }
+            }
+            other => return Err(not_a_sequence("`for`", &other, self.span)),
+        };
+        each_element(&elements, |cells| {
             context.charge(self.cost)?;
-            if self.matcher.matches(&element, context)?
+            if self.matcher.matches_cells(cells, context)?
                 && self.filter.as_ref().map_or(Ok(true), |test| test(context))?
             {
                 self.body.run(context, output)?;
             }
             Ok(())
-        };
-        let wanted = |molecule: &Value| may_match(&self.pattern, molecule);
-        match &source {
-            Value::List(list) => list.iter().try_for_each(turn),
-            Value::Solution(solution) if solution.len() < 256 => {
-                solution.sorted().iter().filter(wanted).try_for_each(turn)
-            }
-            // Only the shapes that can match are sorted.
-            Value::Solution(solution) => Batch::from_list(solution.molecules(), |shape| shape.admits(&self.pattern))
-                .sorted()
-                .filter(wanted)
-                .try_for_each(turn),
-            other => Err(not_a_sequence("`for`", other, self.span)),
-        }
+        })
     }
 }

@@ -1,10 +1,11 @@
 //! Operators and built-ins on boxed values, with their cost.
 
 use language::ir::{BinaryOp, Builtin, Span, UnaryOp};
-use language::value::Value;
+use language::value::{List, Value};
 use language::{builtin, ops};
 
-use super::{Context, Fault, Outcome};
+use super::{Context, Fault, FaultKind, Outcome};
+use crate::batch::Batch;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Operation {
@@ -24,6 +25,13 @@ fn size(value: &Value) -> u64 {
         Value::Solution(solution) => 8 * solution.len().min(1 << 32) as u64,
         _ => 0,
     }
+}
+
+/// Whether a list is long enough, and flat enough, to sort faster as a batch.
+fn sorts_in_columns(list: &List) -> bool {
+    (256..=ops::MAX_BOXED_ELEMENTS).contains(&list.len())
+        && list.contents().depth <= 1
+        && !list.contents().has_odd_float()
 }
 
 impl Operation {
@@ -50,9 +58,38 @@ impl Operation {
         }
     }
 
+    /// About how much it may allocate at once, before the host can be asked.
+    fn likely_bytes(self, operands: &[Value]) -> u64 {
+        let total = |measure: &dyn Fn(&Value) -> u64| operands.iter().map(measure).fold(0, u64::saturating_add);
+        let printed = |value: &Value| value.traits().weight.saturating_mul(8);
+        let length = |value: &Value| size(value) / 2;
+        match (self, operands) {
+            (Self::Binary(BinaryOp::Concat), [Value::List(_), ..]) => 0,
+            (Self::Builtin(Builtin::Join), [list, separator]) => {
+                printed(list).saturating_add(length(list).saturating_mul(4 * size(separator).saturating_sub(10)))
+            }
+            (
+                Self::Binary(BinaryOp::Add | BinaryOp::Concat)
+                | Self::Builtin(Builtin::Str | Builtin::Upper | Builtin::Lower),
+                _,
+            ) => total(&printed),
+            (Self::Builtin(Builtin::Sort | Builtin::List), _) => 32 * total(&length),
+            (Self::Builtin(Builtin::Split | Builtin::Words), _) => total(&printed).saturating_mul(8),
+            _ => 0,
+        }
+    }
+
     /// Applies it, charges for it, and holds the result to the limits.
     pub fn run(self, operands: &[Value], span: Span, context: &mut Context) -> Outcome<Value> {
-        let result = self.apply(operands, span)?;
+        if context.memory_cap < usize::MAX && self.likely_bytes(operands) > context.memory_cap as u64 / 2 {
+            return Err(Fault::interruption(FaultKind::OutOfMemory));
+        }
+        let result = match (self, operands) {
+            (Self::Builtin(Builtin::Sort), [Value::List(list)]) if sorts_in_columns(list) => {
+                Value::list(Batch::from_list(list, |_| true).sorted())
+            }
+            _ => self.apply(operands, span)?,
+        };
         context.charge(self.cost(operands, &result))?;
         Fault::check_limits(result, span)
     }

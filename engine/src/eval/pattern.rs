@@ -103,11 +103,34 @@ impl Matcher {
     pub(super) fn matches(&self, value: &Value, context: &mut Context) -> Outcome<bool> {
         match self.form {
             Form::Bind(place, Filter::Any) => {
-                context.bind(place, value.clone());
+                context.bind(place, if let Value::Int(number) = value { Value::Int(*number) } else { value.clone() });
                 Ok(true)
             }
             _ => self.matches_slowly(value, context),
         }
+    }
+
+    /// Matches one value, or the fields of a tuple that was never boxed.
+    #[inline]
+    pub(super) fn matches_cells(&self, cells: &[Value], context: &mut Context) -> Outcome<bool> {
+        match (&self.form, cells) {
+            (_, [whole]) => self.matches(whole, context),
+            (Form::Tuple(parts), _) if !self.branches => Self::all_match(parts, cells, context),
+            _ => self.matches(&crate::shape::assemble(cells), context),
+        }
+    }
+
+    #[inline]
+    fn all_match(parts: &[Self], fields: &[Value], context: &mut Context) -> Outcome<bool> {
+        if parts.len() != fields.len() {
+            return Ok(false);
+        }
+        for (part, field) in parts.iter().zip(fields) {
+            if !part.matches(field, context)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     fn matches_slowly(&self, value: &Value, context: &mut Context) -> Outcome<bool> {
@@ -120,14 +143,7 @@ impl Matcher {
             (Form::Same(place, filter), _) => filter.accepts(value) && context.local(*place) == value,
             (Form::Value(wanted), _) => wanted == value,
             (Form::Constant(index), _) => context.machine.force(*index, context)? == *value,
-            (Form::Tuple(parts), Value::Tuple(fields)) if !self.branches && parts.len() == fields.len() => {
-                for (part, field) in parts.iter().zip(fields.iter()) {
-                    if !part.matches(field, context)? {
-                        return Ok(false);
-                    }
-                }
-                true
-            }
+            (Form::Tuple(parts), Value::Tuple(fields)) if !self.branches => Self::all_match(parts, fields, context)?,
             _ => self.each_way_in(value, context, &mut |_| Ok(true))?,
         })
     }

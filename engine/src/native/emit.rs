@@ -1,18 +1,21 @@
 //! A typed unit as a WebAssembly module. Each function takes the fuel and the calls left before its own arguments, and
 //! returns the fuel after its result.
 
+use std::ops::Range;
+use std::rc::Rc;
+
 use foldhash::HashMap;
 use language::ir::Span;
 use language::value::{Type, with_stack};
 use wasm_encoder::Instruction::{self, *};
 use wasm_encoder::{
     BlockType, BranchHint, BranchHints, CodeSection, Encode, EntityType, ExportKind, ExportSection, Function,
-    FunctionSection, ImportSection, Module, TypeSection, ValType,
+    FunctionSection, ImportSection, MemArg, MemorySection, MemoryType, Module, TypeSection, ValType,
 };
 
 use super::arithmetic::can_speculate;
 use super::unit::Unit;
-use crate::scalar::{Op, Register, Signature, Term, float};
+use crate::scalar::{Grid, LANES, Op, Register, Signature, Term, float};
 
 /// The arguments that the module's entry takes, used or not.
 pub(super) const ENTRY_WORDS: usize = 10;
@@ -25,11 +28,34 @@ const CALLS_LEFT: u32 = 1;
 const SHORT_ARMS: usize = 6;
 
 /// A place at which native code calls on the host.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) enum Site {
+    /// Indexes that are out of range.
+    Element(Rc<Grid>, [Span; 2]),
     Operation(Op, Signature, Span),
     /// A call of this function that would be one too deep.
     Call(usize, Span),
+}
+
+/// What the module's one export does with the unit's first function.
+pub(super) enum Entry {
+    Call,
+    /// Takes a set of rows, and gives those for which it is true. The memory starts with a block for each parameter:
+    /// a word for each row if the parameter is one of these registers, and otherwise one word.
+    Scan(Range<Register>),
+}
+
+/// What a module needs of its host.
+#[derive(Default)]
+pub(super) struct Needs {
+    pub sites: Vec<Site>,
+    /// Tables, and the words of memory at which they are to start.
+    pub grids: Vec<(Rc<Grid>, usize)>,
+    words: usize,
+}
+
+fn word_at(words: usize) -> Instruction<'static> {
+    I64Load(MemArg { offset: 8 * words as u64, align: 3, memory_index: 0 })
 }
 
 pub(super) fn value_type(found: Type) -> ValType {
@@ -43,7 +69,7 @@ pub(super) fn value_type(found: Type) -> ValType {
 pub(super) struct Emitter<'a> {
     unit: &'a Unit,
     instance: usize,
-    sites: &'a mut Vec<Site>,
+    needs: &'a mut Needs,
     code: Vec<u8>,
     /// Where in the code the branches lie that are seldom taken.
     rare: Vec<usize>,
@@ -53,12 +79,13 @@ pub(super) struct Emitter<'a> {
     pub doubt: Option<u32>,
 }
 
-pub(super) fn module(unit: &Unit) -> (Vec<u8>, Vec<Site>) {
+pub(super) fn module(unit: &Unit, entry: &Entry) -> (Vec<u8>, Needs) {
     let (mut types, mut imports, mut functions) = (TypeSection::new(), ImportSection::new(), FunctionSection::new());
     types.ty().function([ValType::I64], [ValType::I64]);
     types.ty().function([ValType::I32, ValType::I64, ValType::I64, ValType::I64, ValType::I64], [ValType::I64]);
     imports.import("", "poll", EntityType::Function(POLL)).import("", "assist", EntityType::Function(ASSIST));
-    let (mut code, mut hints, mut sites) = (CodeSection::new(), BranchHints::new(), Vec::new());
+    let (mut code, mut hints) = (CodeSection::new(), BranchHints::new());
+    let mut needs = Needs { words: LANES * unit.instances[0].parameters.len(), ..Needs::default() };
     for instance in 0..=unit.instances.len() {
         let (arguments, result) = match unit.instances.get(instance) {
             Some(typed) => (&typed.arguments[..], typed.result),
@@ -68,13 +95,13 @@ pub(super) fn module(unit: &Unit) -> (Vec<u8>, Vec<Site>) {
             [ValType::I64, ValType::I32].into_iter().chain(arguments.iter().copied().map(value_type)).collect();
         types.ty().function(locals.clone(), [value_type(result), ValType::I64]);
         functions.function(IMPORTS + instance as u32);
-        let (variables, sites) = (HashMap::default(), &mut sites);
+        let (variables, needs) = (HashMap::default(), &mut needs);
         let mut emitter =
-            Emitter { unit, instance, sites, code: Vec::new(), rare: Vec::new(), locals, variables, doubt: None };
-        if instance < unit.instances.len() {
-            emitter.function()
-        } else {
-            emitter.entry()
+            Emitter { unit, instance, needs, code: Vec::new(), rare: Vec::new(), locals, variables, doubt: None };
+        match entry {
+            _ if instance < unit.instances.len() => emitter.function(),
+            Entry::Call => emitter.entry(),
+            Entry::Scan(row) => emitter.scan(row),
         }
         let mut function = Function::new_with_locals_types(emitter.locals.split_off(2 + arguments.len()));
         let hint =
@@ -84,8 +111,24 @@ pub(super) fn module(unit: &Unit) -> (Vec<u8>, Vec<Site>) {
     }
     let (mut exports, mut module) = (ExportSection::new(), Module::new());
     exports.export("entry", ExportKind::Func, IMPORTS + unit.instances.len() as u32);
-    module.section(&types).section(&imports).section(&functions).section(&exports).section(&hints).section(&code);
-    (module.finish(), sites)
+    let (mut memories, pages) = (MemorySection::new(), (8 * needs.words as u64).div_ceil(1 << 16));
+    memories.memory(MemoryType {
+        minimum: pages,
+        maximum: Some(pages),
+        memory64: false,
+        shared: false,
+        page_size_log2: None,
+    });
+    exports.export("memory", ExportKind::Memory, 0);
+    module
+        .section(&types)
+        .section(&imports)
+        .section(&functions)
+        .section(&memories)
+        .section(&exports)
+        .section(&hints)
+        .section(&code);
+    (module.finish(), needs)
 }
 
 impl Emitter<'_> {
@@ -116,8 +159,8 @@ impl Emitter<'_> {
 
     /// Has the host do the work of a site, on operands that these instructions give. Leaves a word.
     pub fn assist(&mut self, site: Site, operands: &[(Instruction, Type)]) {
-        self.emit([I32Const(self.sites.len() as i32), LocalGet(FUEL)]);
-        self.sites.push(site);
+        self.emit([I32Const(self.needs.sites.len() as i32), LocalGet(FUEL)]);
+        self.needs.sites.push(site);
         for (operand, found) in operands {
             self.emit([operand.clone()]);
             self.pack(*found);
@@ -135,6 +178,74 @@ impl Emitter<'_> {
         self.emit([Call(IMPORTS), LocalSet(FUEL)]);
         self.pack(first.result);
         self.emit([LocalGet(FUEL)]);
+    }
+
+    fn scan(&mut self, row: &Range<Register>) {
+        let (first, left, [lane, passing]) =
+            (&self.unit.instances[0], 2, [self.local(Type::Int), self.local(Type::Int)]);
+        self.emit([
+            Loop(BlockType::Empty),
+            LocalGet(left),
+            I64Ctz,
+            LocalSet(lane),
+            LocalGet(FUEL),
+            LocalGet(CALLS_LEFT),
+        ]);
+        for (place, (register, found)) in first.parameters.iter().zip(&first.arguments).enumerate() {
+            let stride = if row.contains(register) { 8 } else { 0 };
+            self.emit([LocalGet(lane), I32WrapI64, I32Const(stride), I32Mul, word_at(LANES * place)]);
+            self.unpack(*found);
+        }
+        self.emit([
+            Call(IMPORTS),
+            Drop,
+            I64ExtendI32U,
+            LocalGet(lane),
+            I64Shl,
+            LocalGet(passing),
+            I64Or,
+            LocalSet(passing),
+        ]);
+        self.emit([
+            LocalGet(left),
+            LocalGet(left),
+            I64Const(1),
+            I64Sub,
+            I64And,
+            LocalTee(left),
+            I64Const(0),
+            I64Ne,
+            BrIf(0),
+        ]);
+        self.emit([End, LocalGet(passing), LocalGet(FUEL)]);
+    }
+
+    fn element(&mut self, grid: &Rc<Grid>, indexes: &[Term; 2], spans: [Span; 2], found: Type) {
+        let known = self.needs.grids.iter().find(|(known, _)| Rc::ptr_eq(known, grid)).map(|(_, start)| *start);
+        let start = known.unwrap_or(self.needs.words);
+        if known.is_none() {
+            self.needs.grids.push((grid.clone(), start));
+            self.needs.words += grid.words.len();
+        }
+        let [row, column] = indexes.each_ref().map(|index| LocalGet(self.hold(index, Type::Int)));
+        let width = I64Const(grid.types.len() as i64);
+        self.emit([row.clone(), I64Const(grid.rows as i64), I64GeU, column.clone(), width.clone(), I64GeU, I32Or]);
+        self.rarely(BlockType::Empty);
+        self.assist(Site::Element(grid.clone(), spans), &[(row.clone(), Type::Int), (column.clone(), Type::Int)]);
+        self.emit([
+            Unreachable,
+            End,
+            row,
+            width,
+            I64Mul,
+            column,
+            I64Add,
+            I32WrapI64,
+            I32Const(8),
+            I32Mul,
+            word_at(start),
+        ]);
+        self.unpack(found);
     }
 
     fn function(&mut self) {
@@ -188,7 +299,7 @@ impl Emitter<'_> {
     }
 
     fn assign(&mut self, variable: Register, value: &Term) {
-        let local = self.hold(value, self.unit.variables[variable]);
+        let local = self.hold(value, self.unit.variables[&variable]);
         self.variables.insert(variable, local);
     }
 
@@ -211,6 +322,7 @@ impl Emitter<'_> {
             Term::Variable(variable) => self.emit([LocalGet(self.variables[variable])]),
             Term::Apply(op, operands, signature, span) => self.operation(*op, operands, *signature, *span, found),
             Term::If(parts) => self.choice(parts, found),
+            Term::Element(grid, indexes, spans) => self.element(grid, indexes, *spans, found),
             Term::Let(variable, parts) => {
                 self.assign(*variable, &parts[0]);
                 self.term(&parts[1], found);

@@ -1,9 +1,12 @@
 //! A function and all that it calls, typed for one list of argument types.
 
+use std::rc::Rc;
+
+use foldhash::HashMap;
 use language::value::{Type, Value};
 
 use crate::eval::{Context, Fault, Outcome};
-use crate::scalar::{Environment, Register, Term, Typed, Typer};
+use crate::scalar::{Environment, Grid, Register, Term, Typed, Typer};
 
 /// Typing gives up after this many bodies, which bounds both the guessing and the module.
 const MOST_BODIES: usize = 400;
@@ -23,7 +26,7 @@ pub(super) struct Instance {
 pub(super) struct Unit {
     /// The first is the entry.
     pub instances: Vec<Instance>,
-    pub variables: Vec<Type>,
+    pub variables: HashMap<Register, Type>,
 }
 
 struct Builder<'a, 'c> {
@@ -34,9 +37,16 @@ struct Builder<'a, 'c> {
 }
 
 impl Unit {
+    /// A condition on registers, as a function of them that costs no work.
+    pub fn of_condition(body: Term, parameters: Vec<Register>, variables: HashMap<Register, Type>) -> Self {
+        let arguments = parameters.iter().map(|register| variables[register]).collect();
+        let only = Instance { function: 0, arguments, result: Type::Bool, cost: 0, parameters, body, relied_on: false };
+        Self { instances: vec![only], variables }
+    }
+
     /// `None` unless every value in it is a number or a Bool, of one type.
     pub fn new(function: usize, arguments: &[Type], context: &mut Context) -> Outcome<Option<Self>> {
-        let unit = Self { instances: Vec::new(), variables: Vec::new() };
+        let unit = Self { instances: Vec::new(), variables: HashMap::default() };
         let mut builder = Builder { unit, context, bodies: 0, interruption: None };
         let typed = builder.function(function, arguments);
         builder.interruption.map_or(Ok(typed.map(|_| builder.unit)), Err)
@@ -49,10 +59,11 @@ impl Builder<'_, '_> {
         if self.bodies > MOST_BODIES {
             return None;
         }
-        let function = &self.context.machine.program().functions[index];
-        let mut typer = Typer { locals: vec![None; function.body.slots], environment: self };
-        let parameters = function.parameters.iter().zip(arguments).map(|(pattern, found)| typer.bind(pattern, *found));
-        Some((parameters.collect::<Option<_>>()?, typer.term(&function.body.expr)?))
+        let program = self.context.machine.program();
+        let function = &program.functions[index];
+        let mut typer =
+            Typer { locals: vec![None; function.body.slots], environment: self, program, inline_allowance: 0 };
+        Some((typer.bind_all(&function.parameters, arguments.iter().copied())?, typer.term(&function.body.expr)?))
     }
 }
 
@@ -61,12 +72,16 @@ impl Environment for Builder<'_, '_> {
         self.context.constant_if_sound(index, &mut self.interruption)
     }
 
+    fn grid(&mut self, index: usize) -> Option<Rc<Grid>> {
+        self.context.machine.grid(index, &self.constant(index)?)
+    }
+
     fn intern(&mut self, _text: &Value) -> Option<i64> {
         None
     }
 
     fn variable(&mut self, found: Type) -> Option<Register> {
-        self.unit.variables.push(found);
+        self.unit.variables.insert(self.unit.variables.len(), found);
         Some(self.unit.variables.len() - 1)
     }
 

@@ -34,7 +34,7 @@ fn copy(from: &[i64], to: &mut [i64]) {
 /// First in, first out. Each molecule is its store's number, then its fields.
 #[derive(Default)]
 pub(super) struct Line {
-    words: Vec<i64>,
+    pub words: Vec<i64>,
     head: usize,
 }
 
@@ -238,9 +238,16 @@ impl Agenda {
     /// Moves the top of the stack, down to `mark`, to the back of a line.
     #[inline(always)]
     pub fn line_up(&mut self, mark: usize, origin: Origin, stores: &[Store]) {
-        let line = if origin == Origin::Near { &mut self.near } else { &mut self.far };
-        from_top(&self.stack[mark..], stores).for_each(|(store, fields)| line.push(store, fields));
-        self.stack.truncate(mark);
+        let mut stack = std::mem::take(&mut self.stack);
+        let line = self.line_for(origin);
+        from_top(&stack[mark..], stores).for_each(|(store, fields)| line.push(store, fields));
+        stack.truncate(mark);
+        self.stack = stack;
+    }
+
+    #[inline(always)]
+    pub fn line_for(&mut self, origin: Origin) -> &mut Line {
+        if origin == Origin::Near { &mut self.near } else { &mut self.far }
     }
 
     pub fn feeds(&self) -> impl Iterator<Item = &Feed> {

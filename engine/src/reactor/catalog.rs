@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use super::memory::{Memory, REMINDER};
 use super::outline::Outline;
 use super::plan::Plan;
+use super::shortcut::Shortcut;
 use super::store::Layout;
 
 /// A rule, a store for each of its participants, and which of them is active. The rule itself is the last participant.
@@ -24,8 +25,16 @@ pub(super) struct Role {
     pub meeting: Meeting,
     /// Made when first needed; `None` again where the types show that nothing can match.
     pub plan: Option<Box<Plan>>,
+    pub shortcut: Option<Shortcut>,
     /// The work count from which a new plan is due.
     pub plan_at: u64,
+}
+
+impl Role {
+    /// Whether the active molecule is the rule itself.
+    pub fn is_the_rules_own(&self) -> bool {
+        self.meeting.active + 1 == self.meeting.stores.len()
+    }
 }
 
 #[derive(Default)]
@@ -36,6 +45,8 @@ pub(super) struct Roles {
     pub list: Vec<usize>,
     /// How many at the start of the list are of equal standing.
     pub rivals: usize,
+    /// Whether they are all in one rule, and all need a partner from this same store.
+    pub closed: bool,
 }
 
 #[derive(Default)]
@@ -96,10 +107,12 @@ impl Catalog {
         }
         ranked.sort_by_key(|(rank, _)| *rank);
         let rivals = ranked.iter().take_while(|(rank, _)| rank.0 == ranked[0].0.0).count();
+        let own_kind = |meeting: &Meeting| meeting.stores.iter().filter(|store| **store == active).count() > 1;
+        let closed = ranked.iter().all(|(_, meeting)| meeting.rule == ranked[0].1.rule && own_kind(meeting));
         let list: Vec<usize> = ranked.into_iter().map(|(_, meeting)| self.role(meeting)).collect();
         let work = 100 * list.len() + 10 * memory.stores.iter().filter(|store| store.used).count();
         self.by_store.resize_with(self.by_store.len().max(active + 1), Roles::default);
-        self.by_store[active] = Roles { epoch: memory.epoch, list, rivals };
+        self.by_store[active] = Roles { epoch: memory.epoch, list, rivals, closed };
         work as u64
     }
 
@@ -107,7 +120,7 @@ impl Catalog {
         *self.places.entry(meeting).or_insert_with_key(|meeting| {
             let others = meeting.stores.iter().enumerate().filter(|(position, _)| *position != meeting.active);
             let partners = others.map(|(_, store)| *store as u32).collect();
-            self.roles.push(Role { partners, meeting: meeting.clone(), plan: None, plan_at: 0 });
+            self.roles.push(Role { partners, meeting: meeting.clone(), plan: None, shortcut: None, plan_at: 0 });
             self.roles.len() - 1
         })
     }

@@ -1,5 +1,6 @@
 //! Walks through one level's candidates. Rows are only removed while a cursor is in use, never added or moved.
 
+use super::heap::Heap;
 use super::index::{Entry, NO_ROW, entry, extend_key, hash_at};
 use super::memory::Memory;
 use super::plan::{Access, Level, Probe};
@@ -19,10 +20,11 @@ const STRETCH: usize = 1024;
 
 #[derive(Clone, Copy)]
 enum Position {
-    /// The next block, and the rows that are left of the one before it.
+    /// The next block, and of the one before it the rows that are left and how many there were.
     Scan {
         block: usize,
         left: u64,
+        offered: u32,
     },
     Chain {
         index: usize,
@@ -41,12 +43,14 @@ enum Position {
 pub(super) struct Cursor {
     /// The row that was found last.
     pub row: u32,
+    /// The next row of the chain, where the key is direct. That is too common to go through `position`.
+    next: u32,
     position: Position,
 }
 
 impl Default for Cursor {
     fn default() -> Self {
-        Self { row: NO_ROW, position: Position::Scan { block: 0, left: 0 } }
+        Self { row: NO_ROW, next: NO_ROW, position: Position::Scan { block: 0, left: 0, offered: 0 } }
     }
 }
 
@@ -65,7 +69,7 @@ fn scan_from_start(store: &mut Store) -> Position {
     while store.alive.get(store.first_block) == Some(&0) {
         store.first_block += 1;
     }
-    Position::Scan { block: store.first_block, left: 0 }
+    Position::Scan { block: store.first_block, left: 0, offered: 0 }
 }
 
 /// `None` if the key fails to evaluate; a scan then finds out whether that matters.
@@ -103,10 +107,25 @@ fn enter_tree(level: &Level, memory: &mut Memory) -> Option<Position> {
     Some(Position::Tree { order, from, to, steps: 4 + store.len / 1024 })
 }
 
+/// Whether the molecule in a level's registers passes its tests, or may do.
+#[inline(always)]
+pub(super) fn passes(level: &Level, registers: &mut [i64], heap: &Heap, unsure: &mut bool) -> bool {
+    match level.tests.run(registers) {
+        Verdict::Fails => return false,
+        Verdict::Unsure => *unsure = true,
+        Verdict::Holds => {}
+    }
+    level.glances.iter().all(|(register, pattern)| may_match(pattern, heap.boxed(registers[*register])))
+}
+
 impl Cursors {
     #[inline(always)]
     pub fn open(&mut self, depth: usize, level: &Level, memory: &mut Memory, context: &mut Context) -> Outcome<()> {
         let position = match &level.access {
+            Access::Direct(key) => {
+                self.all[depth].next = key.first(&memory.stores[level.store], &memory.registers.0);
+                return Ok(());
+            }
             Access::Lookup(index, probes) => 'lookup: {
                 if level.prepare.len() > 0 && level.prepare.run(&mut memory.registers.0) != Verdict::Holds {
                     break 'lookup None;
@@ -129,23 +148,44 @@ impl Cursors {
         Ok(())
     }
 
-    /// Whether the molecule in a level's registers passes its tests.
-    #[inline(always)]
-    pub fn passes(&mut self, level: &Level, memory: &mut Memory) -> bool {
-        match level.tests.run(&mut memory.registers.0) {
-            Verdict::Fails => return false,
-            Verdict::Unsure => self.unsure = true,
-            Verdict::Holds => {}
-        }
-        level
-            .glances
-            .iter()
-            .all(|(register, pattern)| may_match(pattern, memory.heap.boxed(memory.registers.0[*register])))
-    }
-
     /// Moves to the next row that passes the level's tests, and loads it.
     #[inline(always)]
     pub fn advance(
+        &mut self,
+        depth: usize,
+        level: &Level,
+        memory: &mut Memory,
+        context: &mut Context,
+    ) -> Outcome<bool> {
+        let Access::Direct(key) = &level.access else { return self.advance_in_general(depth, level, memory, context) };
+        let (store, registers) = (&memory.stores[level.store], &mut memory.registers.0[..]);
+        let (index, mut next, mut work) = (&store.indexes[key.index], self.all[depth].next, 0);
+        let found = loop {
+            if next == NO_ROW {
+                break false;
+            }
+            let row = next;
+            (next, work) = (index.after(row), work + CHAIN_STEP_COST);
+            if key.fits(store, row, registers) && store.is_alive(row) && self.is_free(row, level) {
+                store.read(row, &mut registers[level.base..]);
+                if passes(level, registers, &memory.heap, &mut self.unsure) {
+                    let cursor = &mut self.all[depth];
+                    (cursor.row, cursor.next) = (row, next);
+                    break true;
+                }
+            }
+        };
+        context.charge(work).map(|()| found)
+    }
+
+    /// Whether no earlier level has taken the row.
+    #[inline(always)]
+    fn is_free(&self, row: u32, level: &Level) -> bool {
+        level.distinct_from.iter().all(|earlier| self.all[*earlier].row != row)
+    }
+
+    #[inline(never)]
+    fn advance_in_general(
         &mut self,
         depth: usize,
         level: &Level,
@@ -160,8 +200,8 @@ impl Cursors {
                     context.charge(CHAIN_STEP_COST)?;
                     std::mem::replace(next, store.indexes[*index].after(*next))
                 }
-                Position::Scan { block, left: 0 } if *block >= store.alive.len() => return Ok(false),
-                Position::Scan { block, left: left @ 0 } if store.len < FEW_ROWS => {
+                Position::Scan { block, left: 0, .. } if *block >= store.alive.len() => return Ok(false),
+                Position::Scan { block, left: left @ 0, .. } if store.len < FEW_ROWS => {
                     context.charge(2)?;
                     (*left, *block) = (store.alive[*block], *block + 1);
                     continue;
@@ -172,16 +212,16 @@ impl Cursors {
                         None => continue,
                     }
                 }
-                Position::Scan { block, left } => {
+                Position::Scan { block, left, .. } => {
                     let row = (*block - 1) * LANES + left.trailing_zeros() as usize;
                     *left &= *left - 1;
                     row as u32
                 }
             };
             let store = &memory.stores[level.store];
-            if store.is_alive(row) && level.distinct_from.iter().all(|earlier| self.all[*earlier].row != row) {
+            if store.is_alive(row) && self.is_free(row, level) {
                 store.read(row, &mut memory.registers.0[level.base..]);
-                if self.passes(level, memory) {
+                if passes(level, &mut memory.registers.0, &memory.heap, &mut self.unsure) {
                     self.all[depth].row = row;
                     return Ok(true);
                 }
@@ -209,7 +249,7 @@ impl Cursors {
                 }
                 *position = Position::Chain { index: 0, next: NO_ROW };
             }
-            Position::Scan { block, left } => {
+            Position::Scan { block, left, offered } => {
                 let blocks = *block..store.alive.len().min(*block + STRETCH);
                 let found = match level.sieve.as_ref().filter(|_| self.vectors) {
                     Some(sieve) => sieve.first_block(
@@ -222,6 +262,11 @@ impl Cursors {
                     None => Some((*block, store.alive[*block])),
                 };
                 (*block, *left) = found.map_or((blocks.end, 0), |(found, rows)| (found + 1, rows));
+                if let Some(native) = &level.native {
+                    native.note_rejected(*offered);
+                    *left = native.narrow(*left, *block - 1, &store.columns, &memory.registers.0, context);
+                    *offered = left.count_ones();
+                }
                 // The charge is by the block, so that it is the same whether or not a sieve skipped any.
                 let per_block =
                     if level.sieve.is_some() { 8 + 8 * level.tests.len() } else { 8 + LANES * level.tests.len() };

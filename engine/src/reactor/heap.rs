@@ -8,8 +8,10 @@ use language::value::{Text, Type, Value};
 
 use crate::scalar::{rebox, unbox};
 
-/// Unused texts are not looked for until there are this many.
-const FEW_TEXTS: usize = 1 << 16;
+/// Unused texts are not looked for until the heap has this many bytes.
+const SMALL_HEAP: usize = 16 << 20;
+/// What a text costs beyond its characters.
+const TEXT_BYTES: usize = 96;
 
 pub(super) fn is_text(found: Type) -> bool {
     matches!(found, Type::String | Type::Symbol)
@@ -23,8 +25,7 @@ pub(super) fn is_boxed(found: Type) -> bool {
 #[derive(Default)]
 pub(super) struct Heap {
     texts: Vec<Option<Text>>,
-    /// Each text's number, with part of its hash.
-    numbers: HashTable<(u32, u32)>,
+    numbers: HashTable<(Digest, u32)>,
     hasher: RandomState,
     free_texts: Vec<u32>,
     /// The texts that plans mention.
@@ -36,22 +37,44 @@ pub(super) struct Heap {
     pub bytes: usize,
 }
 
-/// Boxes share their contents, so only the outside of a large value counts.
+/// Boxes share their contents, so only the outside of a large value counts. This times the sweeps, so it must not
+/// depend on how a list is stored.
 fn box_bytes(value: &Value) -> usize {
-    let inside =
-        if let Value::Bytes(bytes) = value { bytes.len() } else { 16 * value.traits().weight.min(256) as usize };
-    96 + inside
+    96 + match value {
+        Value::Bytes(bytes) => bytes.len(),
+        Value::List(list) => 16 * list.len().min(256),
+        Value::Solution(solution) => 16 * solution.len().min(256),
+        _ => 0,
+    }
 }
 
-fn spread(hash: u32) -> u64 {
-    u64::from(hash) << 32 | u64::from(hash)
-}
+/// Two words and a length. They hold a short text whole, which spares a look at it, and the hash of a long one.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[repr(C, packed(4))]
+struct Digest(u64, u64, u32);
+
+const SHORT_TEXT: usize = 16;
 
 impl Heap {
+    #[inline]
+    fn digest(&self, text: &[u8]) -> Digest {
+        let (head, tail) = match (text.first_chunk().zip(text.last_chunk()), text.first_chunk().zip(text.last_chunk()))
+        {
+            _ if text.len() > SHORT_TEXT => (self.hasher.hash_one(text), 0),
+            (Some((head, tail)), _) => (u64::from_le_bytes(*head), u64::from_le_bytes(*tail)),
+            (_, Some((head, tail))) => (u32::from_le_bytes(*head).into(), u32::from_le_bytes(*tail).into()),
+            _ => (text.iter().fold(0, |word, byte| word << 8 | u64::from(*byte)), 0),
+        };
+        Digest(head, tail, text.len() as u32)
+    }
+
     fn intern(&mut self, text: &Text) -> i64 {
-        let hash = self.hasher.hash_one(&**text) as u32;
-        let same = |entry: &(u32, u32)| entry.1 == hash && self.texts[entry.0 as usize].as_ref() == Some(text);
-        if let Some((number, _)) = self.numbers.find(spread(hash), same) {
+        let digest = self.digest(text.as_bytes());
+        let hash = self.hasher.hash_one(digest);
+        let same = |(known, number): &(Digest, u32)| {
+            *known == digest && (text.len() <= SHORT_TEXT || self.texts[*number as usize].as_ref() == Some(text))
+        };
+        if let Some((_, number)) = self.numbers.find(hash, same) {
             return i64::from(*number);
         }
         let number = self.free_texts.pop().unwrap_or_else(|| {
@@ -59,8 +82,8 @@ impl Heap {
             self.texts.len() as u32 - 1
         });
         self.texts[number as usize] = Some(text.clone());
-        self.numbers.insert_unique(spread(hash), (number, hash), |entry| spread(entry.1));
-        self.bytes += 72 + text.len();
+        self.numbers.insert_unique(hash, (digest, number), |(known, _)| self.hasher.hash_one(known));
+        self.bytes += TEXT_BYTES + text.len();
         i64::from(number)
     }
 
@@ -131,17 +154,17 @@ impl Heap {
 
     #[inline]
     pub fn needs_sweep(&self) -> bool {
-        self.bytes > self.sweep_above.max(64 * FEW_TEXTS)
+        self.bytes > self.sweep_above.max(SMALL_HEAP)
     }
 
     /// Forgets the texts that are not `used`. `looked_at` is how many cells that took, which sets the next sweep off.
     pub fn sweep(&mut self, used: impl Iterator<Item = i64>, looked_at: usize) {
         let mut marks = vec![false; self.texts.len()];
         used.chain(self.pinned.iter().copied()).for_each(|word| marks[word as usize] = true);
-        self.numbers.retain(|(number, _)| marks[*number as usize]);
+        self.numbers.retain(|(_, number)| marks[*number as usize]);
         for (number, text) in self.texts.iter_mut().enumerate().filter(|(number, _)| !marks[*number]) {
             if let Some(text) = text.take() {
-                self.bytes = self.bytes.saturating_sub(72 + text.len());
+                self.bytes = self.bytes.saturating_sub(TEXT_BYTES + text.len());
                 self.free_texts.push(number as u32);
             }
         }

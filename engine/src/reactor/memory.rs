@@ -9,7 +9,7 @@ use super::heap::{Heap, is_boxed, is_text};
 use super::store::{Layout, Store};
 use crate::batch::{Batch, Group};
 use crate::scalar::{Registers, float};
-use crate::shape::Shape;
+use crate::shape::{Shape, parts, split};
 
 /// The store, never filled, of molecules that hold a solution which may still react. Its one field is a box.
 pub(super) const NESTED: usize = 0;
@@ -53,29 +53,28 @@ impl Memory {
     }
 
     /// Appends a molecule's words, and says which store they are for.
-    #[inline]
     pub fn take_in(&mut self, molecule: &Value, words: &mut Vec<i64>) -> usize {
-        let store = self.store_of(molecule);
-        if store == NESTED {
-            words.push(self.heap.store_boxed(molecule.clone()));
-        } else {
-            words.extend(Layout::fields(molecule).iter().map(|field| self.heap.store(field)));
+        match molecule {
+            _ if molecule.traits().is_active() => {
+                words.push(self.heap.store_boxed(molecule.clone()));
+                NESTED
+            }
+            Value::Rule(rule) => {
+                words.extend(rule.captured().iter().map(|field| self.heap.store(field)));
+                self.store_for(Layout::of(molecule))
+            }
+            _ => self.take_in_parts(parts(std::slice::from_ref(molecule)), words),
         }
-        store
     }
 
+    /// The same for the parts of a molecule that is no rule and holds nothing that may react.
     #[inline]
-    fn store_of(&mut self, molecule: &Value) -> usize {
-        if molecule.traits().is_active() {
-            return NESTED;
-        }
-        let fits = |store: &usize| {
-            let layout = &self.stores[*store].layout;
-            *store != NESTED && layout.rule.is_none() && layout.shape.fits(molecule)
-        };
-        self.recent.into_iter().find(fits).unwrap_or_else(|| {
+    pub fn take_in_parts(&mut self, parts: &[Value], words: &mut Vec<i64>) -> usize {
+        split(parts).1.iter().for_each(|field| words.push(self.heap.store(field)));
+        let fits = |store: &usize| *store != NESTED && self.stores[*store].layout.shape.fits(parts);
+        self.recent.iter().copied().find(fits).unwrap_or_else(|| {
             self.recent.rotate_right(1);
-            self.recent[0] = self.store_for(Layout::of(molecule));
+            self.recent[0] = self.store_for(Layout { shape: Shape::of_parts(parts), rule: None });
             self.recent[0]
         })
     }
@@ -107,9 +106,10 @@ impl Memory {
     /// Whether two molecules of one store are identical.
     #[inline]
     pub fn identical(&self, store: usize, a: &[i64], b: &[i64]) -> bool {
-        let fields = &self.stores[store].layout.shape.fields;
-        (fields.iter().zip(a).zip(b))
-            .all(|((field, a), b)| a == b || (is_boxed(*field) && self.heap.boxed(*a) == self.heap.boxed(*b)))
+        let store = &self.stores[store];
+        let same_box =
+            |column: usize| store.boxed.contains(&column) && self.heap.boxed(a[column]) == self.heap.boxed(b[column]);
+        (0..store.width).all(|column| a[column] == b[column] || same_box(column))
     }
 
     #[inline]

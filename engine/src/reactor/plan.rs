@@ -6,8 +6,11 @@
 use language::ir::{Pattern, Slot, Span};
 use language::value::{Type, Value};
 
+use super::index::extend_key;
 use super::memory::Memory;
+use super::store::Store;
 use crate::eval::{self, Context, Items, Matcher, Test};
+use crate::native::Scan;
 use crate::scalar::{Code, Register, Sieve};
 
 /// Where a boxed value can be made from.
@@ -50,9 +53,33 @@ pub(super) enum Probe {
     Computed(Loads, eval::Code),
 }
 
+/// A key whose parts are all columns, to be equal to registers. It stands in for the tests that they are.
+#[derive(Clone)]
+pub(super) struct DirectKey {
+    pub index: usize,
+    pub columns: Vec<(usize, Register)>,
+}
+
+impl DirectKey {
+    /// The start of the chain in which the rows with this key lie.
+    #[inline(always)]
+    pub fn first(&self, store: &Store, registers: &[i64]) -> u32 {
+        store.indexes[self.index].first(match self.columns[..] {
+            [(_, only)] => registers[only] as u64,
+            _ => self.columns.iter().fold(0, |key, (_, register)| extend_key(key, registers[*register])),
+        })
+    }
+
+    #[inline(always)]
+    pub fn fits(&self, store: &Store, row: u32, registers: &[i64]) -> bool {
+        self.columns.iter().all(|(column, register)| store.columns[*column][row as usize] == registers[*register])
+    }
+}
+
 /// How a level finds its candidates. If `Level::prepare` fails, it scans.
 pub(super) enum Access {
     Scan,
+    Direct(DirectKey),
     /// An index of the store, and the key.
     Lookup(usize, Vec<Probe>),
     /// A numeric column lies between these bounds, which are included.
@@ -78,6 +105,7 @@ pub(super) struct Level {
     pub distinct_from: Vec<usize>,
     pub tests: Code,
     pub sieve: Option<Sieve>,
+    pub native: Option<Box<Scan>>,
     /// Patterns on boxed fields, for a quick look.
     pub glances: Vec<(Register, Pattern)>,
 }

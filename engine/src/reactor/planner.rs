@@ -6,7 +6,10 @@ mod patterns;
 mod products;
 
 use std::cmp::Ordering;
+use std::ops::Range;
+use std::rc::Rc;
 
+use foldhash::HashMap;
 use language::ir::{Expr, RuleDef, Slot};
 use language::value::{Type, Value};
 
@@ -15,9 +18,13 @@ use super::catalog::Meeting;
 use super::index::KeyPart;
 use super::memory::Memory;
 use super::outline::{Outline, conjuncts};
-use super::plan::{Access, Conjunct, Level, Loads, Plan, Probe, Source};
+use super::plan::{Access, Conjunct, DirectKey, Level, Loads, Plan, Probe, Source};
 use crate::eval::{Context, Fault, Outcome, Scope, Survey};
-use crate::scalar::{Code, Environment, Register, Sieve, Term, Typed, Typer};
+use crate::native::Scan;
+use crate::scalar::{Code, Environment, Grid, Register, Sieve, Term, Typed, Typer};
+
+/// The most calls in one expression that are replaced by their functions' bodies.
+const MOST_INLINED: u32 = 8;
 
 /// Where a variable's value lies: in a field or a whole molecule, or at a path inside one.
 #[derive(Clone)]
@@ -53,8 +60,16 @@ struct Planner<'a, 'c> {
 struct Resources<'a, 'c> {
     memory: &'a mut Memory,
     context: &'a mut Context<'c>,
+    /// The types of the variables that terms bind.
+    types: HashMap<Register, Type>,
     /// Set if the host stopped the evaluation of a constant.
     interruption: Option<Box<Fault>>,
+}
+
+impl Resources<'_, '_> {
+    fn typer(&mut self, locals: Vec<Option<Typed>>) -> Typer<'_> {
+        Typer { locals, program: self.context.machine.program(), environment: self, inline_allowance: MOST_INLINED }
+    }
 }
 
 impl Environment for Resources<'_, '_> {
@@ -62,12 +77,18 @@ impl Environment for Resources<'_, '_> {
         self.context.constant_if_sound(index, &mut self.interruption)
     }
 
+    fn grid(&mut self, index: usize) -> Option<Rc<Grid>> {
+        self.context.machine.grid(index, &self.constant(index)?)
+    }
+
     fn intern(&mut self, text: &Value) -> Option<i64> {
         Some(self.memory.heap.pin(text))
     }
 
-    fn variable(&mut self, _found: Type) -> Option<Register> {
-        Some(self.memory.registers.reserve(1))
+    fn variable(&mut self, found: Type) -> Option<Register> {
+        let register = self.memory.registers.reserve(1);
+        self.types.insert(register, found);
+        Some(register)
     }
 
     fn function(&mut self, _index: usize, _arguments: &[Type]) -> Option<(usize, Type)> {
@@ -88,7 +109,7 @@ pub(super) fn plan(
     let condition = |expr| Condition { expr, survey: Survey::of(expr), hoisted_to: None };
     let mut planner = Planner {
         rule,
-        resources: Resources { memory, context, interruption: None },
+        resources: Resources { memory, context, types: HashMap::default(), interruption: None },
         tally,
         bindings: vec![None; rule.slots],
         conditions: conjuncts(rule).into_iter().map(condition).collect(),
@@ -133,25 +154,51 @@ impl<'c> Planner<'_, 'c> {
             distinct_from: (1..self.levels.len()).filter(|earlier| self.levels[*earlier].store == store).collect(),
             tests: Code::default(),
             sieve: None,
+            native: None,
             glances: Vec::new(),
         });
         self.match_patterns()?;
         if self.depth() > 0 {
             self.find_keys();
         }
-        self.hoist_conditions()?;
-        let (parts, probes): (Vec<_>, _) = std::mem::take(&mut self.key).into_iter().unzip();
+        let hoisted = self.hoist_conditions()?;
         if self.depth() > 0 {
-            let Memory { stores, heap, .. } = &mut *self.resources.memory;
-            let access = if parts.is_empty() {
-                self.find_range()
-            } else {
-                Access::Lookup(stores[store].index_on(parts, heap), probes)
-            };
+            let access = self.access(store, base);
+            let scans = matches!(access, Access::Scan | Access::Range { .. });
+            let native =
+                hoisted.filter(|_| scans).map(|condition| Box::new(self.native_scan(condition, base..base + width)));
             let level = self.level();
-            (level.access, level.sieve) = (access, Sieve::new(&level.tests, base..base + width));
+            (level.access, level.sieve, level.native) = (access, Sieve::new(&level.tests, base..base + width), native);
         }
         Ok(())
+    }
+
+    fn access(&mut self, store: usize, base: Register) -> Access {
+        if self.key.is_empty() {
+            return self.find_range();
+        }
+        let plain = |(part, probe): &(KeyPart, Probe)| match (part, probe) {
+            (KeyPart::Word(column), Probe::Word(register)) => Some((*column, *register)),
+            _ => None,
+        };
+        let columns: Option<Vec<_>> = self.key.iter().map(plain).collect();
+        let (parts, probes) = std::mem::take(&mut self.key).into_iter().unzip();
+        let Memory { stores, heap, .. } = &mut *self.resources.memory;
+        let (index, level) = (stores[store].index_on(parts, heap), self.level());
+        let Some(columns) = columns.filter(|_| level.prepare.len() == 0) else { return Access::Lookup(index, probes) };
+        columns.iter().for_each(|(column, register)| level.tests.waive_equal(base + column, *register));
+        Access::Direct(DirectKey { index, columns })
+    }
+
+    fn native_scan(&self, condition: Term, row: Range<Register>) -> Scan {
+        let (mut known, mut types) = (Vec::new(), self.resources.types.clone());
+        for binding in (0..self.rule.slots).filter_map(|slot| self.direct(slot)) {
+            if let Source::Cell(register, found) = binding.source {
+                known.push(register);
+                types.insert(register, found);
+            }
+        }
+        Scan::new(condition, known, types, row)
     }
 
     /// The number of the level in the making.
@@ -189,7 +236,7 @@ impl<'c> Planner<'_, 'c> {
     fn typer(&mut self) -> Typer<'_> {
         let sources: Vec<_> =
             (0..self.rule.slots).map(|slot| self.direct(slot).map(|binding| binding.source.clone())).collect();
-        let mut typer = Typer { locals: Vec::new(), environment: &mut self.resources };
+        let mut typer = self.resources.typer(Vec::new());
         for source in sources {
             let local = match source {
                 Some(Source::Cell(register, found)) => Some(Typed(Term::Variable(register), found)),
@@ -244,7 +291,7 @@ impl<'c> Planner<'_, 'c> {
             nested: (matchers, sources, self.loads(&compared)),
             conjuncts,
             products: (self.loads(&survey), scope.items(&items)),
-            product_cost: 8 * survey.cost(),
+            product_cost: 4 * survey.cost(),
             may_return: makes.as_ref().is_none_or(|makes| products::may_return(makes, &self.levels, takes)),
             makes,
             levels: std::mem::take(&mut self.levels),

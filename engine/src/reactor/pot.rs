@@ -10,9 +10,14 @@ use super::heap::is_text;
 use super::memory::{Memory, NESTED, REMINDER};
 use super::store::Layout;
 use crate::batch::{Batch, Group};
+use crate::eval::Output;
 
 /// A solution with fewer molecules than this goes in and out one by one.
 const SMALL: usize = 32;
+/// How many waiting molecules are gathered at a time.
+const GATHERED: usize = 32;
+/// The quota of a row that was gathered, and has not searched at all.
+const UNTRIED: u32 = 0;
 
 /// The search of the active molecule, whose fields lie in its store's registers.
 #[derive(Clone, Copy)]
@@ -50,7 +55,9 @@ pub(super) struct Bench {
     /// The reaction in hand: its new products, and the consumed levels that it gives back after all.
     pub made: usize,
     pub returned: Vec<usize>,
-    pub spare: Vec<Value>,
+    pub output: Output,
+    /// Whether the next few molecules are to be put in the stores before their turns.
+    pub gathering: bool,
 }
 
 /// A pot keeps its plans when it is emptied, so that many small solutions can use it in turn.
@@ -65,10 +72,11 @@ pub(super) struct Pot {
 
 impl Pot {
     pub fn new(depth: usize, vectors: bool) -> Self {
-        let (agenda, mut cursors, returned, spare): (_, Cursors, _, _) = Default::default();
+        let (agenda, mut cursors, returned, output): (_, Cursors, _, _) = Default::default();
         cursors.vectors = vectors;
         let (memory, turn) = (Memory::new(), Turn { over: true, ..Turn::new(NESTED, Origin::Far) });
-        let bench = Bench { memory, agenda, cursors, turn, depth, nesting: 0, made: 0, returned, spare };
+        let bench =
+            Bench { memory, agenda, cursors, turn, depth, nesting: 0, made: 0, returned, output, gathering: false };
         Self { catalog: Catalog::default(), bench, primed: false, rules_are_shared: false }
     }
 
@@ -161,37 +169,87 @@ impl Bench {
         self.memory.stores[store].queued += 1;
     }
 
-    /// Makes the next molecule active, if there is one.
+    /// Keeps an active molecule that has no partners.
     #[inline(always)]
+    pub fn retire(&mut self, store: usize, origin: Origin) {
+        if origin == Origin::Crossing {
+            self.agenda.crossed.push(store, self.memory.active_words(store));
+            self.memory.stores[store].queued += 1;
+        } else {
+            self.memory.settle(store);
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_untidy(&self) -> bool {
+        self.memory.untidy || self.memory.heap.needs_sweep()
+    }
+
+    /// Makes the next molecule active, if there is one.
+    #[inline(never)]
     pub fn next_turn(&mut self) {
-        if self.memory.untidy || self.memory.heap.needs_sweep() {
+        if self.is_untidy() {
             self.tidy();
         }
-        while let Some((store, origin)) = self.agenda.next(&mut self.memory) {
-            if store != REMINDER {
-                self.turn = Turn::new(store, origin);
-                return;
-            }
-            if self.recall() {
-                return;
-            }
+        while self.turn.over
+            && let Some((store, origin)) = self.agenda.next(&mut self.memory)
+        {
+            self.begin(store, origin);
         }
+    }
+
+    #[inline]
+    pub fn begin(&mut self, store: usize, origin: Origin) {
+        self.turn = Turn::new(store, origin);
+        if store == REMINDER {
+            self.recall();
+        }
+    }
+
+    /// Makes the active molecule a row whose search is still to come. The caller queues the reminder.
+    pub fn put_off(&mut self, store: usize, quota: u32) {
+        let row = self.memory.settle(store);
+        self.memory.stores[store].unfinished.insert(row, quota);
+        self.memory.stores[REMINDER].queued += 1;
+    }
+
+    /// Molecules that always react on their own never reach a store, and so would never meet each other.
+    fn gather(&mut self) {
+        let mut reminders = Vec::new();
+        while reminders.len() < GATHERED
+            && let Some((store, _)) = self.agenda.next(&mut self.memory)
+        {
+            if store <= REMINDER {
+                settle_or_queue(false, store, &mut self.memory, &mut self.agenda);
+                break;
+            }
+            self.put_off(store, UNTRIED);
+            reminders.push(store as i64);
+        }
+        reminders.into_iter().for_each(|store| self.agenda.near.push(REMINDER, &[store]));
     }
 
     /// Makes an unfinished row active again, unless they have all been consumed.
     #[cold]
-    fn recall(&mut self) -> bool {
+    fn recall(&mut self) {
         let number = self.memory.active_words(REMINDER)[0] as usize;
         let store = &mut self.memory.stores[number];
-        let Some((row, quota)) = store.unfinished.pop_last() else { return false };
+        let Some((row, quota)) = store.unfinished.pop_last() else { return self.turn.over = true };
         store.read(row, &mut self.memory.registers.0[store.base..]);
         store.remove(row);
-        self.turn = Turn { quota, ..Turn::new(number, Origin::Near) };
-        true
+        self.turn = if quota == UNTRIED {
+            Turn::new(number, Origin::Far)
+        } else {
+            Turn { quota, ..Turn::new(number, Origin::Near) }
+        };
     }
 
     #[cold]
     fn tidy(&mut self) {
+        if std::mem::take(&mut self.gathering) && self.agenda.crossing.is_empty() && self.agenda.feed.groups.is_empty()
+        {
+            self.gather();
+        }
         let Memory { stores, heap, untidy, .. } = &mut self.memory;
         if std::mem::take(untidy) {
             stores.iter_mut().filter(|store| store.is_sparse()).for_each(|store| store.compact(heap));

@@ -1,15 +1,16 @@
 //! From a row at every level to a reaction: the rest of the match, the products, and the exchange.
 
 use language::ops::range_length;
-use language::value::{MAX_DEPTH, Value};
+use language::value::{MAX_DEPTH, Traits, Value};
 
 use super::agenda::from_top;
 use super::memory::{Memory, REMINDER};
 use super::plan::{Level, Make, Plan};
 use super::pot::Bench;
 use super::{Ledger, Reaction};
-use crate::eval::{Context, Fault, FaultKind, Matcher, Outcome, Output};
+use crate::eval::{Context, Fault, FaultKind, Matcher, Outcome};
 use crate::scalar::{Code, Verdict};
+use crate::shape::{assemble, parts};
 
 const REACTION_COST: u64 = 6;
 const BOXED_COST: u64 = 20;
@@ -166,27 +167,31 @@ impl Bench {
         context.work += plan.product_cost;
         let (loads, items) = &plan.products;
         loads.run(&self.memory, context);
-        let mut output = Output::new(false, plan.span);
-        output.loose = std::mem::take(&mut self.spare);
+        let mut output = std::mem::take(&mut self.output);
+        output.span = plan.span;
         items.run(context, &mut output)?;
-        if let Some(joined) = &output.joined {
-            joined.iter().try_for_each(|product| self.release(&product, plan, context))?;
-        }
-        output.loose.drain(..).try_for_each(|product| self.release(&product, plan, context))?;
-        self.spare = output.loose;
+        output.each(|cells| self.release(cells, plan, context))?;
+        output.clear();
+        self.output = output;
         Ok(())
     }
 
+    /// Puts a product on the stack, given as one value or as the fields of a tuple.
     #[inline]
-    fn release(&mut self, product: &Value, plan: &Plan, context: &mut Context) -> Outcome<()> {
-        let traits = product.traits();
-        if traits.has_odd_float() {
-            return self.release(&product.released().ok_or_else(|| Fault::not_a_number(plan.span))?, plan, context);
-        }
-        if traits.depth + self.nesting >= MAX_DEPTH {
+    fn release(&mut self, cells: &[Value], plan: &Plan, context: &mut Context) -> Outcome<()> {
+        let (parts, stack) = (parts(cells), &mut self.agenda.stack);
+        let traits = Traits::of(parts);
+        if traits.depth + self.nesting + 1 >= MAX_DEPTH {
             return Err(Fault::too_deep(plan.span));
         }
-        self.push(product);
+        if traits.has_odd_float() || traits.is_active() || traits.has_rule() || !traits.within_limits() {
+            let product = Fault::check_limits(assemble(cells), plan.span)?;
+            self.push(&product.released().ok_or_else(|| Fault::not_a_number(plan.span))?);
+        } else {
+            let store = self.memory.take_in_parts(parts, stack);
+            stack.push(store as i64);
+            self.memory.stores[store].queued += 1;
+        }
         self.made += 1;
         self.check_room(context)
     }
@@ -206,7 +211,11 @@ impl Bench {
         let start = end - 1 - stores[store].width;
         Memory::release_boxes(stores, heap, store, &self.agenda.stack[start..]);
         stores[store].queued -= 1;
-        self.agenda.stack.drain(start..end);
+        if end == self.agenda.stack.len() {
+            self.agenda.stack.truncate(start)
+        } else {
+            drop(self.agenda.stack.drain(start..end))
+        }
     }
 
     /// Leaves in place each consumed reactant that is identical to a product.
@@ -271,9 +280,9 @@ impl Bench {
     }
 
     #[cold]
-    fn describe(&self, plan: &Plan, mark: usize) -> Reaction {
-        let mut produced = self.reactants(plan, |depth, level| !level.consumed || self.returned.contains(&depth));
-        produced.extend(self.products(mark).collect::<Vec<_>>().into_iter().rev());
+    pub(super) fn describe(&self, plan: &Plan, returned: &[usize], made: impl Iterator<Item = Value>) -> Reaction {
+        let mut produced = self.reactants(plan, |depth, level| !level.consumed || returned.contains(&depth));
+        produced.extend(made);
         Reaction { rule: plan.rule, consumed: self.reactants(plan, |_, _| true), produced, depth: self.depth }
     }
 
@@ -296,7 +305,7 @@ impl Bench {
         ledger.reactions += 1;
         ledger.tallies[plan.rule].reactions += 1;
         if let Some(log) = &mut ledger.log {
-            log.push(self.describe(plan, mark));
+            log.push(self.describe(plan, &self.returned, self.products(mark).collect::<Vec<_>>().into_iter().rev()));
         }
         self.turn.resume = 0;
         for (depth, level) in plan.levels.iter().enumerate() {
@@ -321,10 +330,8 @@ impl Bench {
         if self.turn.resume > 0 && self.turn.reactions < self.turn.quota {
             return;
         }
-        let (store, row) = (self.turn.store, self.memory.settle(self.turn.store));
-        self.memory.stores[store].unfinished.insert(row, self.turn.quota.saturating_mul(2));
-        self.memory.stores[REMINDER].queued += 1;
-        self.agenda.stack.splice(mark..mark, [store as i64, REMINDER as i64]);
+        self.put_off(self.turn.store, self.turn.quota.saturating_mul(2));
+        self.agenda.stack.splice(mark..mark, [self.turn.store as i64, REMINDER as i64]);
         self.turn.over = true;
     }
 

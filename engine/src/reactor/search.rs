@@ -2,15 +2,16 @@
 //! joins them.
 
 use super::Ledger;
-use super::agenda::Origin;
-use super::cursor::Cursor;
+
+use super::cursor::{Cursor, passes};
 use super::plan::Plan;
 use super::planner;
-use super::pot::{Pot, Turn};
+use super::pot::Pot;
 use super::react::Attempt;
+use super::shortcut::Shortcut;
 use crate::eval::{Context, Outcome};
 
-const TURN_COST: u64 = 6;
+const TURN_COST: u64 = 12;
 const PLAN_COST: u64 = 5000;
 /// A join is ordered anew each time that the work has grown by half, and by at least this.
 const REPLAN_AFTER: u64 = 200_000;
@@ -18,16 +19,20 @@ const REPLAN_AFTER: u64 = 200_000;
 impl Pot {
     /// Goes on until one reaction has happened, or the active molecule has no role left to try.
     /// After a fault no molecule has moved.
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn step(&mut self, ledger: &mut Ledger, context: &mut Context) -> Outcome<()> {
         let (catalog, bench) = (&mut self.catalog, &mut self.bench);
         let mut mark = context.work;
         context.work += TURN_COST;
+
         if bench.turn.resume == 0 && bench.turn.tried == 0 {
             if !catalog.is_current(bench.turn.store, &bench.memory) {
                 context.work += catalog.refresh(bench.turn.store, &bench.memory, context.machine.program());
             }
             bench.turn.first = ledger.first_role(&catalog.by_store[bench.turn.store]);
+            if ledger.gathering_is_due() {
+                (bench.gathering, bench.memory.untidy) = (true, true);
+            }
         }
         let list = &catalog.by_store[bench.turn.store].list;
         while bench.turn.tried < list.len() {
@@ -35,10 +40,12 @@ impl Pot {
             let role = &mut catalog.roles[list[if place < list.len() { place } else { place - list.len() }]];
             if bench.turn.resume > 0 || role.partners.iter().all(|store| bench.memory.stores[*store as usize].len > 0) {
                 let rule = role.meeting.rule;
-                ledger.at_work = rule;
+                ledger.turn_to(rule);
                 if context.work >= role.plan_at && bench.turn.resume == 0 {
                     let (outline, tally) = (&catalog.outlines[&rule], &mut ledger.tallies[rule]);
                     role.plan = planner::plan(&role.meeting, outline, &mut bench.memory, tally, context)?;
+                    let holder = role.meeting.stores[role.meeting.stores.len() - 1];
+                    role.shortcut = role.plan.as_ref().map(|plan| Shortcut::new(plan, holder, &mut bench.memory));
                     context.work += PLAN_COST;
                     let levels = role.plan.as_ref().map_or(0, |plan| plan.levels.len());
                     role.plan_at =
@@ -55,13 +62,7 @@ impl Pot {
             }
             (bench.turn.tried, bench.turn.resume) = (bench.turn.tried + 1, 0);
         }
-        let Turn { store, origin, .. } = bench.turn;
-        if origin == Origin::Crossing {
-            bench.agenda.crossed.push(store, bench.memory.active_words(store));
-            bench.memory.stores[store].queued += 1;
-        } else {
-            bench.memory.settle(store);
-        }
+        bench.retire(bench.turn.store, bench.turn.origin);
         bench.turn.over = true;
         Ok(())
     }
@@ -75,7 +76,7 @@ impl super::pot::Bench {
         // Whether the level at `depth` holds a candidate that has passed its tests.
         let mut found = depth == 0 && {
             self.cursors.unsure = false;
-            self.cursors.passes(&plan.levels[0], &mut self.memory)
+            passes(&plan.levels[0], &mut self.memory.registers.0, &self.memory.heap, &mut self.cursors.unsure)
         };
         loop {
             if found {

@@ -8,7 +8,7 @@ use language::value::{Rule, Type, Value};
 use super::heap::{Heap, is_boxed};
 use super::index::{HashIndex, KeyPart, OrderedIndex, entry, extend_key, hash_at};
 use crate::scalar::{LANES, Register, float, ordered_bits};
-use crate::shape::{Shape, split};
+use crate::shape::Shape;
 
 /// How molecules lie in words. A rule's fields are the values that it captured.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -23,11 +23,6 @@ impl Layout {
         let Value::Rule(rule) = molecule else { return Self { shape: Shape::of(molecule), rule: None } };
         let shape = Shape { tag: None, fields: rule.captured().iter().map(Value::type_of).collect() };
         Self { shape, rule: Some((rule.definition(), rule.name().cloned())) }
-    }
-
-    #[inline]
-    pub fn fields(molecule: &Value) -> &[Value] {
-        if let Value::Rule(rule) = molecule { rule.captured() } else { split(molecule).1 }
     }
 
     /// The molecule whose fields have these words.
@@ -113,7 +108,7 @@ impl Store {
         (0..self.extent as u32).filter(|row| self.is_alive(*row))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn read(&self, row: u32, registers: &mut [i64]) {
         for (register, column) in registers.iter_mut().zip(&self.columns) {
             *register = column[row as usize];
@@ -161,7 +156,7 @@ impl Store {
     }
 
     /// Removes a row, and leaves its boxes to the caller.
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, row: u32) {
         self.alive[row as usize / LANES] &= !(1 << (row as usize % LANES));
         self.len -= 1;
@@ -239,7 +234,7 @@ impl Store {
 
     #[inline]
     pub fn is_sparse(&self) -> bool {
-        self.extent > 2 * LANES + 3 * self.len
+        self.extent > LANES + 3 * self.len
     }
 
     /// Closes the gaps between rows, keeping their order.

@@ -1,6 +1,7 @@
 //! The reactor against the reference reducer, and against itself when sliced, stopped or compiled differently.
 
 mod arithmetic;
+mod behaviour;
 mod generated;
 
 use language::Value;
@@ -28,9 +29,9 @@ fn run_out(reactor: &mut Reactor) -> Stop {
 }
 
 /// All that a replay has to reproduce.
-fn fingerprint(reactor: Reactor) -> (u64, u64, Vec<u8>, Vec<u8>) {
-    let (work, reactions, (searched, pending)) = (reactor.work(), reactor.reactions(), reactor.finish());
-    (work, reactions, searched.encode(), pending.encode())
+fn fingerprint(reactor: Reactor) -> (u64, Vec<crate::Tally>, Vec<u8>, Vec<u8>) {
+    let (work, tallies, (searched, pending)) = (reactor.work(), reactor.tallies().to_vec(), reactor.finish());
+    (work, tallies, searched.encode(), pending.encode())
 }
 
 fn contents(reactor: Reactor) -> Vec<Value> {

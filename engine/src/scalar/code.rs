@@ -1,9 +1,11 @@
 //! Straight-line register code. It evaluates both arms of a choice, so a failure only says that the boxed evaluator
 //! must have the last word.
 
+use std::rc::Rc;
+
 use language::value::with_stack;
 
-use super::{Op, Term};
+use super::{Grid, Op, Term};
 
 pub(crate) type Register = usize;
 
@@ -41,16 +43,45 @@ pub(crate) enum Verdict {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Code(pub(super) Vec<Instruction>);
+pub(crate) struct Code {
+    pub(super) instructions: Vec<Instruction>,
+    grids: Vec<Rc<Grid>>,
+}
 
 impl Code {
     pub fn len(&self) -> usize {
-        self.0.len()
+        self.instructions.len()
+    }
+
+    fn element_of(&mut self, grid: &Rc<Grid>) -> Op {
+        let place = self.grids.iter().position(|known| Rc::ptr_eq(known, grid)).unwrap_or_else(|| {
+            self.grids.push(grid.clone());
+            self.grids.len() - 1
+        });
+        Op::Element(place as u32)
+    }
+
+    pub fn append(&mut self, other: &Self) {
+        for instruction in &other.instructions {
+            let op = if let Op::Element(place) = instruction.op {
+                self.element_of(&other.grids[place as usize])
+            } else {
+                instruction.op
+            };
+            self.instructions.push(Instruction { op, ..*instruction });
+        }
+    }
+
+    /// Drops the tests of two registers' being equal, which the caller makes itself.
+    pub fn waive_equal(&mut self, a: Register, b: Register) {
+        let compares =
+            |one: &Instruction| [[a, b], [b, a]].contains(&[one.operands[0] as usize, one.operands[1] as usize]);
+        self.instructions.retain(|one| !(one.op == Op::Equal && one.required && compares(one)));
     }
 
     fn push(&mut self, op: Op, operands: &[Register], result: Register, required: bool) -> Register {
         let operands = std::array::from_fn(|at| *operands.get(at).unwrap_or(&operands[0]) as u32);
-        self.0.push(Instruction { op, required, operands, result: result as u32 });
+        self.instructions.push(Instruction { op, required, operands, result: result as u32 });
         result
     }
 
@@ -71,19 +102,27 @@ impl Code {
                 self.assign(*register, &parts[0], registers);
                 self.compute(&parts[1], registers)
             }
-            Term::Call(..) => unreachable!("rules are typed without functions"),
+            Term::Element(grid, indexes, _) => {
+                let (indexes, op) =
+                    (indexes.each_ref().map(|index| self.compute(index, registers)), self.element_of(grid));
+                self.push(op, &indexes, registers.reserve(1), false)
+            }
+            Term::Call(..) => unreachable!("rules are typed with their functions copied in"),
         })
     }
 
     pub fn assign(&mut self, register: Register, term: &Term, registers: &mut Registers) {
         let value = self.compute(term, registers);
-        self.push(Op::Or, &[value], register, false);
+        match (term, self.instructions.last_mut()) {
+            (Term::Apply(..) | Term::If(_) | Term::Element(..), Some(last)) => last.result = register as u32,
+            _ => drop(self.push(Op::Or, &[value], register, false)),
+        }
     }
 
     /// Makes the code fail unless the term is true.
     pub fn require(&mut self, term: &Term, registers: &mut Registers) {
         let truth = self.compute(term, registers);
-        match (term, self.0.last_mut()) {
+        match (term, self.instructions.last_mut()) {
             (Term::Apply(..) | Term::If(_), Some(last)) => last.required = true,
             _ => drop(self.push(Op::Or, &[truth], registers.reserve(1), true)),
         }
@@ -101,10 +140,13 @@ impl Code {
 
     #[inline(always)]
     pub fn run(&self, registers: &mut [i64]) -> Verdict {
-        for &Instruction { op, required, operands: [a, b, c], result } in &self.0 {
-            let Some(value) = op.apply(registers[a as usize], registers[b as usize], || registers[c as usize]) else {
-                return Verdict::Unsure;
+        for &Instruction { op, required, operands: [a, b, c], result } in &self.instructions {
+            let (a, b) = (registers[a as usize], registers[b as usize]);
+            let value = match op {
+                Op::Element(grid) => self.grids[grid as usize].get(a, b),
+                _ => op.apply(a, b, || registers[c as usize]),
             };
+            let Some(value) = value else { return Verdict::Unsure };
             if !required {
                 registers[result as usize] = value;
             } else if value == 0 {

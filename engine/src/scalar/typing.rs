@@ -1,9 +1,11 @@
 //! Type inference: from an expression and the types of its variables to a [`Term`], where there is one.
 
-use language::ir::{BinaryOp, Builtin, Expr, ExprKind, Filter, Pattern, PatternKind, Span, UnaryOp};
+use std::rc::Rc;
+
+use language::ir::{BinaryOp, Builtin, Expr, ExprKind, Filter, Pattern, PatternKind, Program, Span, UnaryOp};
 use language::value::{Type, Value, with_stack};
 
-use super::{Op, Register, Signature, Term, unbox, word};
+use super::{Grid, Op, Register, Signature, Term, unbox, word};
 use crate::eval::Operation;
 
 #[derive(Clone, Debug)]
@@ -12,6 +14,8 @@ pub(crate) struct Typed(pub Term, pub Type);
 /// What a term may refer to. `None` means that it cannot be a word here.
 pub(crate) trait Environment {
     fn constant(&mut self, index: usize) -> Option<Value>;
+    /// A constant that is a table of numbers.
+    fn grid(&mut self, index: usize) -> Option<Rc<Grid>>;
     /// The word of a string or symbol.
     fn intern(&mut self, text: &Value) -> Option<i64>;
     fn variable(&mut self, found: Type) -> Option<Register>;
@@ -23,6 +27,9 @@ pub(crate) struct Typer<'a> {
     /// By slot.
     pub locals: Vec<Option<Typed>>,
     pub environment: &'a mut dyn Environment,
+    pub program: &'a Program,
+    /// How many more calls may be replaced by their function's body, where the environment has no functions.
+    pub inline_allowance: u32,
 }
 
 fn is_number(found: Type) -> bool {
@@ -49,8 +56,7 @@ impl Typer<'_> {
     /// Makes a pattern that is just a name stand for a new variable, if it takes every value of the type.
     pub fn bind(&mut self, pattern: &Pattern, found: Type) -> Option<Register> {
         let PatternKind::Bind(slot, filter) = &pattern.kind else { return None };
-        let repeated = slot.is_some_and(|slot| self.locals[slot].is_some());
-        if repeated || !filter.admits(found) || matches!(filter, Filter::Named(_)) {
+        if !filter.admits(found) || matches!(filter, Filter::Named(_)) {
             return None;
         }
         let register = self.environment.variable(found)?;
@@ -58,6 +64,16 @@ impl Typer<'_> {
             self.locals[*slot] = Some(Typed(Term::Variable(register), found));
         }
         Some(register)
+    }
+
+    /// Binds patterns that stand side by side, unless they repeat a variable.
+    pub fn bind_all(&mut self, patterns: &[Pattern], types: impl IntoIterator<Item = Type>) -> Option<Vec<Register>> {
+        let slot = |pattern: &Pattern| if let PatternKind::Bind(slot, _) = pattern.kind { slot } else { None };
+        let slots: Vec<_> = patterns.iter().filter_map(slot).collect();
+        if (1..slots.len()).any(|at| slots[..at].contains(&slots[at])) {
+            return None;
+        }
+        patterns.iter().zip(types).map(|(pattern, found)| self.bind(pattern, found)).collect()
     }
 
     pub fn term(&mut self, expr: &Expr) -> Option<Typed> {
@@ -69,6 +85,12 @@ impl Typer<'_> {
                 self.value(&value)
             }
             ExprKind::Unary(op, operand) => apply(Operation::Unary(*op), vec![self.term(operand)?], expr.span),
+            ExprKind::Binary(BinaryOp::Index, ..) => self.element(expr),
+            ExprKind::Builtin(Builtin::Length, operands) => {
+                let [Expr { kind: ExprKind::Constant(index), .. }] = operands[..] else { return None };
+                let constant = self.environment.constant(index)?;
+                self.value(&Operation::Builtin(Builtin::Length).apply(&[constant], expr.span).ok()?)
+            }
             ExprKind::Binary(op, a, b) => apply(Operation::Binary(*op), vec![self.term(a)?, self.term(b)?], expr.span),
             ExprKind::Builtin(builtin, operands) => {
                 apply(Operation::Builtin(*builtin), self.terms(operands)?, expr.span)
@@ -89,16 +111,24 @@ impl Typer<'_> {
                 Some(Typed(choice(condition, then, self.of_type(otherwise, found)?), found))
             }
             ExprKind::Let(pattern, value, body) => {
+                if let PatternKind::Tuple(parts) = &pattern.kind {
+                    return self.take_row_apart(parts, value, body);
+                }
                 let value = self.term(value)?;
                 let register = self.bind(pattern, value.1)?;
                 let body = self.term(body)?;
                 Some(Typed(Term::Let(register, Box::new([value.0, body.0])), body.1))
             }
             ExprKind::Call(index, arguments) => {
-                let (arguments, types): (_, Vec<_>) =
-                    self.terms(arguments)?.into_iter().map(|one| (one.0, one.1)).unzip();
-                let (function, result) = self.environment.function(*index, &types)?;
-                Some(Typed(Term::Call(function, arguments, expr.span), result))
+                let arguments = self.terms(arguments)?;
+                let types: Vec<Type> = arguments.iter().map(|argument| argument.1).collect();
+                let Some((function, result)) = self.environment.function(*index, &types) else {
+                    return self.inline(*index, arguments);
+                };
+                Some(Typed(
+                    Term::Call(function, arguments.into_iter().map(|argument| argument.0).collect(), expr.span),
+                    result,
+                ))
             }
             _ => None,
         })

@@ -33,9 +33,12 @@ pub(crate) struct Sieve {
 impl Sieve {
     /// `row` is where the code expects a row's fields. `None` if no test can be made in lanes.
     pub fn new(code: &Code, row: Range<Register>) -> Option<Self> {
-        let in_lanes = |op| !matches!(op, Op::General(_) | Op::Pow | Op::MulMod | Op::Truncate | Op::Hash | Op::Random);
-        let usable = code.0.iter().take_while(|instruction| in_lanes(instruction.op)).count();
-        let code = &code.0[..=code.0[..usable].iter().rposition(|instruction| instruction.required)?];
+        let in_lanes = |op| {
+            !matches!(op, Op::General(_) | Op::Element(_) | Op::Pow | Op::MulMod | Op::Truncate | Op::Hash | Op::Random)
+        };
+        let usable = code.instructions.iter().take_while(|instruction| in_lanes(instruction.op)).count();
+        let code =
+            &code.instructions[..=code.instructions[..usable].iter().rposition(|instruction| instruction.required)?];
         let step_of = |register: Register| code.iter().position(|instruction| instruction.result as usize == register);
         let mut uniform: Vec<Register> = code.iter().flat_map(|one| one.operands.map(|at| at as usize)).collect();
         uniform.retain(|register| !row.contains(register) && step_of(*register).is_none());

@@ -60,7 +60,16 @@ struct Fields {
 impl FromIterator<Value> for Fields {
     #[inline]
     fn from_iter<I: IntoIterator<Item = Value>>(values: I) -> Self {
-        let values: SmallVec<_> = values.into_iter().collect();
+        // Filling an array is several times as fast as `collect`. The unused fillers own nothing.
+        let (mut first, mut len, mut later) = ([const { Value::Bool(false) }; 4], 0, values.into_iter());
+        for (place, value) in first.iter_mut().zip(&mut later) {
+            std::mem::forget(std::mem::replace(place, value));
+            len += 1;
+        }
+        let mut values = SmallVec::from_buf_and_len(first, len);
+        if len == 4 {
+            later.for_each(|value| values.push(value));
+        }
         Self { traits: Traits::of(&values), values }
     }
 }

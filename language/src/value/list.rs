@@ -208,10 +208,11 @@ impl List {
     }
 
     /// The runs in which the elements are stored, in order.
+    #[inline]
     pub fn leaves(&self) -> impl Iterator<Item = Leaf<'_>> {
-        let mut iter = ListIter { leaf: Leaf::Values(&[]), later: vec![self] };
+        let (mut iter, mut first) = (ListIter { leaf: Leaf::Values(&[]), later: Vec::new() }, Some(self));
         std::iter::from_fn(move || {
-            let next = iter.later.pop()?;
+            let next = first.take().or_else(|| iter.later.pop())?;
             iter.enter(next);
             Some(iter.leaf.clone())
         })

@@ -59,7 +59,7 @@ impl Traits {
     }
 
     #[inline]
-    pub(super) fn of(values: &[Value]) -> Self {
+    pub fn of(values: &[Value]) -> Self {
         values.iter().fold(Self::default(), |all, value| all.beside(value.traits()))
     }
 

@@ -33,7 +33,7 @@ fn on_columns(term: &Term, row: &std::ops::Range<Register>) -> Option<Term> {
         Term::Variable(register) => row.contains(register).then(|| Term::Variable(register - row.start)),
         Term::Apply(op, operands, signature, span) => Some(Term::Apply(*op, all(operands)?, *signature, *span)),
         Term::If(parts) => Some(Term::If(all(&parts[..])?.try_into().ok()?)),
-        Term::Let(..) | Term::Call(..) => None,
+        Term::Let(..) | Term::Element(..) | Term::Call(..) => None,
     }
 }
 
@@ -121,8 +121,9 @@ impl Planner<'_, '_> {
         })
     }
 
-    pub(super) fn hoist_conditions(&mut self) -> Result<(), Hopeless> {
-        let depth = self.depth();
+    /// Returns what it added to the tests of the level in the making, as one term.
+    pub(super) fn hoist_conditions(&mut self) -> Result<Option<Term>, Hopeless> {
+        let (depth, mut hoisted) = (self.depth(), Vec::new());
         for place in 0..self.conditions.len() {
             let condition = &self.conditions[place];
             if condition.hoisted_to.is_some() || self.level_of(&condition.survey) != Some(depth) {
@@ -140,8 +141,9 @@ impl Planner<'_, '_> {
             }
             self.levels[depth].tests.require(&term, &mut self.resources.memory.registers);
             self.conditions[place].hoisted_to = Some(depth);
+            hoisted.push(term);
         }
-        Ok(())
+        Ok(hoisted.into_iter().reduce(|earlier, later| Term::If(Box::new([earlier, later, Term::Word(0)]))))
     }
 
     /// Whether this is `<` or its kin on values that it never compares.

@@ -26,7 +26,7 @@ struct Maker<'m, 'a, 'c> {
 
 impl Maker<'_, '_, '_> {
     fn typing<T>(&mut self, act: impl FnOnce(&mut Typer) -> T) -> T {
-        let mut typer = Typer { locals: std::mem::take(&mut self.locals), environment: self.resources };
+        let mut typer = self.resources.typer(std::mem::take(&mut self.locals));
         let result = act(&mut typer);
         self.locals = typer.locals;
         result
@@ -56,9 +56,9 @@ impl Maker<'_, '_, '_> {
     fn item(&mut self, item: &Item, makes: &mut Vec<Make>) -> Option<()> {
         let mut code = Code::default();
         match item {
-            Item::One(Expr { kind: ExprKind::If(condition, then, otherwise), .. }) => {
+            Item::One(whole @ Expr { kind: ExprKind::If(condition, then, otherwise), .. }) => {
                 let [then, otherwise] = [then, otherwise].map(|arm| [Item::One((**arm).clone())]);
-                makes.push(self.choice(condition, &then, &otherwise)?);
+                makes.push(self.row(whole).or_else(|| self.choice(condition, &then, &otherwise))?);
             }
             Item::One(expr) => makes.push(self.row(expr)?),
             Item::If { condition, then, otherwise } => makes.push(self.choice(condition, then, otherwise)?),

@@ -27,6 +27,9 @@ const INTS: [&str; 18] = [
 ];
 const FLOATS: [&str; 7] = ["0.0", "0.5", "(-2.5)", "3.0", "9007199254740992.0", "9223372036854775808.0", "1e300"];
 
+const PRELUDE: &str = "let row = [5, -1, 0] in let square = [[1, 2], [3, 4]] in let points = [1:0.5, 2:1.5] in
+    let twice(n) = n + n in";
+
 fn pick<'a>(random: &mut Rng, options: &[&'a str]) -> &'a str {
     options[random.usize(..options.len())]
 }
@@ -71,6 +74,11 @@ fn expression(random: &mut Rng, wanted: char, depth: u32) -> String {
                 "floor(F)",
                 "if B then I else I",
                 "let c = I in c + I",
+                "row[I mod 4]",
+                "square[I mod 3][I mod 3]",
+                "length(row) + I",
+                "let p:q = points[I mod 3] in p",
+                "twice(I)",
             ],
         ),
         'F' => pick(
@@ -90,6 +98,7 @@ fn expression(random: &mut Rng, wanted: char, depth: u32) -> String {
                 "min(F, F)",
                 "pow(F, I)",
                 "sin(F)",
+                "points[I mod 3][1]",
                 "if B then F else F",
             ],
         ),
@@ -146,7 +155,7 @@ fn native_code_gives_the_values_errors_and_work_of_the_evaluator() {
         let mut random = Rng::with_seed(seed);
         let body = expression(&mut random, ['I', 'I', 'F', 'B'][seed as usize % 4], 3);
         let text = format!(
-            "let f(a, b, x) = {body} in let g(a, b, x, n) = if n == 0 then f(a, b, x) else g(b, a, x, n - 1) in
+            "{PRELUDE} let f(a, b, x) = {body} in let g(a, b, x, n) = if n == 0 then f(a, b, x) else g(b, a, x, n - 1) in
              < (replace a::Int:b:x by Done:str(try(g(a, b, x, 3)))), {} >",
             rows(&mut random, 60)
         );
@@ -161,7 +170,7 @@ fn register_code_makes_the_products_of_the_evaluator() {
         let mut random = Rng::with_seed(seed);
         let (product, rows) = (expression(&mut random, ['I', 'F', 'B'][seed as usize % 3], 3), rows(&mut random, 40));
         let [unboxed, boxed] = [product.clone(), format!("[{product}][0]")].map(|product| {
-            let text = format!("< (replace a::Int:b:x by Done:{product}), {rows} >");
+            let text = format!("{PRELUDE} < (replace a::Int:b:x by Done:{product}), {rows} >");
             both_ways(&machine(&text), &text)
         });
         assert_eq!(unboxed, boxed, "{product}");
@@ -176,7 +185,7 @@ fn scans_and_indexes_miss_no_partner() {
         let probes = (0..6).map(|_| format!("Probe:{}", pick(&mut random, &INTS))).collect::<Vec<_>>().join(", ");
         let rows = rows(&mut random, 150);
         let molecules = if seed % 2 == 0 { format!("{rows}, {probes}") } else { format!("{probes}, {rows}") };
-        let text = format!("< (replace Probe:b, a::Int:_:x by Probe:b if {condition}), {molecules} >");
+        let text = format!("{PRELUDE} < (replace Probe:b, a::Int:_:x by Probe:b if {condition}), {molecules} >");
         let machine = machine(&text);
         let (left, reducer) = (both_ways(&machine, &text).0, Reducer::new(machine.program()));
         assert!(reducer.is_inert(&left) || reducer.can_fail(&left), "{condition}\n{left:?}");

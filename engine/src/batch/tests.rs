@@ -1,0 +1,79 @@
+use fastrand::Rng;
+use language::Program;
+use language::value::{List, Rule, Solution};
+
+use super::*;
+
+fn program() -> Program {
+    language::compile("test.hocl", "< (replace A:x by (keep = replace y::Int by x)) >").unwrap().program
+}
+
+fn value(random: &mut Rng, depth: u32) -> Value {
+    let several = |random: &mut Rng, least| -> Vec<Value> {
+        let count = if random.u8(..8) == 0 { 40 } else { random.usize(least..4) };
+        (0..count).map(|_| value(random, depth - 1)).collect()
+    };
+    match random.u8(..if depth == 0 { 7 } else { 13 }) {
+        0 => Value::Bool(random.bool()),
+        1 => Value::Int(random.i64(..) >> random.u8(..64)),
+        2 => Value::Int(random.i64(-2..3)),
+        3 => Value::Float(f64::from(random.i8(..)) / 2.0),
+        4 => Value::string(["", "a", "é", "a long text that starts alike", "a long text too"][random.usize(..5)]),
+        5 => Value::symbol(["A", "B"][random.usize(..2)]),
+        6 => Value::bytes(vec![random.u8(..2)]),
+        7..=9 => Value::tuple(several(random, 2)),
+        10 => Value::list(several(random, 0)),
+        11 => Value::Solution(Solution::with_inertia(several(random, 0).into(), random.bool())),
+        _ => Value::Rule(Rule::new(1, Some("keep".into()), [value(random, depth - 1)])),
+    }
+}
+
+fn molecules(seed: u64, count: usize) -> Vec<Value> {
+    let mut random = Rng::with_seed(seed);
+    (0..count).map(|_| value(&mut random, 2)).collect()
+}
+
+#[test]
+fn a_batch_sorts_scatters_and_survives_encoding() {
+    let program = program();
+    for seed in 0..20 {
+        let mut molecules = molecules(seed, 200);
+        let batch = Batch::from_iter(molecules.clone());
+        let decoded = Batch::decode(&batch.encode(), &program).unwrap();
+        assert!(decoded.iter().eq(batch.iter()) && decoded.encode() == batch.encode());
+        assert_eq!(decoded.active_rows(), Vec::from_iter(batch.iter().map(|one| one.traits().is_active())));
+        assert_eq!(batch.key_hashes(&[]), Vec::from_iter(batch.iter().map(|one| one.portable_hash())));
+
+        let mut reunited = Batch::default();
+        decoded
+            .scatter(3, &Vec::from_iter((0..200).map(|row| row % 3)))
+            .into_iter()
+            .for_each(|part| reunited.append(part));
+        molecules.sort();
+        assert_eq!(Vec::from_iter(Batch::from_solution(&reunited.into_solution(false)).sorted()), molecules);
+    }
+}
+
+#[test]
+fn bytes_do_not_depend_on_how_a_list_is_stored() {
+    let rope = List::range(1, 50).concat(&List::from_table(Table::new(50, [Column::Int((51..=100).collect())])));
+    let bytes = encode_value(&Value::List(rope));
+    assert_eq!(bytes, encode_value(&Value::list((1..=100).map(Value::Int))));
+    assert!(bytes.len() < 120, "an Int of a narrow column takes a byte");
+}
+
+#[test]
+fn damaged_bytes_are_refused_or_give_sound_molecules() {
+    let (program, mut random) = (program(), Rng::with_seed(1));
+    let bytes = Batch::from_iter(molecules(1, 12)).encode();
+    assert!((0..bytes.len()).step_by(3).all(|len| Batch::decode(&bytes[..len], &program).is_err()));
+    for _ in 0..2000 {
+        let mut damaged = bytes.clone();
+        damaged[random.usize(..bytes.len())] = random.u8(..) >> random.u8(..8);
+        if let Ok(batch) = Batch::decode(&damaged, &program) {
+            assert!(Batch::decode(&batch.encode(), &program).unwrap().sorted().eq(batch.sorted()));
+        }
+    }
+    let too_deep = [&[encode::VERSION][..], &[Type::List as u8, 0, 1].repeat(200_000)].concat();
+    assert_eq!(decode_value(&too_deep, &program), Err(DecodeError::Damaged("values nest too deep")));
+}
