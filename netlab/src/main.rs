@@ -1,5 +1,6 @@
 //! Brownian's seeded simulator, network scenarios and benchmarks.
 
+mod bench;
 mod scale;
 mod scenario;
 mod simulate;
@@ -19,6 +20,8 @@ enum Command {
     Thesis(thesis::Args),
     /// Run real nodes in network namespaces (needs root)
     Scenario(scenario::Args),
+    /// Time the binary beside plain Rust and Python
+    Bench(bench::Args),
 }
 
 fn main() -> anyhow::Result<()> {
@@ -27,5 +30,6 @@ fn main() -> anyhow::Result<()> {
         Command::Scale(args) => scale::run(args),
         Command::Thesis(args) => thesis::run(args),
         Command::Scenario(args) => scenario::run(args),
+        Command::Bench(args) => bench::run(args),
     }
 }

@@ -30,7 +30,14 @@ impl<'a> Node<'a> {
 
     /// A node that works on so many threads whether or not the machine is idle.
     pub fn new(lab: &'a Lab, host: &Host, threads: usize) -> Self {
-        Self::plain(lab, host).with(&["--always", "--normal-priority", "--name", &host.name, "--threads", &threads.to_string()])
+        Self::plain(lab, host).with(&[
+            "--always",
+            "--normal-priority",
+            "--name",
+            &host.name,
+            "--threads",
+            &threads.to_string(),
+        ])
     }
 
     pub fn with(mut self, options: &[&str]) -> Self {

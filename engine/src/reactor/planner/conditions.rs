@@ -3,15 +3,17 @@
 //! Only arithmetic on words is moved ahead. It always ends, and if it fails the whole condition is evaluated again from
 //! the left, so no error is raised that evaluation in order would not raise.
 
+use std::ops::Range;
+
 use language::ir::{BinaryOp, Expr, ExprKind};
 use language::value::Type;
 
 use super::super::heap::is_boxed;
 use super::super::index::KeyPart;
-use super::super::plan::{Access, Probe, Source};
+use super::super::plan::{Access, Probe};
 use super::{Binding, Hopeless, Planner};
 use crate::eval::Survey;
-use crate::scalar::{Register, Term, Typed};
+use crate::scalar::{Op, Register, Term, Typed};
 
 /// Both readings of a comparison: each side with the other, and how the first stands to the second.
 fn readings(expr: &Expr) -> Vec<(&Expr, BinaryOp, &Expr)> {
@@ -26,7 +28,7 @@ fn readings(expr: &Expr) -> Vec<(&Expr, BinaryOp, &Expr)> {
 }
 
 /// A term on one row's registers, as a term on its columns.
-fn on_columns(term: &Term, row: &std::ops::Range<Register>) -> Option<Term> {
+fn on_columns(term: &Term, row: &Range<Register>) -> Option<Term> {
     let all = |terms: &[Term]| terms.iter().map(|term| on_columns(term, row)).collect::<Option<Vec<_>>>();
     match term {
         Term::Word(_) => Some(term.clone()),
@@ -34,6 +36,41 @@ fn on_columns(term: &Term, row: &std::ops::Range<Register>) -> Option<Term> {
         Term::Apply(op, operands, signature, span) => Some(Term::Apply(*op, all(operands)?, *signature, *span)),
         Term::If(parts) => Some(Term::If(all(&parts[..])?.try_into().ok()?)),
         Term::Let(..) | Term::Element(..) | Term::Call(..) => None,
+    }
+}
+
+fn may_read(term: &Term, row: &Range<Register>) -> bool {
+    match term {
+        Term::Word(_) => false,
+        Term::Variable(register) => row.contains(register),
+        Term::Apply(_, operands, ..) => operands.iter().any(|operand| may_read(operand, row)),
+        _ => true,
+    }
+}
+
+/// Solves `own op bound` for a column of the row, through sums, differences and absolute values of Ints.
+fn isolate(own: Term, op: BinaryOp, bound: Term, row: &Range<Register>, bounds: &mut Vec<(usize, BinaryOp, Term)>) {
+    let (own_op, operands, signature, span) = match own {
+        Term::Variable(register) if row.contains(&register) => return bounds.push((register - row.start, op, bound)),
+        Term::Apply(own_op, operands, signature, span) => (own_op, operands, signature, span),
+        _ => return,
+    };
+    let apply = |op, a: &Term, b: &Term| Term::Apply(op, vec![a.clone(), b.clone()], signature, span);
+    let flipped = if op == BinaryOp::Less { BinaryOp::Greater } else { BinaryOp::Less };
+    let mut solve = |inner: &Term, op, bound| isolate(inner.clone(), op, bound, row, bounds);
+    match (own_op, &operands[..]) {
+        (Op::Add, [inner, known] | [known, inner]) if !may_read(known, row) => {
+            solve(inner, op, apply(Op::Subtract, &bound, known))
+        }
+        (Op::Subtract, [inner, known]) if !may_read(known, row) => solve(inner, op, apply(Op::Add, &bound, known)),
+        (Op::Subtract, [known, inner]) if !may_read(known, row) => {
+            solve(inner, flipped, apply(Op::Subtract, known, &bound))
+        }
+        (Op::Abs, [inner]) if op == BinaryOp::Less => {
+            solve(inner, flipped, apply(Op::Subtract, &Term::Word(0), &bound));
+            solve(inner, op, bound);
+        }
+        _ => {}
     }
 }
 
@@ -97,17 +134,16 @@ impl Planner<'_, '_> {
 
     /// Bounds on one numeric column of the level in the making; two if there are.
     pub(super) fn find_range(&mut self) -> Access {
-        let mut bounds = Vec::new();
+        let (level, mut bounds) = (&self.levels[self.depth()], Vec::new());
+        let row = level.base..level.base + self.resources.memory.stores[level.store].width;
         for place in 0..self.conditions.len() {
             for (own, op, other) in readings(self.conditions[place].expr) {
-                if let Some(here) =
-                    self.binding_of(own).filter(|here| here.level == self.depth() && here.path.is_empty())
-                    && let Source::Cell(register, found @ (Type::Int | Type::Float)) = here.source
-                    && op != BinaryOp::Equal
+                if op != BinaryOp::Equal
                     && self.is_known_earlier(other)
+                    && let Some(Typed(own, found @ (Type::Int | Type::Float))) = self.typer().term(own)
                     && let Some(bound) = self.typer().of_type(other, found)
                 {
-                    bounds.push((register - self.level().base, op, bound));
+                    isolate(own, op, bound, &row, &mut bounds);
                 }
             }
         }

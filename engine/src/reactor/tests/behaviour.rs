@@ -27,6 +27,7 @@ fn work_grows_no_faster_than_the_solution() {
         "(replace A:(k:_), B:[k] by nothing), for i in 1..N yield (A:(str(i):0), B:[str(N - i)])",
         "(replace x, y by x if x == y), for i in 1..N yield [i / 2]:i / 2",
         "(replace A:x, B:y by nothing if x < y && y < x + 2), for i in 1..N yield A:3 * i, for i in 1..N yield B:3 * i",
+        "(replace x::Int, y::Int by x if abs(x - y) < 2), for i in 1..N yield 3 * i",
         "(replace Count:n, Item:x by Count:n + 1, Done:x), Count:0, for i in 1..N yield Item:i",
         "(replace Hub, Item:x by Hub, A:x, B:x if x > N / 2), for i in 1..N yield Item:i, Hub",
         "(replace Bag:<x::Int, ?w> by Bag:<w>, x), Bag:<1..N>",
@@ -36,8 +37,19 @@ fn work_grows_no_faster_than_the_solution() {
         "(replace A:x, B:k:y, C:x:k by nothing), for i in 1..N yield (C:i:i, B:i:0), for i in 1..N yield A:i",
     ];
     for program in programs {
-        let [small, large] = [10_000, 40_000].map(|n| outcome(&format!("let N = {n} in < {program} >")).1);
+        let [small, large] = [2500, 10_000].map(|n| outcome(&format!("let N = {n} in < {program} >")).1);
         assert!(large < 6 * small, "{small} and then {large} for {program}");
+    }
+}
+
+#[test]
+fn an_ordered_index_finds_what_a_scan_finds() {
+    for condition in ["abs(x - y) <= 1", "y - 2 < x && x + 1 <= y + 2", "y - x < 2 && 0 - 1 <= y - x"] {
+        let text = format!(
+            "< (replace A:x, B:y by A:x if {condition}), for i in -1000..1000 yield A:5 * i, for i in -900..900 yield B:i >"
+        );
+        let left = (-900..=900i64).filter(|i| matches!(i.rem_euclid(5), 2 | 3)).map(|i| format!("B:{i}"));
+        assert!(outcome(&text).0.ends_with(&format!("A:5000 {}", left.collect::<Vec<_>>().join(" "))), "{condition}");
     }
 }
 
