@@ -40,7 +40,7 @@ BUGS = [
 def plant() -> None:
     """Builds a copy in which the variable PLANTED switches one bug on."""
     tracked = subprocess.run(["git", "ls-files"], cwd=ROOT, check=True, capture_output=True, text=True).stdout
-    files = {name: (ROOT / name).read_bytes() for name in tracked.splitlines()}
+    files = {name: (ROOT / name).read_bytes() for name in tracked.splitlines() if (ROOT / name).is_file()}
     for name, file, right, wrong in BUGS:
         pattern = r"\s*".join(map(re.escape, re.findall(r"\w+|\S", right)))
         switch = f'std::env::var("PLANTED").is_ok_and(|bug| bug == "{name}")'

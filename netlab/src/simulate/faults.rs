@@ -11,6 +11,8 @@ pub enum Fault {
     Crash,
     /// A crash in the midst of the actions that follow an event.
     CrashSoon,
+    /// A crash with writes waiting for a flush.
+    CrashAtFlush,
     Blackout,
     LostDisk,
     DamagedBlob,
@@ -33,9 +35,10 @@ pub enum Repair {
 }
 
 impl Fault {
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 13] = [
         Self::Crash,
         Self::CrashSoon,
+        Self::CrashAtFlush,
         Self::Blackout,
         Self::LostDisk,
         Self::DamagedBlob,
@@ -50,7 +53,9 @@ impl Fault {
 
     /// Strikes a machine at random. No promise covers the loss of a submitter's disk.
     pub fn strike(self, grid: &mut Grid, lasting: Duration) -> Vec<Repair> {
-        let index = grid.rng.usize(..grid.machines.len());
+        // The submitter flushes most, and has the most to lose.
+        let index =
+            if self == Self::CrashAtFlush && grid.rng.bool() { 0 } else { grid.rng.usize(..grid.machines.len()) };
         let submits = grid.machines[index].class == Class::Submitter;
         if !grid.is_up(index) || (submits && matches!(self, Self::LostDisk | Self::DamagedBlob)) {
             return Vec::new();
@@ -63,6 +68,10 @@ impl Fault {
             }
             Self::CrashSoon => {
                 machine.crash_after = Some(grid.rng.u32(..30));
+                return Vec::new();
+            }
+            Self::CrashAtFlush => {
+                machine.flushes_left = Some(grid.rng.u32(..2));
                 return Vec::new();
             }
             Self::Blackout => {

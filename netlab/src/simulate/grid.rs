@@ -169,7 +169,13 @@ impl Grid {
                 self.handle(index, event)
             }
             Occurrence::Answer(..) => {}
+            Occurrence::Flush { .. } if machine.flushes_left == Some(0) => {
+                self.census.count("crashes in a flush");
+                self.fallen.push(index);
+                self.crash(index);
+            }
             Occurrence::Flush { token, writes } => {
+                machine.flushes_left = machine.flushes_left.map(|flushes| flushes - 1);
                 let durable = machine.disk.flush(writes);
                 self.handle(index, Event::Flushed { token, durable });
             }

@@ -46,6 +46,11 @@ const CASES: &[(&str, &str)] = &[
 /// Programs, with what is injected into them, one line at a time. No two lines are the same.
 const OWN: &[(&str, &[&str])] = &[
     (
+        // Reactions so long that a step may be stopped in the midst of one.
+        "let slow = replace Long:i by Done:i:sum(sort([for k in 1..3000 yield hash(k) % 10])) in < slow, Long:1, Long:2 >",
+        &[],
+    ),
+    (
         "let square = replace Raw:i by Item:i * i in let halve = replace Item:i by Half:i / 2 in
          let next = replace-one <square = done, ?w> by <halve, w> in
          let last = replace-one <halve = done, ?w> by w in

@@ -232,7 +232,10 @@ impl Story {
             let links = &mut self.grid.network.links;
             // Gossip may stay lost for good: no job depends on it.
             (links.loss, links.delay) = (0.0, 0.0);
-            self.grid.machines.iter_mut().for_each(|machine| machine.crash_after = None);
+            self.grid
+                .machines
+                .iter_mut()
+                .for_each(|machine| (machine.crash_after, machine.flushes_left) = (None, None));
         }
         while let Some((_, happening)) = self.agenda.pop_if(|(time, _)| *time <= self.grid.now) {
             match happening {

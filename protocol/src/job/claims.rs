@@ -81,7 +81,7 @@ impl Claims {
 
     /// Forgets the claims on buckets that are spent.
     pub fn tidy(&mut self, now: Duration, view: &State) {
-        if now >= self.tidied + EARLY {
+        if now >= self.tidied + EARLY + millis(20) * self.steps.len().min(1000) as u32 {
             self.tidied = now;
             self.steps.retain(|&first, claimed| now < claimed.since + EARLY || view.get(first).is_some());
         }

@@ -57,7 +57,9 @@ impl Job {
             return false;
         }
         if let &Deed::Refuted { receipt, maker, ban } = entry.deed() {
-            if self.ledger.book().checks.refuted.contains(&receipt) {
+            let book = self.ledger.book();
+            // Its maker's ban may have struck it already.
+            if book.checks.refuted.contains(&receipt) || (book.is_banned(&maker) && !self.ledger.is_sealed(receipt)) {
                 return true;
             }
             tracing::warn!(job = %self.id, %maker, %receipt, "striking a receipt that a replay did not bear out");

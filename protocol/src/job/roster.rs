@@ -15,6 +15,8 @@ use crate::{Ask, Deed, Entry, Response, Seat};
 const KEEPERS: usize = 3;
 /// A job that has lasted this long is worth more members than it has tasks, and others who could keep it.
 const ESTABLISHED: Duration = millis(100);
+/// How much of the ledger one member serves to newcomers at a time.
+const JOINING_BYTES: usize = 700_000;
 const INVITATION: Duration = seconds(3);
 const DECLINED: Duration = seconds(30);
 
@@ -31,6 +33,14 @@ pub struct Roster {
     recruit_at: Duration,
     recruited_with: (u64, u64),
     roll_call_at: Duration,
+}
+
+/// Those who are seated or expected.
+#[derive(Default)]
+struct Headcount {
+    threads: u32,
+    keepers: usize,
+    expected: usize,
 }
 
 impl Roster {
@@ -168,10 +178,10 @@ impl Job {
             return;
         }
         roster.recruited_with = circumstances;
-        roster.recruit_at = world.after((age / 8).clamp(ESTABLISHED / 2, HEARTBEAT));
+        roster.recruit_at = world.after((age / 32).clamp(ESTABLISHED / 2, HEARTBEAT));
         let seat_of =
             |peer: &PeerId| roster.changes.get(peer).copied().unwrap_or_else(|| book.seats.get(peer).copied());
-        let (mut threads, mut keepers, mut candidates) = (0, 0, Vec::new());
+        let (mut count, mut candidates) = (Headcount::default(), Vec::new());
         for peer in world.up.iter().chain([&world.me]) {
             let lender = world.lenders.get(peer).copied().unwrap_or_default();
             let rights = world.trust.clearance(peer);
@@ -181,7 +191,10 @@ impl Job {
             };
             let seat = match (seat_of(peer), roster.invited.get(peer).filter(|(until, _)| world.now < *until)) {
                 (Some(seat), _) if world.is_reachable(peer) => seat,
-                (None, Some((_, true))) if world.is_reachable(peer) => likely,
+                (None, Some((_, true))) if world.is_reachable(peer) => {
+                    count.expected += 1;
+                    likely
+                }
                 (None, None) if *peer != world.me && !world.is_banned(peer) && !book.is_banned(peer) => {
                     let keen = rights.rights.contains(Rights::WORK) || likely.keeps;
                     candidates.extend(keen.then_some((*peer, likely, lender.jobs)));
@@ -189,38 +202,45 @@ impl Job {
                 }
                 _ => continue,
             };
-            threads += seat.threads;
-            keepers += usize::from(seat.keeps);
+            count.threads += seat.threads;
+            count.keepers += usize::from(seat.keeps);
         }
         roster.reserve = candidates.iter().filter(|(_, seat, _)| seat.threads > 0).count() as u32;
         if !candidates.is_empty() {
-            self.invite(world, candidates, threads, keepers);
+            self.invite(world, candidates, count);
         }
     }
 
-    /// `threads` and `keepers` count those who are seated or expected.
     fn invite(
         &mut self,
         world: &mut World,
         mut candidates: Vec<(PeerId, Seat, u32)>,
-        mut threads: u32,
-        mut keepers: usize,
+        Headcount { mut threads, mut keepers, expected }: Headcount,
     ) {
         let established = self.age(world) >= ESTABLISHED;
         let wanted = self.threads_wanted(threads + self.reserve(), established);
         let wants_keepers = established || self.keeper.as_ref().is_some_and(|keeper| keeper.roster.wants_keepers);
-        let sources: Vec<_> = self.companions(world).filter(|(_, seat)| seat.keeps).map(|(peer, _)| peer).collect();
+        let mut sources: Vec<_> = self.companions(world).filter(|(_, seat)| seat.keeps).map(|(peer, _)| peer).collect();
         world.rng.shuffle(&mut candidates);
         candidates.sort_by_key(|(peer, seat, jobs)| (!world.is_reachable(peer), seat.threads == 0, *jobs));
-        // Each newcomer pulls the ledger, so a wave is no larger than those already in can serve.
-        let mut wave = pace::SMALL_JOB + sources.len() * 4;
+        // Each newcomer pulls the ledger, so no more are on their way in than those already in can serve.
+        let logged = self.ledger.head().length - self.ledger.base().position.length;
+        let bytes = 200 * (self.spec.first.len() + self.ledger.base().book.places.len() + logged as usize * 4);
+        let each = (JOINING_BYTES / bytes.max(1)).clamp(2, pace::SMALL_JOB);
+        let mut wave = (each * sources.len().max(1)).saturating_sub(expected);
+        // Where that is a burden, the keeper is spared it.
+        if each == pace::SMALL_JOB && self.is_small() {
+            sources.clear();
+        }
+        world.rng.shuffle(&mut sources);
+        let mut sources = sources.into_iter().cycle();
         self.seal_now(world);
         for (peer, seat, _) in candidates {
             if wave == 0 || !(threads < wanted || (seat.keeps && wants_keepers && keepers < KEEPERS)) {
                 continue;
             }
             (wave, threads, keepers) = (wave - 1, threads + seat.threads, keepers + usize::from(seat.keeps));
-            let via = if sources.len() < pace::SMALL_JOB / 2 { None } else { world.pick(&sources) };
+            let via = sources.next();
             world.ask(self.id, peer, Ask::Nudge { seal: Box::new(self.seal), via }, Awaited::Nudge);
             if let Some(keeper) = &mut self.keeper {
                 keeper.roster.invited.insert(peer, (world.now + INVITATION, true));

@@ -32,6 +32,8 @@ pub struct Machine {
     pub frozen_until: Duration,
     /// It crashes when it has performed this many more actions.
     pub crash_after: Option<u32>,
+    /// It crashes in the first flush after so many more.
+    pub flushes_left: Option<u32>,
     /// How fast its clock runs, and how far it has jumped.
     pub clock_rate: f64,
     pub clock_offset: Duration,
@@ -80,6 +82,7 @@ impl Grid {
             disk: Disk::default(),
             frozen_until: Duration::ZERO,
             crash_after: None,
+            flushes_left: None,
             clock_rate: 1.0,
             clock_offset: Duration::ZERO,
             topics: BTreeSet::new(),
@@ -134,6 +137,7 @@ impl Grid {
         }
         machine.life.number += 1;
         (machine.alarm, machine.crash_after, machine.frozen_until) = (None, None, Duration::ZERO);
+        machine.flushes_left = None;
         machine.topics.clear();
         machine.outstanding.clear();
         machine.unanswered.clear();

@@ -219,6 +219,10 @@ impl Grid {
     fn finish_step(&mut self, index: usize, running: Running, mut outcome: Outcome) -> StepOutcome {
         let (machine, is_replay) = (&mut self.machines[index], running.assignment.replay_of.is_some());
         self.census.add(if is_replay { "work replayed" } else { "work done" }, outcome.receipt.tally.work);
+        if let Some((journal, receipt)) = self.journal.as_ref().zip(running.assignment.replay_of.as_deref()) {
+            let honest = self.network.links.mangling == 0.0 && !journal.forged.contains(&receipt.id());
+            assert!(!honest || outcome.receipt == *receipt, "a replay of {receipt:?} gave {:?}", outcome.receipt);
+        }
         if machine.lie.is_some_and(|lie| !is_replay && lie.tell(&mut outcome)) {
             self.census.count("receipts forged");
             self.journal.iter_mut().for_each(|journal| _ = journal.forged.insert(outcome.receipt.id()));
