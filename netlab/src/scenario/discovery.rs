@@ -78,6 +78,7 @@ pub fn bootstrap(lab: &Lab) -> Result<()> {
 pub fn newcomer(lab: &Lab) -> Result<()> {
     let job = Job::lasting(lab, 10.0)?;
     let (_, hosts) = Link::with_hosts(2)?;
+    lab.hide_load()?;
     let first = Node::plain(lab, &hosts[0]).found()?;
     let ticket = first.ask(&["invite"])?;
     let _second = Node::plain(lab, &hosts[1]).join(&ticket)?;

@@ -69,13 +69,15 @@ pub fn run(brownian: Option<PathBuf>, logs: Option<PathBuf>, scenario: fn(&Lab) 
 
 /// Runs this same command again inside the namespaces, tied to this process's life, and exits as it does.
 fn enter(own_path: &Path) -> Result<()> {
-    let status = Command::new("setpriv")
-        .args(["--pdeathsig", "KILL", "unshare", "--net", "--mount", "--pid", "--kill-child", "--mount-proc"])
+    // Where Linux shares the cores between sessions, one of its own keeps workers at idle priority from starving.
+    let status = Command::new("setsid")
+        .args(["setpriv", "--pdeathsig", "KILL"])
+        .args(["unshare", "--net", "--mount", "--pid", "--kill-child", "--mount-proc"])
         .arg(own_path)
         .args(env::args_os().skip(1))
         .env(INSIDE, "1")
         .status()
-        .context("cannot run setpriv, which is part of util-linux")?;
+        .context("cannot run setsid, which is part of util-linux")?;
     std::process::exit(status.code().unwrap_or(1))
 }
 
@@ -102,6 +104,14 @@ impl Lab {
     /// A path that lasts as long as the scenario.
     pub fn file(&self, name: &str) -> PathBuf {
         Path::new(SCRATCH).join(name)
+    }
+
+    /// Makes the processors look idle to every host. They share one kernel, so each node would otherwise take the
+    /// others' work for its owner's.
+    pub fn hide_load(&self) -> Result<()> {
+        let frozen = self.file("stat");
+        fs::write(&frozen, fs::read("/proc/stat")?)?;
+        execute(Command::new("mount").arg("--bind").arg(frozen).arg("/proc/stat")).map(drop)
     }
 
     pub fn say(&self, what: impl std::fmt::Display) {
