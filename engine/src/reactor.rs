@@ -9,6 +9,7 @@ mod catalog;
 mod cursor;
 mod heap;
 mod index;
+mod ledger;
 mod memory;
 mod nest;
 mod outline;
@@ -19,12 +20,14 @@ mod react;
 mod search;
 mod shortcut;
 mod store;
+mod streak;
 #[cfg(test)]
 mod tests;
+mod warm;
 
-use language::value::{Value, mix};
+use language::value::Value;
 
-use self::catalog::Roles;
+use self::ledger::Ledger;
 use self::memory::{NESTED, REMINDER};
 use self::pot::Pot;
 use crate::batch::Batch;
@@ -87,66 +90,6 @@ pub struct Reaction {
     pub depth: usize,
 }
 
-/// What the pots of one reactor share.
-struct Ledger {
-    reactions: u64,
-    tallies: Vec<Tally>,
-    /// The rules that the step in hand has searched, in order, with their tallies before that.
-    before: Vec<(usize, Tally)>,
-    keep_going: bool,
-    failures: Vec<Failure>,
-    fatal: Option<Failure>,
-    log: Option<Vec<Reaction>>,
-    random: u64,
-    /// Turns until a molecule starts with some other role than its first.
-    until_shuffle: u32,
-    /// Shuffles since waiting molecules were last gathered, and how often they have been.
-    shuffles: u64,
-    gatherings: u64,
-}
-
-impl Ledger {
-    #[inline(always)]
-    fn turn_to(&mut self, rule: usize) {
-        if self.before.last().is_none_or(|(last, _)| *last != rule) {
-            self.before.push((rule, self.tallies[rule].clone()));
-        }
-    }
-
-    /// Forgets a step that was not completed, and says which rule it had got to.
-    fn roll_back(&mut self) -> Option<usize> {
-        let at_work = self.before.last().map(|(rule, _)| *rule);
-        self.before.drain(..).rev().for_each(|(rule, tally)| self.tallies[rule] = tally);
-        at_work
-    }
-
-    /// Now and then a rival role goes first, and more seldom any role, so that no rule starves.
-    #[inline(always)]
-    fn first_role(&mut self, roles: &Roles) -> usize {
-        if self.until_shuffle > 0 {
-            self.until_shuffle -= 1;
-            return 0;
-        }
-        self.random = mix(self.random, self.reactions).wrapping_add(1);
-        let [wait, wide, low, high, ..] = self.random.to_le_bytes();
-        self.shuffles += 1;
-        // Gathered molecules are shuffled at once, while they can meet. A long run shuffles less often, since that costs.
-        let just_gathered = self.gatherings > 0 && self.shuffles < 8;
-        self.until_shuffle = if just_gathered { 0 } else { u32::from(wait / 4) << (self.reactions >> 13).min(4) };
-        let among = if wide < 16 || just_gathered { roles.list.len() } else { roles.rivals };
-        (usize::from(u16::from_le_bytes([low, high])) * among) >> 16
-    }
-
-    #[inline(always)]
-    fn gathering_is_due(&mut self) -> bool {
-        let due = self.shuffles > 64 * (self.gatherings + 1);
-        if due {
-            (self.shuffles, self.gatherings, self.until_shuffle) = (0, self.gatherings + 1, 0);
-        }
-        due
-    }
-}
-
 /// The outcome depends on the batches, the seed and the final work count alone.
 pub struct Reactor {
     machine: Machine,
@@ -162,19 +105,7 @@ pub struct Reactor {
 
 impl Reactor {
     pub fn new(machine: &Machine, seed: u64, options: Options) -> Self {
-        let ledger = Ledger {
-            reactions: 0,
-            tallies: vec![Tally::default(); machine.program().rules.len()],
-            before: Vec::new(),
-            keep_going: options.keep_going,
-            failures: Vec::new(),
-            fatal: None,
-            log: options.log.then(Vec::new),
-            random: seed,
-            until_shuffle: (mix(seed, 0) % 64) as u32,
-            shuffles: 0,
-            gatherings: 0,
-        };
+        let ledger = Ledger::new(machine.program().rules.len(), seed, &options);
         let pots = vec![Pot::new(0, options.vectors)];
         Self { machine: machine.clone(), options, pots, depth: 0, ledger, work: 0, interrupted: None }
     }

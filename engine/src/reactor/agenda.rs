@@ -60,13 +60,22 @@ impl Line {
         let store = &mut memory.stores[number];
         copy(&self.words[self.head + 1..][..store.width], &mut memory.registers.0[store.base..]);
         store.queued -= 1;
-        self.head += 1 + store.width;
+        self.skip(1 + store.width);
+        Some(number)
+    }
+
+    #[inline(always)]
+    pub fn skip(&mut self, words: usize) {
+        self.head += words;
         if self.head == self.words.len() {
             self.clear();
         } else if self.head > 4 * CHUNK && 2 * self.head > self.words.len() {
             self.words.drain(..std::mem::take(&mut self.head));
         }
-        Some(number)
+    }
+
+    pub fn waiting(&self) -> &[i64] {
+        &self.words[self.head..]
     }
 
     fn clear(&mut self) {
@@ -75,7 +84,7 @@ impl Line {
     }
 
     pub fn iter<'a>(&'a self, stores: &'a [Store]) -> impl Iterator<Item = (usize, &'a [i64])> {
-        let mut words = &self.words[self.head..];
+        let mut words = self.waiting();
         std::iter::from_fn(move || {
             let store = *words.split_off_first()? as usize;
             Some((store, words.split_off(..stores[store].width)?))
@@ -250,6 +259,13 @@ impl Agenda {
         if origin == Origin::Near { &mut self.near } else { &mut self.far }
     }
 
+    /// The line whose molecules come next, unless others go first.
+    pub fn next_line(&mut self) -> Option<&mut Line> {
+        let feeding = !self.feed.ready.words.is_empty() || !self.feed.groups.is_empty();
+        let clear = self.crossing.is_empty() && self.near.words.is_empty() && self.stack.is_empty();
+        clear.then_some(if feeding { &mut self.feed.ready } else { &mut self.far })
+    }
+
     pub fn feeds(&self) -> impl Iterator<Item = &Feed> {
         self.crossing.iter().rev().chain([&self.feed])
     }
@@ -266,6 +282,6 @@ impl Agenda {
     }
 
     pub fn words(&self) -> usize {
-        self.stack.len() + self.near.words.len() + self.far.words.len() + self.crossed.words.len()
+        self.stack.len() + self.near.waiting().len() + self.far.waiting().len() + self.crossed.waiting().len()
     }
 }

@@ -9,7 +9,7 @@ use super::memory::{Memory, REMINDER};
 use super::outline::Outline;
 use super::plan::Plan;
 use super::shortcut::Shortcut;
-use super::store::Layout;
+use super::store::{Layout, Store};
 
 /// A rule, a store for each of its participants, and which of them is active. The rule itself is the last participant.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -31,6 +31,12 @@ pub(super) struct Role {
 }
 
 impl Role {
+    /// Whether a role without a plan can be passed over: its types rule it out, or a partner is missing.
+    #[inline]
+    pub fn is_idle(&self, stores: &[Store]) -> bool {
+        self.plan_at > 0 || self.partners.iter().any(|store| stores[*store as usize].len == 0)
+    }
+
     /// Whether the active molecule is the rule itself.
     pub fn is_the_rules_own(&self) -> bool {
         self.meeting.active + 1 == self.meeting.stores.len()

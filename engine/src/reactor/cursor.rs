@@ -259,9 +259,10 @@ impl Cursors {
                         &memory.registers.0,
                         &mut self.scratch,
                     ),
-                    None => Some((*block, store.alive[*block])),
+                    None => Some((*block, store.alive[*block], 0)),
                 };
-                (*block, *left) = found.map_or((blocks.end, 0), |(found, rows)| (found + 1, rows));
+                (*block, *left) =
+                    found.map_or((blocks.end, 0), |(found, passing, unsure)| (found + 1, passing | unsure));
                 if let Some(native) = &level.native {
                     native.note_rejected(*offered);
                     *left = native.narrow(*left, *block - 1, &store.columns, &memory.registers.0, context);

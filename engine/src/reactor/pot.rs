@@ -9,6 +9,8 @@ use super::cursor::Cursors;
 use super::heap::is_text;
 use super::memory::{Memory, NESTED, REMINDER};
 use super::store::Layout;
+use super::streak::Streaks;
+use super::warm::Warmth;
 use crate::batch::{Batch, Group};
 use crate::eval::Output;
 
@@ -58,6 +60,8 @@ pub(super) struct Bench {
     pub output: Output,
     /// Whether the next few molecules are to be put in the stores before their turns.
     pub gathering: bool,
+    pub streaks: Streaks,
+    pub warmth: Warmth,
 }
 
 /// A pot keeps its plans when it is emptied, so that many small solutions can use it in turn.
@@ -74,9 +78,22 @@ impl Pot {
     pub fn new(depth: usize, vectors: bool) -> Self {
         let (agenda, mut cursors, returned, output): (_, Cursors, _, _) = Default::default();
         cursors.vectors = vectors;
+        let (streaks, warmth) = Default::default();
         let (memory, turn) = (Memory::new(), Turn { over: true, ..Turn::new(NESTED, Origin::Far) });
-        let bench =
-            Bench { memory, agenda, cursors, turn, depth, nesting: 0, made: 0, returned, output, gathering: false };
+        let bench = Bench {
+            memory,
+            agenda,
+            cursors,
+            turn,
+            depth,
+            nesting: 0,
+            made: 0,
+            returned,
+            output,
+            gathering: false,
+            streaks,
+            warmth,
+        };
         Self { catalog: Catalog::default(), bench, primed: false, rules_are_shared: false }
     }
 

@@ -302,8 +302,7 @@ impl Bench {
 
     #[inline(always)]
     fn react(&mut self, plan: &Plan, mark: usize, ledger: &mut Ledger) {
-        ledger.reactions += 1;
-        ledger.tallies[plan.rule].reactions += 1;
+        ledger.count(plan.rule, 1, 0);
         if let Some(log) = &mut ledger.log {
             log.push(self.describe(plan, &self.returned, self.products(mark).collect::<Vec<_>>().into_iter().rev()));
         }

@@ -7,50 +7,52 @@ use super::agenda::Origin;
 use super::catalog::Role;
 use super::index::NO_ROW;
 use super::memory::{Memory, REMINDER};
-use super::plan::{Access, DirectKey, Level, Make, Plan};
+use super::plan::{Access, DirectKey, Make, Plan};
 use super::pot::{Bench, Pot};
 use super::store::Store;
+use super::streak::InLanes;
 use super::{Ledger, Reaction};
-use crate::scalar::{Code, Register, Verdict};
+use crate::scalar::{Code, Register, Sieve, Verdict};
 
 const TURN_COST: u64 = 5;
-const REACTION_COST: u64 = 3;
+/// Of a turn that reacts.
+pub(super) const REACTION_WORK: u64 = 8;
 /// The most rows of a store, or of a chain, that are looked at.
 const FEW_ROWS: usize = 8;
 
 pub(super) struct Shortcut {
     /// The store of the rule.
-    holder: usize,
+    pub holder: usize,
     guard: Code,
-    partner: Option<Partner>,
+    pub partner: Option<Partner>,
+    pub lanes: Option<InLanes>,
     /// `None` if a match is left to the full search.
     exchange: Option<Exchange>,
 }
 
-struct Partner {
-    store: usize,
-    base: Register,
+pub(super) struct Partner {
+    pub store: usize,
+    pub base: Register,
     key: Option<DirectKey>,
     tests: Code,
     consumed: bool,
 }
 
 struct Exchange {
+    /// Fails also if a product is identical to a consumed reactant.
     code: Code,
     /// Each product's store and fields.
     products: Vec<(usize, Vec<Register>)>,
     /// The registers that hold the products as their queue wants them.
     words: Vec<Register>,
     waits_in_line: bool,
-    /// Lists of registers that, if equal in pairs, make a product identical to a consumed reactant.
-    lookalikes: Vec<Vec<(Register, Register)>>,
     /// Whether the one product has the layout and key of both reactants, and so could take the partner's row.
     merges: bool,
 }
 
 impl Shortcut {
     pub fn new(plan: &Plan, holder: usize, memory: &mut Memory) -> Self {
-        let partner = plan.levels.get(1).and_then(|level| {
+        let partner = plan.levels.get(1).filter(|_| plan.levels.len() == 2).and_then(|level| {
             let key = match &level.access {
                 Access::Direct(key) => Some(key.clone()),
                 Access::Lookup(..) => return None,
@@ -70,7 +72,20 @@ impl Shortcut {
             && plan.levels[0].consumed
             && plan.levels.len() == 1 + usize::from(partner.is_some());
         let exchange = simple.then(|| Exchange::new(plan, partner.as_ref(), memory)).flatten();
-        Self { holder, guard: plan.levels[0].tests.clone(), partner, exchange }
+        let (guard, active) = (plan.levels[0].tests.clone(), &plan.levels[0]);
+        let in_lanes = |exchange: &Exchange| {
+            let (mut tests, row) = (guard.clone(), active.base..active.base + memory.stores[active.store].width);
+            partner.iter().for_each(|partner| tests.append(&partner.tests));
+            let steady = partner.as_ref().is_none_or(|partner| !partner.consumed && partner.key.is_none());
+            let products = Sieve::exact(&exchange.code, row.clone(), &exchange.words)?;
+            (steady && (exchange.waits_in_line || exchange.products.is_empty()))
+                .then_some(InLanes { matches: Sieve::exact(&tests, row, &[])?, products })
+        };
+        Self { holder, lanes: exchange.as_ref().and_then(in_lanes), guard, partner, exchange }
+    }
+
+    pub fn product_stores(&self) -> impl Iterator<Item = usize> {
+        self.exchange.iter().flat_map(|exchange| &exchange.products).map(|(store, _)| *store)
     }
 }
 
@@ -92,12 +107,11 @@ impl Exchange {
             let number = [memory.registers.holding(*store as i64)];
             words.extend(if waits_in_line { [&number[..], fields] } else { [fields, &number[..]] }.concat());
         }
-        let alike = |level: &Level| {
-            let (store, base) = (level.store, level.base);
-            let products = products.iter().filter(move |product| product.0 == store);
-            products.map(move |(_, fields)| fields.iter().copied().zip(base..).filter(|(a, b)| a != b).collect())
-        };
-        let lookalikes = plan.levels.iter().filter(|level| waits_in_line && level.consumed).flat_map(alike).collect();
+        for level in plan.levels.iter().filter(|level| waits_in_line && level.consumed) {
+            for (_, fields) in products.iter().filter(|(store, _)| *store == level.store) {
+                code.require_difference(fields.iter().copied().zip(level.base..), &mut memory.registers);
+            }
+        }
         let active = &plan.levels[0];
         let merges = partner.zip(products.first()).is_some_and(|(partner, (store, fields))| {
             let shared = |&(column, register): &(usize, Register)| {
@@ -108,7 +122,7 @@ impl Exchange {
                 && [active.store, partner.store] == [*store; 2]
                 && partner.key.iter().flat_map(|key| &key.columns).all(shared)
         });
-        Some(Self { code, products, words, waits_in_line, lookalikes, merges })
+        Some(Self { code, products, words, waits_in_line, merges })
     }
 }
 
@@ -183,8 +197,7 @@ impl Bench {
     fn try_shortcut(&mut self, role: &Role, origin: Origin, closed: bool, ledger: &mut Ledger) -> Tried {
         let Memory { stores, registers, untidy, .. } = &mut self.memory;
         let Some(shortcut) = &role.shortcut else {
-            let idle = role.plan_at > 0 || role.partners.iter().any(|store| stores[*store as usize].len == 0);
-            return if idle { Tried::Nothing } else { Tried::NeedsSearch };
+            return if role.is_idle(stores) { Tried::Nothing } else { Tried::NeedsSearch };
         };
         let registers = &mut registers.0[..];
         match shortcut.guard.run(registers) {
@@ -200,15 +213,10 @@ impl Bench {
             None => NO_ROW,
         };
         let Some(exchange) = &shortcut.exchange else { return Tried::NeedsSearch };
-        if exchange.code.run(registers) != Verdict::Holds
-            || exchange.lookalikes.iter().any(|pairs| pairs.iter().all(|(a, b)| registers[*a] == registers[*b]))
-        {
+        if exchange.code.run(registers) != Verdict::Holds {
             return Tried::NeedsSearch;
         }
-        ledger.reactions += 1;
-        let tally = &mut ledger.tallies[role.meeting.rule];
-        tally.reactions += 1;
-        tally.work += TURN_COST + REACTION_COST;
+        ledger.count(role.meeting.rule, 1, REACTION_WORK);
         if let Some(partner) = shortcut.partner.as_ref().filter(|partner| partner.consumed) {
             let store = &mut stores[partner.store];
             if exchange.merges && closed && origin != Origin::Crossing && partner.is_alone(store, row, registers) {
@@ -254,7 +262,7 @@ impl Pot {
                     match bench.try_shortcut(role, origin, roles.closed, ledger) {
                         Tried::Nothing => continue,
                         Tried::NeedsSearch => break 'turns true,
-                        Tried::Reacted => *work += REACTION_COST,
+                        Tried::Reacted => *work += REACTION_WORK - TURN_COST,
                     }
                     if let Some(log) = &mut ledger.log {
                         log.extend(bench.describe_shortcut(role));
@@ -265,6 +273,15 @@ impl Pot {
             }
             *work += TURN_COST;
             ledger.until_shuffle -= 1;
+            if bench.streaks.wait > 0 {
+                bench.streaks.wait -= 1;
+            } else if origin == Origin::Far && bench.cursors.vectors && ledger.log.is_none() && !bench.is_untidy() {
+                let most =
+                    until_work.saturating_sub(*work).div_ceil(REACTION_WORK).min(max_reactions - ledger.reactions);
+                let taken = bench.streak(store, most.min(ledger.until_shuffle.into()), catalog, ledger);
+                *work += taken * REACTION_WORK;
+                ledger.until_shuffle -= taken as u32;
+            }
             let next = if bench.is_untidy() { None } else { bench.agenda.next(&mut bench.memory) };
             let Some(next) = next else {
                 bench.turn.over = true;

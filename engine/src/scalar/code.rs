@@ -132,6 +132,22 @@ impl Code {
         self.push(Op::Equal, &[a, b], registers.reserve(1), true);
     }
 
+    /// Makes the code fail if the registers are equal in every pair.
+    pub fn require_difference(&mut self, pairs: impl Iterator<Item = (Register, Register)>, registers: &mut Registers) {
+        let differences: Vec<_> = pairs
+            .filter(|(a, b)| a != b)
+            .map(|(a, b)| self.push(Op::NotEqual, &[a, b], registers.reserve(1), false))
+            .collect();
+        match differences
+            .into_iter()
+            .reduce(|a, b| self.push(Op::Or, &[a, b], registers.reserve(1), false))
+            .and(self.instructions.last_mut())
+        {
+            Some(last) => last.required = true,
+            None => self.require(&Term::Word(0), registers),
+        }
+    }
+
     /// Adds code that turns `-0.0` into `0.0`, and fails on a NaN.
     pub fn release_float(&mut self, number: Register, registers: &mut Registers) -> Register {
         self.push(Op::FloatEqual, &[number], registers.reserve(1), true);

@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use multiversion::multiversion;
 
+use super::code::Instruction;
 use super::{Code, Op, Register, float, word};
 
 pub(crate) const LANES: usize = 64;
@@ -16,6 +17,16 @@ pub(crate) type Lanes = [i64; LANES];
 enum Source {
     Column(usize),
     Scratch(usize),
+}
+
+impl Source {
+    #[inline(always)]
+    fn lanes<'a>(self, columns: &'a [Vec<i64>], block: usize, scratch: &'a [Lanes]) -> &'a Lanes {
+        match self {
+            Self::Column(column) => &columns[column].as_chunks().0[block],
+            Self::Scratch(place) => &scratch[place],
+        }
+    }
 }
 
 struct Step {
@@ -28,19 +39,36 @@ struct Step {
 pub(crate) struct Sieve {
     uniform: Vec<Register>,
     steps: Vec<Step>,
+    outputs: Vec<Source>,
+}
+
+fn in_lanes(instruction: &Instruction) -> bool {
+    !matches!(
+        instruction.op,
+        Op::General(_) | Op::Element(_) | Op::Pow | Op::MulMod | Op::Truncate | Op::Hash | Op::Random
+    )
 }
 
 impl Sieve {
     /// `row` is where the code expects a row's fields. `None` if no test can be made in lanes.
     pub fn new(code: &Code, row: Range<Register>) -> Option<Self> {
-        let in_lanes = |op| {
-            !matches!(op, Op::General(_) | Op::Element(_) | Op::Pow | Op::MulMod | Op::Truncate | Op::Hash | Op::Random)
-        };
-        let usable = code.instructions.iter().take_while(|instruction| in_lanes(instruction.op)).count();
-        let code =
-            &code.instructions[..=code.instructions[..usable].iter().rposition(|instruction| instruction.required)?];
+        let usable = code.instructions.iter().take_while(|instruction| in_lanes(instruction)).count();
+        Some(Self::of(
+            &code.instructions[..=code.instructions[..usable].iter().rposition(|instruction| instruction.required)?],
+            row,
+            &[],
+        ))
+    }
+
+    /// All of the code, with some registers to read afterwards. `None` if part of it cannot run in lanes.
+    pub fn exact(code: &Code, row: Range<Register>, outputs: &[Register]) -> Option<Self> {
+        code.instructions.iter().all(in_lanes).then(|| Self::of(&code.instructions, row, outputs))
+    }
+
+    fn of(code: &[Instruction], row: Range<Register>, outputs: &[Register]) -> Self {
         let step_of = |register: Register| code.iter().position(|instruction| instruction.result as usize == register);
         let mut uniform: Vec<Register> = code.iter().flat_map(|one| one.operands.map(|at| at as usize)).collect();
+        uniform.extend(outputs);
         uniform.retain(|register| !row.contains(register) && step_of(*register).is_none());
         uniform.sort_unstable();
         uniform.dedup();
@@ -51,10 +79,24 @@ impl Sieve {
         };
         let steps =
             code.iter().map(|one| Step { op: one.op, required: one.required, operands: one.operands.map(source) });
-        Some(Self { steps: steps.collect(), uniform })
+        Self {
+            steps: steps.collect(),
+            outputs: outputs.iter().map(|register| source(*register as u32)).collect(),
+            uniform,
+        }
     }
 
-    /// Finds the first of `blocks` in which a row may pass, and those rows. `alive` has a bit for each row.
+    /// Of some rows of one block, those that pass, and those for which neither that nor the outputs can be trusted.
+    pub fn decide(&self, columns: &[Vec<i64>], rows: u64, registers: &[i64], scratch: &mut Vec<Lanes>) -> (u64, u64) {
+        self.first_block(columns, &[rows], 0..1, registers, scratch)
+            .map_or((0, 0), |(_, passing, unsure)| (passing, unsure))
+    }
+
+    pub fn outputs<'a>(&'a self, columns: &'a [Vec<i64>], scratch: &'a [Lanes]) -> impl Iterator<Item = &'a Lanes> {
+        self.outputs.iter().map(|source| source.lanes(columns, 0, scratch))
+    }
+
+    /// Finds the first of `blocks` in which a row may pass, the rows that do, and the rows that may. `alive` has a bit for each row.
     pub fn first_block(
         &self,
         columns: &[Vec<i64>],
@@ -62,7 +104,7 @@ impl Sieve {
         blocks: Range<usize>,
         registers: &[i64],
         scratch: &mut Vec<Lanes>,
-    ) -> Option<(usize, u64)> {
+    ) -> Option<(usize, u64, u64)> {
         if scratch.len() < self.uniform.len() + self.steps.len() {
             scratch.resize(self.uniform.len() + self.steps.len(), [0; LANES]);
         }
@@ -78,7 +120,7 @@ fn sift(
     blocks: Range<usize>,
     registers: &[i64],
     scratch: &mut [Lanes],
-) -> Option<(usize, u64)> {
+) -> Option<(usize, u64, u64)> {
     for (lanes, register) in scratch.iter_mut().zip(&sieve.uniform) {
         *lanes = [registers[*register]; LANES];
     }
@@ -89,10 +131,7 @@ fn sift(
                 break;
             }
             let (earlier, later) = scratch.split_at_mut(sieve.uniform.len() + position);
-            let lanes = |source| match source {
-                Source::Column(column) => &columns[column].as_chunks::<LANES>().0[block],
-                Source::Scratch(place) => &earlier[place],
-            };
+            let lanes = |source: Source| source.lanes(columns, block, earlier);
             let operands = [lanes(step.operands[0]), lanes(step.operands[1]), lanes(step.operands[2])];
             if step.required
                 && let Some(holds) = compare(step.op, operands[0], operands[1])
@@ -106,7 +145,7 @@ fn sift(
             }
         }
         if passing | unsure != 0 {
-            return Some((block, passing | unsure));
+            return Some((block, passing, unsure));
         }
     }
     None

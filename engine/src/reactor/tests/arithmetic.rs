@@ -193,6 +193,20 @@ fn scans_and_indexes_miss_no_partner() {
 }
 
 #[test]
+fn streaks_take_the_turns_that_would_be_taken_one_by_one() {
+    for seed in 0..sample_count(60) {
+        let mut random = Rng::with_seed(seed);
+        let [first, second, product] =
+            [('B', 1), ('B', 2), ('I', 1)].map(|(wanted, depth)| expression(&mut random, wanted, depth));
+        let text = format!(
+   "{PRELUDE} < (replace Row:a:b:x by nothing if {first}), (replace Pivot:b, Row:a:_:x by Pivot:b, Out:{product}:x if {second}),
+      (replace Row:a:b:x by Out:{product}:-x), (replace n::Int, m::Int by n mod m, m if 0 < m && m <= n), (replace 0 by nothing),
+      Pivot:3, for i in 1..300 yield Row:hash(i) mod 40 - 1:i mod 9:i / 4.0, for i in 1..300 yield 6 * (hash(i) mod 99) >");
+        both_ways(&machine(&text), &text);
+    }
+}
+
+#[test]
 fn recursion_ends_at_one_depth_whether_or_not_it_is_compiled() {
     let depth = i64::from(crate::MAX_CALL_DEPTH);
     let text = format!(

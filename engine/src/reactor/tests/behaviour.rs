@@ -83,6 +83,17 @@ fn texts_that_are_no_longer_used_are_forgotten() {
 }
 
 #[test]
+fn a_join_too_large_for_the_cache_gives_the_same_result() {
+    let text =
+        "< (replace Edge:u:v, At:u:a, At:v:b by Edge:u:v, At:u:a, At:v:a if a < b), (replace-one At:0:1, Go by At:0:0),
+    for v in 0..17_000 yield At:v:1, for v in 1..17_000 yield Edge:v / 2:v, Go >";
+    assert_eq!(
+        outcome(text).0.split(' ').filter(|molecule| molecule.starts_with("At") && molecule.ends_with(":0")).count(),
+        17_001
+    );
+}
+
+#[test]
 fn an_indexed_pair_of_ints_takes_at_most_forty_bytes() {
     let count = (1 << 15) + 1;
     let text = format!("< (replace k:a, k:b by k:a + b), for i in 1..{count} yield i:i >");
