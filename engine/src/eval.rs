@@ -7,6 +7,7 @@ mod call;
 mod direct;
 mod expression;
 mod fault;
+mod footprint;
 mod items;
 mod operation;
 mod output;

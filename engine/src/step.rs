@@ -138,6 +138,7 @@ impl Worker {
         let stop = pace.drive(&mut reactor, &mut |reactor| shared.is_changed_in(reactor), supervisor)?;
         let changed = shared.is_changed_in(&reactor);
         let mut reacted = Reacted::new(reactor, stop);
+        self.check_room_to_encode(&reacted)?;
         step.budget = (!reacted.inert && reacted.failure.is_none()).then_some(reacted.tally.work);
         step.plan.ways = pace.ways;
 
@@ -195,6 +196,15 @@ impl Worker {
         Reactor::new(&self.machine, seed, Options { keep_going, ..self.options.clone() })
     }
 
+    /// A unit of weight takes a word, and is held up to four times while it is encoded.
+    fn check_room_to_encode(&self, reacted: &Reacted) -> Result<(), Trouble> {
+        let weight = || reacted.searched.boxed_weight().saturating_add(reacted.pending.boxed_weight());
+        if self.options.memory_cap.is_some_and(|cap| weight() > cap as u64 / 32) {
+            return Err(Trouble::OutOfMemory);
+        }
+        Ok(())
+    }
+
     fn decode(&self, input: &Input) -> Result<Batch, Trouble> {
         Batch::decode(&input.bytes, self.job.program()).map_err(Trouble::damaged)
     }
@@ -231,7 +241,10 @@ impl Reacted {
 
 fn quote(failure: &Failure) -> model::Failure {
     let short = |text: &dyn std::fmt::Display| {
-        let text = text.to_string();
+        // A value with shared parts may print at any length, so the printing stops when this is full.
+        let mut start = std::io::Cursor::new([0; 4 * (QUOTED + 1)]);
+        let _ = std::io::Write::write_fmt(&mut start, format_args!("{text}"));
+        let text = String::from_utf8_lossy(&start.get_ref()[..start.position() as usize]).into_owned();
         text.char_indices().nth(QUOTED).map_or_else(|| text.clone(), |(end, _)| format!("{}…", &text[..end]))
     };
     model::Failure {

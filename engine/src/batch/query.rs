@@ -72,6 +72,13 @@ impl Group {
 }
 
 impl Batch {
+    /// The weight of the fields that are neither numbers nor texts. Their parts may be shared, but are encoded in full.
+    pub(crate) fn boxed_weight(&self) -> u64 {
+        let columns = self.groups.iter().flat_map(Group::fields);
+        let values = columns.flat_map(|column| if let Column::Any(values) = &**column { &values[..] } else { &[] });
+        values.map(|value| value.traits().weight).fold(0, u64::saturating_add)
+    }
+
     fn each_row<T: Clone>(&self, answer: impl Fn(&Group) -> Vec<T>) -> Vec<T> {
         match &self.groups[..] {
             [only] => answer(only),

@@ -58,30 +58,9 @@ impl Operation {
         }
     }
 
-    /// About how much it may allocate at once, before the host can be asked.
-    fn likely_bytes(self, operands: &[Value]) -> u64 {
-        let total = |measure: &dyn Fn(&Value) -> u64| operands.iter().map(measure).fold(0, u64::saturating_add);
-        let printed = |value: &Value| value.traits().weight.saturating_mul(8);
-        let length = |value: &Value| size(value) / 2;
-        match (self, operands) {
-            (Self::Binary(BinaryOp::Concat), [Value::List(_), ..]) => 0,
-            (Self::Builtin(Builtin::Join), [list, separator]) => {
-                printed(list).saturating_add(length(list).saturating_mul(4 * size(separator).saturating_sub(10)))
-            }
-            (
-                Self::Binary(BinaryOp::Add | BinaryOp::Concat)
-                | Self::Builtin(Builtin::Str | Builtin::Upper | Builtin::Lower),
-                _,
-            ) => total(&printed),
-            (Self::Builtin(Builtin::Sort | Builtin::List), _) => 32 * total(&length),
-            (Self::Builtin(Builtin::Split | Builtin::Words), _) => total(&printed).saturating_mul(8),
-            _ => 0,
-        }
-    }
-
     /// Applies it, charges for it, and holds the result to the limits.
     pub fn run(self, operands: &[Value], span: Span, context: &mut Context) -> Outcome<Value> {
-        if context.memory_cap < usize::MAX && self.likely_bytes(operands) > context.memory_cap as u64 / 2 {
+        if !self.fits(operands, context.memory_cap) {
             return Err(Fault::interruption(FaultKind::OutOfMemory));
         }
         let result = match (self, operands) {

@@ -58,6 +58,7 @@ impl Worker {
             (changed, reacted) = react(0)?;
         }
 
+        self.check_room_to_encode(&reacted)?;
         let mut outputs = Outputs::new(&self.job.analysis, &step);
         let mut layout = Layout::after_step(&mut outputs, &step.plan, Measures::unknown());
         reacted.pending.append(reacted.searched);

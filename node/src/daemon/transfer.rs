@@ -29,6 +29,8 @@ struct Transfer {
 #[derive(Default)]
 pub struct Transfers {
     running: HashMap<Token, Transfer>,
+    /// Those that wait until the others leave them memory.
+    queued: Vec<(Blob, PeerId, Vec<Waiter>)>,
     searches: HashMap<BlobHash, Vec<Waiter>>,
     /// The protocol's fetches whose jobs still want them.
     wanted: HashMap<Token, JobId>,
@@ -78,14 +80,19 @@ impl Host {
     }
 
     fn fetch(&mut self, blob: Blob, from: PeerId, waiters: Vec<Waiter>) {
-        if blob.bytes > MAX_BLOB_BYTES {
-            warn!("blob {:?} has {} bytes, and at most {MAX_BLOB_BYTES} can be fetched", blob.hash, blob.bytes);
+        // A blob is held twice while its chunks are joined, and steps may have half of the cap.
+        let room = self.allowance.memory.map_or(MAX_BLOB_BYTES, |cap| MAX_BLOB_BYTES.min(cap / 4));
+        if blob.bytes > room {
+            warn!("blob {:?} has {} bytes, and this node has memory to fetch at most {room}", blob.hash, blob.bytes);
         }
-        if blob.bytes > MAX_BLOB_BYTES || self.store.pin(blob.hash).is_some() {
+        if blob.bytes > room || self.store.pin(blob.hash).is_some() {
             return self.wake(waiters, blob.hash);
         }
         if let Some(same) = self.transfers.running.values_mut().find(|other| (other.blob, other.from) == (blob, from)) {
             return same.waiters.extend(waiters);
+        }
+        if self.transfers.running.values().fold(blob.bytes, |sum, other| sum.saturating_add(other.blob.bytes)) > room {
+            return self.transfers.queued.push((blob, from, waiters));
         }
         let transfer = self.token();
         self.transfers.running.insert(transfer, Transfer { blob, from, chunks: BTreeMap::new(), waiters });
@@ -136,6 +143,9 @@ impl Host {
     fn end_transfer(&mut self, id: Token) {
         if let Some(transfer) = self.transfers.running.remove(&id) {
             self.wake(transfer.waiters, transfer.blob.hash);
+            for (blob, from, waiters) in std::mem::take(&mut self.transfers.queued) {
+                self.fetch(blob, from, waiters);
+            }
         }
     }
 

@@ -110,6 +110,11 @@ impl Bench {
         if order.verdict == Verdict::Cancel {
             return Err(Trouble::Cancelled.into());
         }
+        let buckets = assignment.inputs.iter().chain([&assignment.shared]).map(|meta| meta.bytes);
+        let bytes = buckets.chain(assignment.spec.package.iter().map(|blob| blob.bytes)).fold(0, u64::saturating_add);
+        if order.memory.is_some_and(|cap| !cap.can_decode(bytes)) {
+            return Err(Trouble::OutOfMemory.into());
+        }
         self.memory.begin_step();
         self.workers.retain(|_, (job, _)| job.strong_count() > 0);
         let mut worker = match self.workers.remove(&assignment.job) {

@@ -23,6 +23,11 @@ pub struct Cap {
 }
 
 impl Cap {
+    /// Nothing looks at the memory while inputs are read, and one byte can become a word.
+    pub fn can_decode(self, bytes: u64) -> bool {
+        bytes <= self.bytes / 2 / 9
+    }
+
     /// The fuller the node, the less growth it takes for a step to be blamed.
     fn is_broken(self, resident: u64, grown: u64) -> bool {
         let tolerance = (self.bytes / 4 * 3).saturating_sub(resident) / self.threads;

@@ -33,6 +33,18 @@ fn a_pause_stops_work_in_hand_outlasts_a_restart_and_loses_nothing() {
 }
 
 #[test]
+fn another_member_finishes_what_a_paused_one_had_in_hand() {
+    let Grid { submitter, workers } = Grid::new(1);
+    let job = submitter.submit("job.hocl --set rounds=3000000");
+    eventually("the worker to work", || {
+        activity(&workers[0]).starts_with("Working") || submitter.job(&job)["state"] == "done"
+    });
+    workers[0].ok("pause");
+    let _relief = submitter.invite("", "relief");
+    assert_eq!(submitter.ok(&format!("result {job} --wait")), sum_of_squares(100));
+}
+
+#[test]
 fn settings_apply_without_a_restart_and_replace_a_flag() {
     let node = Node::new(1, "");
     let threads = || node.ask("status --json")["threads"].as_u64().unwrap();
@@ -85,11 +97,22 @@ mod linux {
     use super::*;
 
     const CAP_BYTES: u64 = 300_000_000;
-    const GROWING: [&str; 4] = [
-        r#"let grow = replace Next:n by Next:n + 1, Kept:(pad + n) in < grow, Next:0 >"#,
-        r#"let grow = replace Next:n:all by Next:n + 1:((pad + n):all) in < grow, Next:0:0 >"#,
-        r#"let hoard(n, all) = hoard(n + 1, all @ [pad + n]) in < (replace Go by hoard(0, [])), Go >"#,
-        r#"let twice(text) = twice(text + text) in < (replace Go by twice(pad)), Go >"#,
+    const PRELUDE: &str = r#"
+        let double(part, n) = if n == 0 then part else double(part @ part, n - 1) in
+        let pad = double("x", 17) in
+        let hoard(n, all) = hoard(n + 1, all @ [pad + n]) in"#;
+    /// Growth by molecules, inside one molecule, inside one reaction, in one operation, and on being written out.
+    const GROWING: [&str; 10] = [
+        "replace Next:n:_ by Next:n + 1:0, Kept:(pad + n)",
+        "replace Next:n:all by Next:n + 1:((pad + n):all)",
+        "replace Next:n:_ by hoard(n, [])",
+        "replace Next:_:_ by double(pad, 13)",
+        "replace Next:_:_ by length(split(double(pad, 6), \"\"))",
+        "replace Next:_:_ by length(join(1..5000, pad))",
+        "replace Next:_:_ by length(str(double([pad], 12)))",
+        "replace Next:_:_ by length(sort(double([2.5, 1.5], 24)))",
+        "replace Next:_:_ by double([2.5, 1.5], 25)",
+        "replace Next:_:_ by for i in 1..5000 yield [pad]:i",
     ];
 
     fn peak_bytes(node: &Node) -> u64 {
@@ -100,12 +123,10 @@ mod linux {
 
     #[test]
     fn a_job_that_grows_without_end_stays_under_the_cap_and_the_node_goes_on() {
-        let pad = r#"let double(text, n) = if n == 0 then text else double(text + text, n - 1) in
-                     let pad = double("x", 17) in"#;
         for program in GROWING {
             let node = Node::new(1, "");
             node.ok(&format!("config set memory {CAP_BYTES} B"));
-            node.write("grow.hocl", format!("{pad} {program}"));
+            node.write("grow.hocl", format!("{PRELUDE} < ({program}), Next:0:0 >"));
             let job = node.submit("grow.hocl");
             eventually("the cap to be met", || {
                 let is_met = node.ok(&format!("status {job}")).contains("more memory");
