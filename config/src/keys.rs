@@ -25,7 +25,7 @@ const fn key(name: &'static str, kind: Kind, default: &'static str, about: &'sta
 /// Those that a running node follows.
 pub(crate) const LIVE: &[Key] = &[
     key("threads", Kind::Number, "one a core", "the most cores to work on"),
-    key("memory", Kind::Size, "half of the machine's", "the most memory to use, such as 4 GB"),
+    key("memory", Kind::Size, "half of the machine's", "the most to use, such as 4 GB"),
     key("disk", Kind::Size, "20 GB", "the most disk space for jobs' data"),
     key("bandwidth", Kind::Size, "no cap", "the most to send and receive each second, such as 2 MB"),
     key("hours", Kind::Text, "any time", "when to work, such as Mon-Fri 18-8, Sat-Sun"),

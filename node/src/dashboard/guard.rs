@@ -107,3 +107,20 @@ pub async fn check(State(site): State<Arc<Site>>, request: Request, next: Next) 
     }
     response
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pass_leads_to_the_page_once() {
+        let dir = tempfile::tempdir().unwrap();
+        let secrets = Secrets::new(&Dirs::within(dir.path().into())).unwrap();
+        let open = |pass: &str| {
+            let request = Request::get(format!("/open/{pass}")).header(HOST, "localhost").body("".into()).unwrap();
+            intercept(&secrets, &request).unwrap().status().as_u16()
+        };
+        let pass = secrets.new_pass().unwrap();
+        assert_eq!([open("guess"), open(&pass), open(&pass)], [401, 303, 401]);
+    }
+}

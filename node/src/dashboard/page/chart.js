@@ -4,6 +4,7 @@ import { count, duration, make, write } from "./common.js";
 
 const SHORTEST_MS = 30_000;
 const LONGEST_MS = 300_000;
+const HEADROOM = 1.15;
 /** Work is counted when a step ends, so a rate over less time would only show the steps. */
 const RATE_MS = 10_000;
 
@@ -50,7 +51,8 @@ export class Chart {
     this.#samples = [...this.#samples.filter(({ at }) => now - at <= LONGEST_MS), { at: now, value }];
     const span = Math.max(SHORTEST_MS, now - (this.#samples[0]?.at ?? now));
     const peak = Math.max(...this.#samples.map((sample) => sample.value));
-    const points = this.#samples.map(({ at, value }) => [100 - (100 * (now - at)) / span, 100 - (100 * value) / (peak || 1)]);
+    const top = HEADROOM * (peak || 1);
+    const points = this.#samples.map(({ at, value }) => [100 * (1 - (now - at) / span), 100 * (1 - value / top)]);
     const line = `M${points.join("L")}`;
     this.#curve.setAttribute("d", line);
     this.#area.setAttribute("d", `${line}V100H${points[0]?.[0]}Z`);

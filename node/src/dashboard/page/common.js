@@ -115,6 +115,7 @@ export function size(bytes) {
 /** @param {number} millis */
 export function duration(millis) {
   const seconds = Math.round(millis / 1000);
+  if (millis > 0 && millis < 1000) return `${Math.ceil(millis)} ms`;
   if (seconds < 120) return `${seconds} s`;
   return seconds < 7200 ? `${Math.round(seconds / 60)} min` : `${count(seconds / 3600)} h`;
 }

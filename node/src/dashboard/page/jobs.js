@@ -42,11 +42,11 @@ class Card {
    * @param {State} state
    */
   show(job, state) {
-    const age = `${job.ended ? "in" : "over"} ${duration(job.ageMs)}`;
+    const work = `${count(job.reactions)} reactions in ${duration(job.ageMs)}`;
     write(this.#part(".name"), job.name);
     write(this.#part(".state"), job.state);
     this.#part(".state").dataset.state = job.state;
-    write(this.#part(".about"), `${job.id.slice(0, 12)} · ${nameOf(state, job.owner)} · ${count(job.reactions)} reactions ${age}`);
+    write(this.#part(".about"), `${job.id.slice(0, 12)} · ${nameOf(state, job.owner)} · ${work}`);
     write(this.#part(".kind"), job.state === "done" ? "Result" : "Partial result");
     this.#part(".downloads").hidden = job.owner !== state.node.id;
 

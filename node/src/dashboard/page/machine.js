@@ -29,8 +29,8 @@ export function showMachine(state) {
   const given = members.find((member) => member.id === node.id)?.millis ?? 0;
   const all = members.reduce((sum, member) => sum + member.millis, 0);
   find("#figures").replaceChildren(
-    figure(["Time given", duration(given), `${Math.round((100 * given) / (all || 1))}% of the work seen here`]),
-    figure(["Reactions", count(node.reactions), `in ${count(node.steps)} steps since the start`]),
+    figure(["Time given", duration(given), `${Math.round((100 * given) / (all || 1))}% of all members'`]),
+    figure(["Reactions", count(node.reactions), `in ${count(node.steps)} steps`]),
     figure(["Memory", size(node.memory), "for the whole node"]),
     figure(["Disk", size(node.disk), "of jobs' data"]),
     figure(["Sent", size(node.sent), `and ${size(node.received)} received`]),
