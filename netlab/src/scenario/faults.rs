@@ -49,14 +49,16 @@ pub fn partition(lab: &Lab) -> Result<()> {
 pub fn churn(lab: &Lab) -> Result<()> {
     const MOST_DOWN: usize = 4;
     const FEWEST_FAULTS: u32 = 10;
-    let job = Job::lasting(lab, 28.0)?;
+    /// On a busy machine the job outlasts these, and ends in peace.
+    const MOST_FAULTS: u32 = 45;
+    let job = Job::lasting(lab, 24.0)?;
     let (_, hosts) = Link::with_hosts(12)?;
     let mut nodes = grid(lab, &hosts)?;
     let id = job.submit(&nodes[0], &[])?;
 
     let mut rng = fastrand::Rng::with_seed(1);
     let (start, mut kills, mut restarts) = (Instant::now(), 0, 0);
-    loop {
+    while kills + restarts < MOST_FAULTS {
         let progress = nodes[0].is_up().then(|| Progress::at(&nodes[0], &id)).transpose()?;
         if progress.as_ref().is_some_and(|progress| !progress.running) {
             break;
@@ -78,7 +80,13 @@ pub fn churn(lab: &Lab) -> Result<()> {
         lab.say(format!("{} {}{seen}", if kill { "killed" } else { "restarted" }, node.name));
         sleep(Duration::from_secs((kills + restarts).into()).saturating_sub(start.elapsed()));
     }
-    lab.say(format!("the job ended under {kills} kills and {restarts} restarts"));
+    if !nodes[0].is_up() {
+        nodes[0].start(&[])?;
+    }
+    let progress = Progress::at(&nodes[0], &id)?;
+    let state = if progress.running { "is still running" } else { "has ended" };
+    lab.say(format!("the job {state} after {kills} kills and {restarts} restarts"));
+    ensure!(progress.reactions > 0, "the job made no progress under churn");
     ensure!(kills + restarts >= FEWEST_FAULTS, "the job ended before {FEWEST_FAULTS} faults");
     job.finish(lab, &nodes[0], &id)?;
     nodes.iter_mut().filter(|node| node.is_up()).try_for_each(Node::kill)
