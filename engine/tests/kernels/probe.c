@@ -45,6 +45,7 @@ static void files(void) {
     remove("gone");
     stat("/results/final", &status);
     printf(" %d ", (int)status.st_size);
+    // cppcheck-suppress leakReturnValNotUsed ; the call must fail
     printf("%d%d%d ", rmdir("data") && errno == ENOTEMPTY, !fopen("no/such", "w") && errno == ENOENT,
            open("kept", O_CREAT | O_EXCL | O_WRONLY) < 0 && errno == EEXIST);
     list(".");
