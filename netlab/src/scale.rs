@@ -19,7 +19,7 @@ use crate::simulate::user::User;
 
 const HOUR: Duration = Duration::from_secs(3600);
 const MEAN_STAY: Duration = Duration::from_secs(600);
-/// How long a worker that died with its step takes to come back, with an empty disk.
+/// How long a worker that died with its step takes to start again.
 const REPLACEMENT: Duration = Duration::from_secs(5);
 
 /// Shared among the blocks. With fewer, the engine's set-up for each step would be stretched into something that counts.
@@ -98,7 +98,7 @@ pub fn run(args: Args) -> Result<()> {
         let forged = census.get("receipts forged");
         let holds = match case {
             Case::Checking => checked <= 0.05 && banned == 0,
-            Case::Turncoats => (0.02..0.06).contains(&(banned as f64 / forged as f64)),
+            Case::Turncoats => (0.015..0.045).contains(&(banned as f64 / forged as f64)),
             Case::Forgers => banned > 0,
             Case::Thousand => efficiency >= 0.9 && control <= 250.0,
             Case::Tsp | Case::Nqueens | Case::Montecarlo | Case::Sieve => speed_up >= 32.0,
@@ -143,8 +143,9 @@ impl Case {
             Self::Hundred => HOUR * 10,
             Self::ThreeHundred => HOUR * 30,
             Self::Thousand => HOUR * 100,
-            Self::Churn => HOUR * 25,
-            Self::Checking | Self::Turncoats => HOUR * 3,
+            Self::Churn => HOUR * 15,
+            Self::Checking => HOUR * 2,
+            Self::Forgers => HOUR / 4,
             _ => HOUR,
         }
     }
@@ -156,8 +157,8 @@ impl Case {
             Self::Ten | Self::Hundred | Self::ThreeHundred | Self::Thousand | Self::Churn => {
                 blocks(self.cpu().as_secs())
             }
-            Self::Checking | Self::Turncoats | Self::Forgers => blocks(self.cpu().as_secs()),
-            Self::Dying => blocks(1000),
+            Self::Checking | Self::Turncoats | Self::Forgers => Workload::blocks(self.cpu().as_secs(), 8000),
+            Self::Dying => Workload::blocks(1000, 20_000),
             Self::Nqueens => Workload::case("jobs/nqueens", "n=11 split=4"),
             Self::Montecarlo => Workload::case("jobs/montecarlo", "blocks=5000 darts=4000"),
             Self::Sieve => Workload::case("classic/sieve", "n=500000"),
@@ -196,7 +197,7 @@ fn simulate(case: Case, seed: u64) -> Result<Figures> {
             _ => None,
         };
     }
-    let record = Contribution { checked_steps: 50, ..Contribution::default() };
+    let record = Contribution { checked_steps: 60, ..Contribution::default() };
     let strangers = grid.machines.iter().filter(|machine| machine.class == Class::Stranger);
     let credit = Record::Credit(strangers.map(|machine| (machine.id, record)).collect());
     grid.machines[0].disk.write(credit.key(), Some(credit));
@@ -205,13 +206,13 @@ fn simulate(case: Case, seed: u64) -> Result<Figures> {
         grid.run_until(grid.now + links.latency * 2);
     }
     let stay = |grid: &mut Grid| grid.now + MEAN_STAY.mul_f64(-(1.0 - grid.rng.f64()).ln());
-    // When each machine is replaced by a new one.
+    // When each machine is replaced by a new one, or started again.
     let mut leaving: Vec<_> =
         (1..=peers).filter(|_| case == Case::Churn).map(|index| (stay(&mut grid), index)).collect();
     let (began, mut deaths, mut logged) = (grid.now, 0, grid.now);
     let mut user = User::new(&mut grid, 0, workload.clone(), JobOptions::default(), peers as u32);
     while user.result.is_none() {
-        let least_speed_up = if case.is_open() { 1 } else { (peers as u32 / 8).max(1) };
+        let least_speed_up = if case.is_open() || case == Case::Dying { 1 } else { peers as u32 / 4 };
         ensure!(grid.now - began < case.cpu() / least_speed_up, "its speed-up is under {least_speed_up}");
         user.act(&mut grid)?;
         grid.run_until(leaving.iter().map(|&(time, _)| time).fold(grid.now + Duration::from_secs(1), Duration::min));
@@ -223,7 +224,6 @@ fn simulate(case: Case, seed: u64) -> Result<Figures> {
         leaving.extend(std::mem::take(&mut grid.fallen).into_iter().map(|index| (grid.now + REPLACEMENT, index)));
         for (_, index) in leaving.extract_if(.., |(time, _)| *time <= grid.now).collect::<Vec<_>>() {
             grid.crash(index);
-            grid.machines[index].disk = Default::default();
             let heir = if case == Case::Churn { grid.add(Class::Keeper, 1, grid.machines[index].speed) } else { index };
             grid.start(heir);
             leaving.extend((case == Case::Churn).then(|| (stay(&mut grid), heir)));

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use model::{Description, Meta, PeerId, Plan, Receipt, ReceiptId, Role, SolutionId, Step};
+use model::{BucketId, Description, Meta, PeerId, Plan, Receipt, ReceiptId, Role, SolutionId, Step};
 
 use super::Job;
 use super::steps::Purpose;
@@ -14,7 +14,7 @@ use crate::{Action, Deed, Entry, EntryId, JobState, Record};
 
 /// A newcomer's steps are all checked until this many have been upheld.
 const PROBATION: f64 = 10.0;
-const LEAST_SHARE: f64 = 0.04;
+const LEAST_SHARE: f64 = 0.03;
 /// How many checks a member prepares at once.
 const WINDOW: usize = 4;
 /// The most of a result that is reacted once more.
@@ -122,7 +122,7 @@ impl Job {
         if self.threads(world) > 0 || (checkers.is_empty() && self.keeper.is_some()) {
             checkers.insert(checkers.partition_point(|&peer| peer < world.me), world.me);
         }
-        let turn = self.longest_step() * 2 + SILENCE;
+        let turn = self.longest_step() * 6 + SILENCE;
         let falls_to_me = |name: u8, since: Duration, maker: Option<PeerId>| {
             let others: Vec<_> = checkers.iter().filter(|&&peer| Some(peer) != maker || checkers.len() == 1).collect();
             // Turns double in length, so that a long queue is not worked through by everyone.
@@ -206,12 +206,26 @@ impl Job {
                 let Some((id, _)) = entry.receipt() else { return };
                 if receipt.as_ref().is_some_and(|receipt| receipt.id() == id) {
                     self.judge(world, entry, true, false);
+                    self.offer_rebuilt(world, id, entry);
                 } else if receipt.is_none() && self.doubt_makers(world, inputs) {
                     self.rest_from(world, id);
                 } else {
                     self.judge(world, entry, false, entry.report().is_some_and(|report| report.doubted));
                 }
             }
+        }
+    }
+
+    /// Says that lost buckets are here again, so that the keeper has them copied.
+    fn offer_rebuilt(&mut self, world: &mut World, step: ReceiptId, entry: &Entry) {
+        let outputs = (0..entry.report().map_or(0, |report| report.receipt.made.len() as u32))
+            .map(|index| BucketId { step, index });
+        let wanted = |bucket: &BucketId| {
+            self.ledger.book().state.get(*bucket).is_some_and(|meta| self.supply.wanted().any(|hash| hash == meta.hash))
+        };
+        let buckets: Vec<_> = outputs.filter(wanted).collect();
+        if !buckets.is_empty() && self.may_keep(world, &world.me) {
+            self.state_that(world, Deed::Copied { buckets, package: false });
         }
     }
 

@@ -176,6 +176,11 @@ impl Job {
         let idle = free.values().fold(0u32, |sum, &free| sum.saturating_add(free));
         let reserve = self.seal.reserve.max(self.reserve()).min(1 << 20);
         let mut demand = Demand::new(threads.saturating_add(reserve), idle.saturating_add(reserve), &self.spec.options);
+        // Threads that are only between two steps are no reason to cut work finer.
+        let waiting = self.ledger.view().live().filter(|meta| meta.role == Role::Free && !taken.contains(&meta.id));
+        if waiting.take(demand.workers as usize).count() == demand.workers as usize {
+            demand.idle = demand.idle.min(1);
+        }
         (self.chooser.threads, self.chooser.busy) = (threads, threads.saturating_sub(idle));
         // Once work has been timed, a step is worth its overhead if it lasts a sixteenth of the longest.
         if let Some(rate) = book.state.tally().work.checked_div(book.millis).filter(|_| book.millis >= 100) {
