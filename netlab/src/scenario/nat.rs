@@ -40,6 +40,11 @@ pub fn run(lab: &Lab) -> Result<()> {
     let public = internet.add_host("public", 1)?;
     let homes = [Home::new(&internet, 1)?, Home::new(&internet, 2)?];
     ensure!(public.probe(&homes[1].machine, 5)?.loss == 1.0, "a machine behind a router can be reached from outside");
+    // The hardest start for a punch: the public node sees one home only over QUIC, and the other only over TCP.
+    for (home, transport) in homes.iter().zip(["tcp", "udp"]) {
+        let matching = format!("ip daddr {} meta l4proto {transport}", public.address);
+        home.router.filter("forward", &matching, "barred", "drop")?;
+    }
     let from_other_home = format!("ip saddr {}", homes[0].router.address);
     homes[1].router.filter("forward", &from_other_home, "direct", "accept")?;
 

@@ -63,6 +63,16 @@ pub fn is_public(address: &Multiaddr) -> bool {
     scope(address) == Scope::Internet && !is_relayed(address)
 }
 
+/// The QUIC twin of a TCP address, or the reverse. By default a node uses one port for both, which most routers keep.
+pub fn over_other_transport(address: &Multiaddr) -> Option<Multiaddr> {
+    let host = Multiaddr::from(ip(address)?);
+    match split_peer(address.clone()).0.iter().skip(1).collect::<Vec<_>>()[..] {
+        [Protocol::Tcp(port)] => Some(host.with(Protocol::Udp(port)).with(Protocol::QuicV1)),
+        [Protocol::Udp(port), Protocol::QuicV1] => Some(host.with(Protocol::Tcp(port))),
+        _ => None,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

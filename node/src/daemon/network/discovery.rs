@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use libp2p::swarm::dial_opts::{DialOpts, PeerCondition};
-use libp2p::swarm::{ConnectionId, DialError};
+use libp2p::swarm::{ConnectionId, DialError, FromSwarm, NetworkBehaviour, NewExternalAddrCandidate};
 use libp2p::{Multiaddr, identify, kad, relay};
 use model::BlobHash;
 
-use super::address::{Scope, member_id, scope, split_peer, swarm_id};
+use super::address::{Scope, is_public, member_id, over_other_transport, scope, split_peer, swarm_id};
 use super::book::Backoff;
 use super::rendezvous::Report;
 use super::{Event, Network};
@@ -190,6 +190,11 @@ impl Network {
         let kept = self.book.contacts.get(&peer).map_or(&[][..], |contact| &contact.addresses);
         for address in addresses.into_iter().filter(|address| kept.contains(address)) {
             self.swarm.behaviour_mut().kademlia.add_address(&swarm_id, address);
+        }
+        // A node is observed over one transport only, and a punch needs both ends to offer the same one.
+        if let Some(addr) = &over_other_transport(&info.observed_addr).filter(is_public) {
+            let candidate = FromSwarm::NewExternalAddrCandidate(NewExternalAddrCandidate { addr });
+            self.swarm.behaviour_mut().hole_punching.on_swarm_event(candidate);
         }
         if let Some(remote) = reached_by {
             self.on_dialled_at(info.observed_addr, &remote);
