@@ -8,6 +8,7 @@ mod direct;
 mod expression;
 mod fault;
 mod footprint;
+mod guess;
 mod items;
 mod operation;
 mod output;
@@ -37,6 +38,14 @@ const RED_ZONE: usize = 1 << 20;
 const STACK_SEGMENT: usize = 16 << 20;
 /// Fills a slot that is not bound yet.
 const UNBOUND: Value = Value::Bool(false);
+
+/// Drops a value, without a call to its destructor if it owns nothing.
+#[inline(always)]
+fn discard(value: Value) {
+    if matches!(value, Value::Bool(_) | Value::Int(_)) {
+        std::mem::forget(value);
+    }
+}
 
 /// The state of an evaluation.
 pub(crate) struct Context<'a> {
@@ -118,9 +127,18 @@ impl<'a> Context<'a> {
         &self.stack[self.base + place]
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn bind(&mut self, place: usize, value: Value) {
-        self.stack[self.base + place] = value;
+        discard(std::mem::replace(&mut self.stack[self.base + place], value));
+    }
+
+    #[inline]
+    fn unwind_to(&mut self, len: usize) {
+        while self.stack.len() > len
+            && let Some(value) = self.stack.pop()
+        {
+            discard(value);
+        }
     }
 }
 
@@ -140,11 +158,13 @@ pub(crate) struct Scope<'p> {
     places: Vec<usize>,
     /// The slots that the patterns compiled so far bind.
     bound: Vec<bool>,
+    /// Whether the code in hand runs only after a wrong guess.
+    guessed: bool,
 }
 
 impl<'p> Scope<'p> {
     pub fn new(program: &'p Program, slots: usize) -> Self {
-        Self { program, places: (0..slots).collect(), bound: vec![false; slots] }
+        Self { program, places: (0..slots).collect(), bound: vec![false; slots], guessed: false }
     }
 
     /// Makes patterns compare this slot and not bind it.

@@ -133,6 +133,12 @@ impl Machine {
         outcome
     }
 
+    /// A constant's value, if it is an Int and has been evaluated.
+    #[inline]
+    pub(crate) fn known_int(&self, index: usize) -> Option<i64> {
+        if let Some(Ok(Value::Int(number))) = *self.0.constants[index].outcome.borrow() { Some(number) } else { None }
+    }
+
     /// The value of a constant, as a table of numbers if it is one.
     pub(crate) fn grid(&self, index: usize, value: &Value) -> Option<Rc<Grid>> {
         self.0.constants[index].grid.get_or_init(|| Grid::new(value).map(Rc::new)).clone()

@@ -15,7 +15,7 @@ use language::value::{Type, Value};
 
 pub(crate) use code::{Code, Register, Registers, Verdict};
 pub(crate) use grid::Grid;
-pub(crate) use typing::{Environment, Typed, Typer};
+pub(crate) use typing::{Environment, Typed, Typer, on_two_ints};
 pub(crate) use vector::{LANES, Lanes, Sieve};
 
 use crate::eval::{Operation, Outcome};

@@ -42,7 +42,16 @@ fn sort_keys(column: &Column) -> std::borrow::Cow<'_, [i64]> {
 }
 
 impl Group {
-    fn sorted_rows(&self) -> Vec<(i64, usize)> {
+    fn sorted_rows(&self) -> Vec<u32> {
+        if let Some(Column::Int(keys)) = self.fields().first().map(|column| &**column) {
+            let all = 0..self.table.rows as u32;
+            if keys.is_sorted_by(|a, b| a < b) {
+                return all.collect();
+            }
+            if keys.is_sorted_by(|a, b| a > b) {
+                return all.rev().collect();
+            }
+        }
         let mut rows: Vec<(i64, usize)> = (0..self.table.rows).map(|row| (0, row)).collect();
         // The runs of rows that the columns so far do not tell apart.
         let mut ties = Vec::from_iter((rows.len() > 1).then_some(0..rows.len()));
@@ -61,7 +70,7 @@ impl Group {
                 }
             }
         }
-        rows
+        rows.into_iter().map(|(_, row)| row as u32).collect()
     }
 }
 
@@ -69,14 +78,14 @@ impl Batch {
     /// The molecules in canonical order, still in columns if they have one shape.
     pub(crate) fn sorted_list(&self) -> List {
         let [group] = &self.groups[..] else { return self.sorted().collect() };
-        let rows: Vec<u32> = group.sorted_rows().into_iter().map(|(_, row)| row as u32).collect();
+        let rows = group.sorted_rows();
         List::from_table(Table::new(rows.len(), group.table.columns.iter().map(|column| gather(column, &rows))))
     }
 
     /// The molecules in canonical order.
     pub fn sorted(&self) -> impl Iterator<Item = Value> + '_ {
         let mut sources: Vec<_> = (self.groups.iter())
-            .map(|group| group.sorted_rows().into_iter().map(|(_, row)| group.table.get(row)))
+            .map(|group| group.sorted_rows().into_iter().map(|row| group.table.get(row as usize)))
             .collect();
         let firsts = sources.iter_mut().enumerate().filter_map(|(source, rows)| Some(Reverse((rows.next()?, source))));
         let mut heads: BinaryHeap<_> = firsts.collect();

@@ -82,7 +82,7 @@ impl Scope<'_> {
             };
             context.depth -= 1;
             context.base = caller;
-            context.stack.truncate(start);
+            context.unwind_to(start);
             outcome.map_err(Fault::hardened)
         })
     }

@@ -96,6 +96,13 @@ impl Scope<'_> {
 
     /// `tail` says that the value is the function's result.
     pub(super) fn expression_at(&mut self, expr: &Expr, tail: bool) -> Code {
+        if let Some(guess) = self.guess(expr, false) {
+            let general = self.behind_guess(|scope| scope.expression(expr));
+            return Code::new(move |context| match guess.word(context) {
+                Some(number) => Ok(Value::Int(number)),
+                None => general.value(context),
+            });
+        }
         let span = expr.span;
         with_stack(|| match &expr.kind {
             ExprKind::Literal(Literal::Int(number)) => Code::Int(*number),
@@ -181,6 +188,13 @@ impl Scope<'_> {
 
     /// Compiles an expression that has to give a Bool.
     pub fn test(&mut self, expr: &Expr) -> Test {
+        if let Some(guess) = self.guess(expr, true) {
+            let general = self.behind_guess(|scope| scope.test(expr));
+            return Box::new(move |context| match guess.word(context) {
+                Some(truth) => Ok(truth != 0),
+                None => general(context),
+            });
+        }
         let span = expr.span;
         with_stack(|| -> Test {
             match &expr.kind {

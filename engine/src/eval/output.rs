@@ -9,7 +9,7 @@ use super::{Context, Fault, FaultKind, Outcome};
 use crate::batch::Batch;
 use crate::shape::{assemble, parts};
 
-/// A solution's molecules are packed into columns in runs of this many.
+/// Molecules are packed into columns in runs of this many.
 const RUN: usize = 4096;
 /// A spread this long is shared, not copied.
 const LONG: usize = 32;
@@ -31,7 +31,7 @@ pub(crate) struct Output {
     /// What came before the cells.
     joined: Option<List>,
     /// A list's elements, or molecules' parts.
-    pub(super) cells: Vec<Value>,
+    pub cells: Vec<Value>,
     /// How many cells each molecule has.
     widths: Vec<usize>,
     /// The length of the first thing spread, if that was an inert solution.
@@ -48,7 +48,9 @@ pub(super) fn each_element(list: &List, mut visit: impl FnMut(&[Value]) -> Outco
             visit(&cells)
         }),
         Leaf::Values(values) => values.chunks(1).try_for_each(&mut visit),
-        Leaf::Range(first, len) => (0..len as i64).try_for_each(|offset| visit(&[Value::Int(first + offset)])),
+        Leaf::Range(first, len) => {
+            (0..len as i64).try_for_each(|offset| visit(&*std::mem::ManuallyDrop::new([Value::Int(first + offset)])))
+        }
     })
 }
 
@@ -78,7 +80,7 @@ impl Output {
 
     #[cold]
     fn tidy(&mut self, context: &Context) -> Outcome<()> {
-        if self.purpose == Purpose::Solution {
+        if self.purpose != Purpose::List {
             let run = self.take_loose();
             self.join(&run);
         }
@@ -158,14 +160,11 @@ impl Output {
         self.molecules().try_for_each(visit)
     }
 
-    /// Empties it for another use, and lets go of any great amount of memory.
+    /// Empties it for another use.
     #[inline]
     pub fn clear(&mut self) {
         self.cells.clear();
         self.widths.clear();
         self.joined = None;
-        if self.cells.capacity() > 4 * RUN {
-            *self = Self::default();
-        }
     }
 }

@@ -87,6 +87,18 @@ impl Heap {
         i64::from(number)
     }
 
+    /// Looks up many texts in a tight loop and changes nothing, so that their waits for memory overlap.
+    pub fn warm(&self, cells: &[Value]) {
+        if cells.len() < 32 || self.numbers.len() < 1 << 14 {
+            return;
+        }
+        let digest =
+            |cell: &Value| if let Value::String(text) = cell { Some(self.digest(text.as_bytes())) } else { None };
+        let hashes: Vec<u64> = cells.iter().filter_map(digest).map(|digest| self.hasher.hash_one(digest)).collect();
+        let numbers = hashes.into_iter().map(|hash| self.numbers.find(hash, |_| true).map_or(0, |(_, number)| *number));
+        std::hint::black_box(numbers.fold(0, |sum, number| sum ^ number));
+    }
+
     /// The word of a text that is never swept.
     pub fn pin(&mut self, text: &Value) -> i64 {
         let word = self.store(text);

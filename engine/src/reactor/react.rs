@@ -170,6 +170,7 @@ impl Bench {
         let mut output = std::mem::take(&mut self.output);
         output.span = plan.span;
         items.run(context, &mut output)?;
+        self.memory.heap.warm(&output.cells);
         output.each(|cells| self.release(cells, plan, context))?;
         output.clear();
         self.output = output;

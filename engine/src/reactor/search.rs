@@ -29,10 +29,7 @@ impl Pot {
             if !catalog.is_current(bench.turn.store, &bench.memory) {
                 context.work += catalog.refresh(bench.turn.store, &bench.memory, context.machine.program());
             }
-            match bench.warmth.left.checked_sub(1) {
-                Some(left) => bench.warmth.left = left,
-                None => bench.warm(catalog),
-            }
+            bench.warm_if_due(bench.turn.store, catalog);
             bench.turn.first = ledger.first_role(&catalog.by_store[bench.turn.store]);
             if ledger.gathering_is_due() {
                 (bench.gathering, bench.memory.untidy) = (true, true);

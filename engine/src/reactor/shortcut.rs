@@ -273,6 +273,7 @@ impl Pot {
             }
             *work += TURN_COST;
             ledger.until_shuffle -= 1;
+            bench.warm_if_due(store, catalog);
             if bench.streaks.wait > 0 {
                 bench.streaks.wait -= 1;
             } else if origin == Origin::Far && bench.cursors.vectors && ledger.log.is_none() && !bench.is_untidy() {

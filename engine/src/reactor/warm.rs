@@ -9,8 +9,8 @@ use super::memory::Memory;
 use super::plan::{Access, Plan};
 use super::pot::Bench;
 
-/// Smaller stores stay in the cache anyway.
-const LARGE: usize = 16_000;
+/// Stores of fewer bytes stay in the cache anyway.
+const LARGE: usize = 3 << 19;
 const MOLECULES: usize = 32;
 /// The most rows that are read of one chain, and for one level.
 const HOPS: usize = 16;
@@ -19,7 +19,7 @@ const ROWS: usize = 1024;
 #[derive(Default)]
 pub(super) struct Warmth {
     /// Turns until the next reading.
-    pub left: usize,
+    left: usize,
     /// The rows that were reached at each level.
     rows: Vec<Vec<u32>>,
 }
@@ -73,17 +73,32 @@ impl Warmth {
 }
 
 impl Bench {
-    /// Reads ahead for the next molecules in line that are like the active one.
+    /// Now and then reads ahead for the next molecules of the active one's store.
+    #[inline(always)]
+    pub(super) fn warm_if_due(&mut self, store: usize, catalog: &Catalog) {
+        match self.warmth.left.checked_sub(1) {
+            Some(left) => self.warmth.left = left,
+            None => self.warm(store, catalog),
+        }
+    }
+
     #[inline(never)]
-    pub(super) fn warm(&mut self, catalog: &Catalog) {
-        let (store, stores) = (self.turn.store, &self.memory.stores);
-        self.warmth.left = MOLECULES;
+    fn warm(&mut self, store: usize, catalog: &Catalog) {
+        let stores = &self.memory.stores;
         let plans = catalog.by_store[store].list.iter().filter_map(|place| catalog.roles[*place].plan.as_deref());
         let mut plans =
-            plans.filter(|plan| plan.levels[1..].iter().any(|level| stores[level.store].len >= LARGE)).peekable();
-        let Some(line) = plans.peek().and_then(|_| self.agenda.next_line()) else { return };
+            plans.filter(|plan| plan.levels[1..].iter().any(|level| stores[level.store].bytes() >= LARGE)).peekable();
+        if plans.peek().is_none() {
+            self.warmth.left = if stores.iter().take(MOLECULES).any(|store| store.bytes() >= LARGE) {
+                MOLECULES
+            } else {
+                64 * MOLECULES
+            };
+            return;
+        }
+        self.warmth.left = MOLECULES;
         let molecules =
-            line.iter(stores).take(MOLECULES).filter(|molecule| molecule.0 == store).map(|molecule| molecule.1);
+            self.agenda.iter(stores).take(MOLECULES).filter(|molecule| molecule.0 == store).map(|molecule| molecule.1);
         let molecules: smallvec::SmallVec<[_; MOLECULES]> = molecules.collect();
         for plan in plans {
             self.warmth.read(plan, &molecules, &self.memory);

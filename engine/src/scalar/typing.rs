@@ -169,6 +169,16 @@ fn comparison(op: BinaryOp) -> Option<(Op, Op)> {
     })
 }
 
+/// The one instruction that does an operation on two Ints, if its result is a Bool, or an Int, as asked.
+pub(crate) fn on_two_ints(operation: Operation, gives_bool: bool) -> Option<Op> {
+    let operands = [0, 1].map(|register| Typed(Term::Variable(register), Type::Int));
+    let Typed(Term::Apply(op, terms, ..), found) = apply(operation, operands.into(), Span::default())? else {
+        return None;
+    };
+    (terms == [Term::Variable(0), Term::Variable(1)] && found == if gives_bool { Type::Bool } else { Type::Int })
+        .then_some(op)
+}
+
 fn apply(operation: Operation, mut operands: Vec<Typed>, span: Span) -> Option<Typed> {
     use Builtin as B;
     use Operation::{Binary, Builtin as Call, Unary};

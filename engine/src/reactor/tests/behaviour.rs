@@ -86,10 +86,10 @@ fn texts_that_are_no_longer_used_are_forgotten() {
 fn a_join_too_large_for_the_cache_gives_the_same_result() {
     let text =
         "< (replace Edge:u:v, At:u:a, At:v:b by Edge:u:v, At:u:a, At:v:a if a < b), (replace-one At:0:1, Go by At:0:0),
-    for v in 0..17_000 yield At:v:1, for v in 1..17_000 yield Edge:v / 2:v, Go >";
+    for v in 0..48_000 yield At:v:1, for v in 1..48_000 yield Edge:v / 2:v, Go >";
     assert_eq!(
         outcome(text).0.split(' ').filter(|molecule| molecule.starts_with("At") && molecule.ends_with(":0")).count(),
-        17_001
+        48_001
     );
 }
 
