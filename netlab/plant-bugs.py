@@ -19,7 +19,8 @@ BUGS = [
     ("spends-twice", "model/src/state.rs", "self.check(receipt)?",
      "self.check(receipt).or_else(|why| if matches!(why, Rejection::NotLive(_)) { Ok(()) } else { Err(why) })?"),
     ("two-writers-of-one-shared-version", "model/src/state.rs", "writes == 0 || current", "true"),
-    ("inert-marks-outlive-their-version", "model/src/planner/survey.rs", "meta.version != self.shared.version", "false"),
+    ("inert-marks-outlive-their-version", "model/src/planner/survey.rs", "meta.version != self.shared.version",
+     "false"),
     ("ends-before-buckets-have-met", "protocol/src/book.rs", "self.state.is_inert()",
      "self.state.live().all(|meta| !matches!(meta.role, model::Role::Free | model::Role::Placeholder))"),
     ("orders-not-written", "protocol/src/job/steward.rs",
@@ -61,7 +62,8 @@ def main(names: list[str]) -> int:
     plant()
     missed = 0
     for name in names or [name for name, *_ in BUGS]:
-        command = [COPY / "target/release/netlab", "simulate", "--seeds", str(MOST_SEEDS), "--failures=1", "--threads=1"]
+        netlab = str(COPY / "target/release/netlab")
+        command = [netlab, "simulate", f"--seeds={MOST_SEEDS}", "--failures=1", "--threads=1"]
         run = subprocess.run(command, env={**os.environ, "PLANTED": name}, check=False, capture_output=True, text=True)
         caught = re.search(r"^seed (\d+) FAILS: (.{0,70})", run.stdout, re.MULTILINE)
         missed += not caught

@@ -75,6 +75,8 @@ pub struct Grid {
     pub told: Vec<(usize, Action)>,
     /// Nanoseconds for a unit of work at speed 1.
     pub work_nanos: f64,
+    /// Whether half the steps that are told to wrap up are stopped outright, though a meeting then leaves no mark.
+    pub hasty: bool,
     /// The share of steps that kill their machine.
     pub deadly_steps: f64,
     /// The machines that have crashed of themselves.
@@ -97,6 +99,7 @@ impl Grid {
             census: Census::default(),
             told: Vec::new(),
             work_nanos,
+            hasty: false,
             deadly_steps: 0.0,
             fallen: Vec::new(),
             queue: BinaryHeap::new(),

@@ -89,6 +89,8 @@ pub struct Workload {
     pub keep_going: bool,
     /// Where every reaction of the first rule costs this, so that a step's length can be foreseen.
     pub work_of_a_block: Option<u64>,
+    /// The work that every step spends before its first reaction, where that is known. It is not stretched.
+    pub set_up: u64,
     /// The result as it prints, where only one is right.
     pub expected: Option<Vec<String>>,
     pub injections: &'static [&'static str],
@@ -135,7 +137,8 @@ fn cases() -> PathBuf {
 impl Workload {
     pub fn blocks(count: u64, rounds: u64) -> Result<Self> {
         let of = |count| Self::new("blocks", BLOCKS, &format!("blocks={count} rounds={rounds}"), Path::new(""));
-        Ok(Self { work_of_a_block: Some(of(4)?.run_alone()?.0 - of(3)?.run_alone()?.0), ..of(count)? })
+        let block = of(4)?.run_alone()?.0 - of(3)?.run_alone()?.0;
+        Ok(Self { work_of_a_block: Some(block), set_up: of(1)?.run_alone()?.0.saturating_sub(block), ..of(count)? })
     }
 
     pub fn case(name: &str, arguments: &str) -> Result<Self> {
@@ -171,6 +174,7 @@ impl Workload {
             given,
             keep_going,
             work_of_a_block: None,
+            set_up: 0,
             expected: None,
             injections: &[],
             work: 0,

@@ -78,7 +78,7 @@ impl Story {
         let workload = library.choose(rng)?;
         let length = seconds(rng, 0.05, 25.0);
         let mut grid = Grid::new(rng.u64(..), links, length.as_nanos() as f64 / (workload.work + SET_UP_WORK) as f64);
-        grid.journal = Some(Journal::default());
+        (grid.journal, grid.hasty) = (Some(Journal::default()), true);
         let calm = (length * 2).max(seconds(rng, 0.3, 40.0));
         let mut story =
             Self { grid, users: Vec::new(), agenda: Vec::new(), calm, length, doomed: BTreeSet::new(), setting };
@@ -231,7 +231,7 @@ impl Story {
         if self.grid.now >= self.calm {
             let links = &mut self.grid.network.links;
             // Gossip may stay lost for good: no job depends on it.
-            (links.loss, links.delay) = (0.0, 0.0);
+            (links.loss, links.delay, self.grid.hasty) = (0.0, 0.0, false);
             self.grid
                 .machines
                 .iter_mut()

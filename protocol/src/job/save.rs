@@ -31,6 +31,8 @@ pub struct Disk {
     sweep_at: Duration,
     swept: (u64, usize),
     tight: bool,
+    /// Blobs have been stored since the last flush that was made for them.
+    pub unflushed: bool,
 }
 
 impl Disk {
@@ -97,13 +99,18 @@ impl Job {
         let pruned = self.ledger.prune(self.ledger.book().checkpoints[0]);
         self.record_history(world, pruned);
         let line = (self.ledger.base().position, self.ledger.head());
-        let changed = self.disk.written != Some(line) || self.disk.head != Some(self.head_mark(world));
+        let changed =
+            self.disk.unflushed || self.disk.written != Some(line) || self.disk.head != Some(self.head_mark(world));
         if changed
             && (world.stopping
                 || self.seal.authority.last && self.steward.is_none() && !world.is_reachable(&self.spec.submitter)
                 || world.due(self.disk.save_at))
         {
             self.save_now(world);
+            // A copy is worth little if a power cut takes it.
+            if std::mem::take(&mut self.disk.unflushed) {
+                world.flush(self.id);
+            }
         }
         if self.disk.swept != (self.ledger.revision(), self.held.len()) && world.due(self.disk.sweep_at) {
             self.sweep(world);

@@ -84,6 +84,7 @@ impl Job {
     pub fn on_fetched(&mut self, token: Token, blob: Blob, stored: bool) {
         if stored {
             self.held.insert(blob.hash);
+            self.disk.unflushed = true;
             self.supply.fetched += blob.bytes;
             self.supply.wants.remove(&blob.hash);
         } else if let Some(want) = self.supply.wants.get_mut(&blob.hash) {

@@ -163,7 +163,8 @@ impl Grid {
 
     fn run_ahead(&mut self, index: usize, token: Token, mut running: Running, wrap_up: Option<(u64, Verdict)>) {
         let (from, verdict) = wrap_up.unwrap_or((running.horizon, Verdict::Cancel));
-        let (outcome, work) = running.run(from, verdict);
+        let (outcome, work) = running.run(from.saturating_add(running.workload.set_up), verdict);
+        let work = work.saturating_sub(running.workload.set_up);
         running.outcome = Some(outcome).filter(|outcome| !matches!(outcome, Err(Trouble::Cancelled)));
         self.await_step(index, token, running, work);
     }
@@ -179,7 +180,7 @@ impl Grid {
         let Some(running) = self.machines[index].running.remove(&token) else { return };
         assert!(running.assignment.replay_of.is_none(), "a replay was told to wrap up");
         // The engine declines to wrap up steps as small as a seed's, so some are stopped outright.
-        let outright = self.journal.is_some() && self.rng.bool();
+        let outright = self.hasty && self.rng.bool();
         let verdict = if outright { Verdict::StopNow { ways } } else { Verdict::WrapUp { ways } };
         let work = self.work_in(index, self.now - running.started);
         self.run_ahead(index, token, running, Some((work, verdict)));

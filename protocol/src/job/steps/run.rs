@@ -123,6 +123,7 @@ impl Job {
 
     pub fn on_step_ended(&mut self, world: &mut World, token: Token, outcome: StepOutcome) {
         if let StepOutcome::Finished(receipt) = &outcome {
+            self.disk.unflushed = true;
             self.held.extend(receipt.made.iter().map(|made| made.description.hash));
         }
         let Some(place) = self.steps.slots.iter().position(|slot| slot.token() == Some(token)) else { return };
