@@ -143,7 +143,7 @@ impl Case {
             Self::Hundred => HOUR * 10,
             Self::ThreeHundred => HOUR * 30,
             Self::Thousand => HOUR * 100,
-            Self::Churn => HOUR * 25,
+            Self::Churn => HOUR * 40,
             Self::Checking => HOUR * 2,
             Self::Forgers => HOUR / 4,
             _ => HOUR,

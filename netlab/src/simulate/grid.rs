@@ -241,6 +241,9 @@ impl Grid {
             Action::Persist(record) => {
                 if let Some(journal) = &mut self.journal {
                     journal.note_record(&record);
+                }
+                // Records cost much memory, and matter only where machines start again.
+                if self.journal.is_some() || self.deadly_steps > 0.0 {
                     machine.disk.write(record.key(), Some(record));
                 }
             }

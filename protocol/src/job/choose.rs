@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use model::{BucketId, Demand, PeerId, Role, Step, Task};
+use model::{BucketId, Demand, Meta, PeerId, Role, Step, Task};
 
 use super::Job;
 use super::claims::{BucketSet, Claimed};
@@ -132,8 +132,18 @@ impl Job {
         }
         let floor = self.floor(world);
         let (view, now) = (self.ledger.view(), world.now);
-        let tasks =
-            view.tasks(&floor.demand, |meta| !floor.taken.contains(&meta.id) && !self.capture.is_held(now, &meta.id));
+        let available = |meta: &Meta| !floor.taken.contains(&meta.id) && !self.capture.is_held(now, &meta.id);
+        // One bucket that is out of reach would hold up every other of its group, so it waits while there is other work.
+        let in_reach = |meta: &Meta| {
+            meta.role != Role::Inert
+                || meta.id.is_first()
+                || self.held.contains(&meta.hash)
+                || self.ledger.places(meta.id).iter().any(|peer| *peer != world.me && world.is_reachable(peer))
+        };
+        let mut tasks = view.tasks(&floor.demand, |meta| available(meta) && in_reach(meta));
+        if tasks.is_empty() && !view.live().all(in_reach) {
+            tasks = view.tasks(&floor.demand, available);
+        }
         let redundancy = self.spec.options.redundancy.max(1);
         let crowded =
             redundancy > 1 && floor.steps > 0 && (floor.steps + 1).saturating_mul(redundancy) > self.chooser.threads;
