@@ -217,8 +217,16 @@ fn simulate(case: Case, seed: u64) -> Result<Figures> {
         user.act(&mut grid)?;
         grid.run_until(leaving.iter().map(|&(time, _)| time).fold(grid.now + Duration::from_secs(1), Duration::min));
         for (_, action) in std::mem::take(&mut grid.told) {
-            if let Action::Reply { token, reply } = action {
-                user.hear(&mut grid, token, &reply)?;
+            match action {
+                Action::Reply { token, reply } => user.hear(&mut grid, token, &reply)?,
+                // What it forges from now on, nobody hears.
+                Action::Banned(peer) => grid
+                    .machines
+                    .iter()
+                    .position(|machine| machine.id == peer)
+                    .into_iter()
+                    .for_each(|index| grid.crash(index)),
+                _ => {}
             }
         }
         leaving.extend(std::mem::take(&mut grid.fallen).into_iter().map(|index| (grid.now + REPLACEMENT, index)));

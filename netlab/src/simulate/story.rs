@@ -181,7 +181,8 @@ impl Story {
     pub fn run(&mut self) -> Result<()> {
         let (mut progress, mut deadline) = ((0, 0), Duration::ZERO);
         while !self.users.iter().all(|user| user.result.is_some()) {
-            let fuzzed_enough = self.setting == Setting::Fuzz && self.grid.now > self.calm * 2;
+            let fuzzed_enough = self.setting == Setting::Fuzz
+                && (self.grid.now > self.calm * 2 || self.grid.census.events > MOST_EVENTS / 10);
             if fuzzed_enough {
                 return Ok(());
             }

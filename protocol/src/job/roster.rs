@@ -33,6 +33,8 @@ pub struct Roster {
     recruit_at: Duration,
     recruited_with: (u64, u64),
     roll_call_at: Duration,
+    /// The steps in the ledger, and since when.
+    progress: (u64, Duration),
 }
 
 /// Those who are seated or expected.
@@ -178,6 +180,10 @@ impl Job {
             return;
         }
         roster.recruited_with = circumstances;
+        let steps = book.state.tally().steps + 1;
+        if roster.progress.0 != steps {
+            roster.progress = (steps, world.now);
+        }
         roster.recruit_at = world.after((age / 32).clamp(ESTABLISHED / 2, HEARTBEAT));
         let seat_of =
             |peer: &PeerId| roster.changes.get(peer).copied().unwrap_or_else(|| book.seats.get(peer).copied());
@@ -202,7 +208,8 @@ impl Job {
                 }
                 _ => continue,
             };
-            count.threads += seat.threads;
+            // A stranger may only say that it has threads.
+            count.threads += if rights.trusted { seat.threads } else { seat.threads.min(1) };
             count.keepers += usize::from(seat.keeps);
         }
         roster.reserve = candidates.iter().filter(|(_, seat, _)| seat.threads > 0).count() as u32;
@@ -218,7 +225,14 @@ impl Job {
         Headcount { mut threads, mut keepers, expected }: Headcount,
     ) {
         let established = self.age(world) >= ESTABLISHED;
-        let wanted = self.threads_wanted(threads + self.reserve(), established);
+        // Those who are in may all be stragglers, so one more comes each time a stall doubles.
+        let stall = self
+            .keeper
+            .as_ref()
+            .filter(|_| !self.ledger.book().state.is_inert())
+            .map_or(Duration::ZERO, |keeper| world.now - keeper.roster.progress.1);
+        let relief = (1 + stall.as_millis() / (self.longest_step() * 3).as_millis()).ilog2();
+        let wanted = self.threads_wanted(threads + self.reserve(), established).saturating_add(relief);
         let wants_keepers = established || self.keeper.as_ref().is_some_and(|keeper| keeper.roster.wants_keepers);
         let mut sources: Vec<_> = self.companions(world).filter(|(_, seat)| seat.keeps).map(|(peer, _)| peer).collect();
         world.rng.shuffle(&mut candidates);

@@ -11,7 +11,7 @@ use super::Member;
 use crate::job::Job;
 use crate::pace::{ANSWER, seconds};
 use crate::world::{Awaited, World};
-use crate::{Action, Ask, Pull, Request, Response, Signed, Snapshot, SyncAsk, Token, wire};
+use crate::{Action, Ask, Ending, JobState, Pull, Request, Response, Signed, Snapshot, SyncAsk, Token, wire};
 
 const MOST_MESSAGES_A_SECOND: u32 = 5000;
 const MOST_JOBS: usize = 1000;
@@ -70,7 +70,13 @@ impl Member {
     fn on_invitation(&mut self, from: PeerId, seal: &Signed<Seal>, via: Option<PeerId>) -> Response {
         let world = &mut self.world;
         if !world.is_trusted(&from) {
-            return Response::Unknown;
+            if seal.authority.keeper != world.me || !seal.verifies(&*world.trust) {
+                return Response::Unknown;
+            }
+            // A crash took the job before it was written. Only its submitter's word counts, so any other keeper's is harmless.
+            let ending =
+                Ending { job: seal.job, submitter: world.me, run: seal.authority.run, state: JobState::Cancelled };
+            return Response::Ended(Box::new(Signed::new(ending, &*world.trust)));
         }
         if world.stopping || self.jobs.len() >= MOST_JOBS {
             return Response::Refused;
