@@ -121,6 +121,7 @@ fn gossip(key: &Keypair) -> Result<gossipsub::Behaviour, String> {
         .protocol_id_prefix("/brownian/gossip")
         .validation_mode(gossipsub::ValidationMode::Strict)
         .validate_messages()
+        .flood_publish(true)
         .connection_handler_queue_len(1024)
         .build()
         .map_err(|error| error.to_string())?;

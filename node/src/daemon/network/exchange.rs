@@ -15,6 +15,8 @@ use super::behaviour::topic_scores;
 use super::codec;
 use super::{Event, Lane, Network, Purpose, Request, Response};
 
+const FEW_SUBSCRIBERS: usize = 64;
+
 const SHUNNED_FOR: Duration = Duration::from_secs(60);
 
 /// Where the response to a request goes.
@@ -130,7 +132,10 @@ impl Network {
         let verdict = match (self.police(&propagation_source), gossip, author) {
             (Some(_), Some(gossip), Some(author)) => {
                 self.events.push_back(Event::Gossip { author, gossip });
-                MessageAcceptance::Accept
+                // Its author sent it to every subscriber, and each copy passed on would cost another signature check.
+                let reached_all =
+                    message.source == Some(propagation_source) && self.has_few_subscribers(&message.topic);
+                if reached_all { MessageAcceptance::Ignore } else { MessageAcceptance::Accept }
             }
             (Some(from), None, _) => {
                 self.offend(from, "sent malformed gossip");
@@ -140,6 +145,12 @@ impl Network {
             _ => MessageAcceptance::Ignore,
         };
         self.swarm.behaviour_mut().gossip.report_message_validation_result(&message_id, &propagation_source, verdict);
+    }
+
+    /// Whether a topic's subscribers are few enough to be connected to one another. One that is not pulls what it missed.
+    fn has_few_subscribers(&self, topic: &gossipsub::TopicHash) -> bool {
+        let mut subscribers = self.swarm.behaviour().gossip.all_peers().filter(|(_, topics)| topics.contains(&topic));
+        subscribers.nth(FEW_SUBSCRIBERS).is_none()
     }
 
     /// Asks Kademlia who has a blob. Ends in [`Event::Located`].
