@@ -8,7 +8,7 @@ use model::{Authority, BlobHash, JobSpec, Position, Seal};
 
 use super::Job;
 use crate::pace::{HEARTBEAT, SILENCE, seconds};
-use crate::record::Kind;
+use crate::record::{Kind, Remains};
 use crate::status::History;
 use crate::world::World;
 use crate::{Action, Entry, Record, RecordKey, Signed, Snapshot};
@@ -62,6 +62,21 @@ pub struct Saved {
     pub history: History,
     pub keys: BTreeSet<RecordKey>,
     pub held: BTreeSet<BlobHash>,
+}
+
+impl Saved {
+    /// A crash may keep only some of the records that a resumption writes, beside some from before the job ended. The
+    /// earlier states' blobs are gone by then, so whatever is missing comes from the archive.
+    pub fn complete_resumption(&mut self, remains: &Remains) {
+        if self.head.as_ref().is_none_or(|(seal, _)| seal.authority.run <= remains.seal.authority.run) {
+            (self.base, self.checkpoint, self.head) = (None, None, Some((remains.seal, Vec::new())));
+            self.log.clear();
+        }
+        self.spec.get_or_insert_with(|| remains.spec.clone());
+        self.base.get_or_insert_with(|| remains.last.clone());
+        self.checkpoint.get_or_insert_with(|| remains.last.clone());
+        self.orders.extend(remains.orders.iter().cloned());
+    }
 }
 
 impl Job {

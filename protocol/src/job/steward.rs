@@ -219,12 +219,22 @@ impl Job {
             .collect()
     }
 
+    /// The checkpoint, if the line lacks an order from before it that can no longer be offered.
+    fn checkpoint_beyond_reach(&self) -> Option<Arc<Snapshot>> {
+        let (steward, next) = (self.steward.as_ref()?, self.ledger.book().orders.saturating_add(1));
+        steward.checkpoint.clone().filter(|_| next <= self.checkpoint_orders() && !steward.orders.contains_key(&next))
+    }
+
     pub(super) fn steer(&mut self, world: &mut World) {
         if self.steward.is_none() || self.ended.is_some() {
             return;
         }
         // A crash may have cut the submission short.
         self.obtain_package(world);
+        if let Some(checkpoint) = self.checkpoint_beyond_reach().filter(|_| self.is_current()) {
+            tracing::warn!(job = %self.id, "a keeper went on from before the job was resumed; going back to the checkpoint");
+            self.start_next_run(world, Some(checkpoint));
+        }
         let resumed = self.orders_to_offer().any(|order| matches!(order_of(order), Some(Order::Resume(_))));
         if resumed && self.is_resting() && self.ledger.book().stoppage().is_some() {
             self.start_next_run(world, None);

@@ -92,6 +92,9 @@ impl Member {
             }
             None => saved.head.as_ref().is_some_and(|(seal, _)| archive.is_outlived_by(seal)),
         });
+        if let Some(remains) = remains.filter(|_| superseded && !damaged) {
+            saved.complete_resumption(remains);
+        }
         if let Some(job) = superseded.then(|| Job::restore(&mut self.world, &mut saved)).flatten() {
             self.jobs.insert(id, job);
             return;
