@@ -44,7 +44,7 @@ def kmers(lines: Lines, k: int) -> list[str]:
     return [f'{rank}:"{kmer}":{-count}' for rank, (count, kmer) in enumerate(ranked[:10], 1)]
 
 
-def life(_: Lines, size: int, generations: int) -> list[str]:
+def life(_lines: Lines, size: int, generations: int) -> list[str]:
     cells = {(x, y) for x in range(size) for y in range(size) if (split_mix(x * size + y) >> 1) % 3 == 0}
     around = [(dx, dy) for dx in (-1, 0, 1) for dy in (-1, 0, 1) if dx or dy]
     for _ in range(generations):
