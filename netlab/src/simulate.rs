@@ -146,8 +146,8 @@ mod tests {
     }
 
     #[test]
-    fn seeds_that_crash_or_split_around_a_resumption_pass() {
-        for seed in [8096, 12265, 32245] {
+    fn seeds_that_once_stranded_a_job_pass() {
+        for seed in [8096, 12265, 32245, 61523] {
             assert_eq!(run_seeds(seed..seed + 1, Setting::Mixed, 1, 1).1, [0; 0]);
         }
     }

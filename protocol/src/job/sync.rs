@@ -266,10 +266,15 @@ impl Job {
         if ask.threads.is_some() || ask.seal.is_some_and(|seal| seal.authority.keeper == world.me) {
             self.seat(world, from, ask.threads);
         }
-        let page = ask.pull.filter(|_| self.keeper.is_some() || !self.follower.exchange.diverged).map(|pull| {
-            self.seal_now(world);
-            Box::new(self.page(pull))
-        });
+        // A keeper that has lost the job has no line of its own for this one to differ from.
+        let lost_it = |pull: &Pull| *pull == Pull::Everything && from == self.seal.authority.keeper;
+        let page = ask
+            .pull
+            .filter(|pull| self.keeper.is_some() || !self.follower.exchange.diverged || lost_it(pull))
+            .map(|pull| {
+                self.seal_now(world);
+                Box::new(self.page(pull))
+            });
         Response::Synced { seal: Box::new(self.seal), page, accepted: self.keeper.as_ref().map(|_| accepted) }
     }
 

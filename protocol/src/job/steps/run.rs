@@ -36,6 +36,8 @@ impl Job {
             self.steps.slots[place].missing = missing;
             if !ready && !busy && world.due(since + GATHERING) {
                 self.claims.shun(world.now, &self.steps.slots[place].step.spent, ANSWER);
+                // The wait counts as use, or a job whose data is gone would keep the thread from all others.
+                self.steps.used += world.now - since;
                 self.drop_step(world, place);
                 world.after(millis(1));
             }
