@@ -12,6 +12,8 @@ use super::{
     Revoked, StepRecord, Terms, Update, frame, socket,
 };
 
+const FORGET_RETRIES: u32 = 400;
+
 /// One connection to a node. Connecting costs microseconds, so each thread can have its own.
 pub struct Client(socket::Stream);
 
@@ -144,6 +146,17 @@ impl Client {
 
     /// Deletes an ended job's result from this node.
     pub fn forget(&mut self, job: JobId) -> Result<(), Error> {
+        // A job counts as cancelled at once, but can be forgotten only when its last state has been put away.
+        for _ in 0..FORGET_RETRIES {
+            match self.call(Request::Forget(job)) {
+                Err(Error::Refused(_))
+                    if self.jobs()?.iter().any(|known| known.id == job && known.state.has_ended()) =>
+                {
+                    std::thread::sleep(std::time::Duration::from_millis(50));
+                }
+                answer => return answer,
+            }
+        }
         self.call(Request::Forget(job))
     }
 
