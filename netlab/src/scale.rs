@@ -24,8 +24,6 @@ const REPLACEMENT: Duration = Duration::from_secs(5);
 
 /// Shared among the blocks. With fewer, the engine's set-up for each step would be stretched into something that counts.
 const ROUNDS: u64 = 150_000_000;
-/// A step spends microseconds on planning its rules. Beside smaller blocks, that would be stretched into seconds.
-const LEAST_ROUNDS_A_BLOCK: u64 = 16_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 enum Case {
@@ -153,7 +151,7 @@ impl Case {
     }
 
     fn workload(self) -> Result<Workload> {
-        let blocks = |count: u64| Workload::blocks(count, (ROUNDS / count).max(LEAST_ROUNDS_A_BLOCK));
+        let blocks = |count: u64| Workload::blocks(count, ROUNDS / count);
         match self {
             // Each block stands for one second.
             Self::Ten | Self::Hundred | Self::ThreeHundred | Self::Thousand | Self::Churn => {
