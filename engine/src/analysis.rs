@@ -127,12 +127,12 @@ fn profile_rule(index: usize, rule: &RuleDef, slots: &mut Vec<Slot>, sources: &m
     }
 }
 
-fn most_products(items: &[Item]) -> Option<usize> {
+pub(crate) fn most_products(items: &[Item]) -> Option<usize> {
     let most = |item: &Item| match item {
         Item::One(_) => Some(1),
         Item::Spread(_) | Item::For { .. } => None,
         Item::If { then, otherwise, .. } => Some(most_products(then)?.max(most_products(otherwise)?)),
         Item::Let { body, .. } => most_products(body),
     };
-    items.iter().map(most).sum()
+    language::value::with_stack(|| items.iter().map(most).sum())
 }

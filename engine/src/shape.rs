@@ -4,6 +4,20 @@ use language::ir::{Filter, Literal, Pattern, PatternKind};
 use language::value::{Text, Type, Value};
 use smallvec::SmallVec;
 
+/// Every type, in the order of their codes in an encoded batch.
+pub(crate) const TYPES: [Type; 10] = [
+    Type::Bool,
+    Type::Int,
+    Type::Float,
+    Type::String,
+    Type::Symbol,
+    Type::Bytes,
+    Type::Tuple,
+    Type::List,
+    Type::Solution,
+    Type::Rule,
+];
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Shape {
     /// A symbol that stands alone, or first in a tuple. It takes no column.

@@ -3,6 +3,8 @@
 use language::ir::{Expr, ExprKind, Filter, Item, Pattern, PatternKind, RuleDef, Slot};
 use language::value::Type;
 
+use crate::shape::TYPES;
+
 /// Tuple fields, from the molecule inwards.
 pub(super) type Path = Vec<usize>;
 
@@ -56,19 +58,6 @@ pub(super) fn may_overlap(a: &Pattern, b: &Pattern) -> bool {
 pub(super) fn may_match_rule(pattern: &Pattern) -> bool {
     admits(pattern, Type::Rule)
 }
-
-const TYPES: [Type; 10] = [
-    Type::Bool,
-    Type::Int,
-    Type::Float,
-    Type::String,
-    Type::Symbol,
-    Type::Bytes,
-    Type::Tuple,
-    Type::List,
-    Type::Solution,
-    Type::Rule,
-];
 
 pub(super) fn admits(pattern: &Pattern, found: Type) -> bool {
     match &pattern.kind {

@@ -7,20 +7,7 @@ use language::value::{Column, List, MAX_DEPTH, Rule, Solution, Table, Text, Type
 
 use super::encode::VERSION;
 use super::{Batch, Group};
-use crate::shape::Shape;
-
-const TYPES: [Type; 10] = [
-    Type::Bool,
-    Type::Int,
-    Type::Float,
-    Type::String,
-    Type::Symbol,
-    Type::Bytes,
-    Type::Tuple,
-    Type::List,
-    Type::Solution,
-    Type::Rule,
-];
+use crate::shape::{Shape, TYPES};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DecodeError {

@@ -3,7 +3,8 @@
 use std::cmp::Ordering;
 
 use language::ir::{Expr, ExprKind, Item, Pattern, PatternKind, RuleDef};
-use language::value::with_stack;
+
+use crate::analysis::most_products;
 
 pub(super) struct Outline {
     /// For each reactant, the product that gives it back unchanged.
@@ -43,16 +44,6 @@ fn rebuilds(expr: &Expr, pattern: &Pattern) -> bool {
         }
         _ => false,
     }
-}
-
-fn most_products(items: &[Item]) -> Option<usize> {
-    let most = |item: &Item| match item {
-        Item::One(_) => Some(1),
-        Item::Spread(_) | Item::For { .. } => None,
-        Item::If { then, otherwise, .. } => Some(most_products(then)?.max(most_products(otherwise)?)),
-        Item::Let { body, .. } => most_products(body),
-    };
-    with_stack(|| items.iter().map(most).sum())
 }
 
 /// The operands of a condition's outermost `&&`s, from left to right.
