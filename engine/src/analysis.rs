@@ -114,12 +114,15 @@ fn profile_rule(index: usize, rule: &RuleDef, slots: &mut Vec<Slot>, sources: &m
     let shrinks = most_products(&rule.products).is_some_and(|count| count < patterns.len());
     let any_two_react =
         rule.condition.is_none() && matches!(reactants[..], [a, b] if a == b) && !patterns::repeat_a_variable(patterns);
+    let reduces = shrinks && any_two_react && !rule.one_shot;
+    let gives_one_back = patterns.iter().any(|pattern| patterns::gives_back(&rule.products, pattern));
     RuleProfile {
         name: rule.name.as_deref().unwrap_or("_").to_owned(),
         one_shot: rule.one_shot,
         own,
-        reduces: shrinks && any_two_react && !rule.one_shot,
+        reduces,
         shrinks,
+        spares_one: gives_one_back && !reduces && !rule.one_shot,
         reactants,
         orders,
         hands_on: None,

@@ -10,6 +10,7 @@ mod measures;
 mod meeting;
 mod outputs;
 mod pace;
+mod partners;
 mod read;
 mod shared;
 
@@ -55,6 +56,8 @@ pub struct Worker {
     pub slice: u64,
     /// The most reactions in one step.
     pub max_reactions: u64,
+    /// How many times longer than usual a unit of work takes, beside encoding. Only a simulator has more than 1.
+    pub stretch: u64,
 }
 
 /// A reactor's state when it has stopped.
@@ -72,7 +75,7 @@ pub(crate) struct Reacted {
 
 impl Worker {
     pub(crate) fn new(job: Job, machine: Machine) -> Self {
-        Self { job, machine, options: Options::default(), slice: 200_000, max_reactions: u64::MAX }
+        Self { job, machine, options: Options::default(), slice: 200_000, max_reactions: u64::MAX, stretch: 1 }
     }
 
     pub fn job(&self) -> &Job {
@@ -83,16 +86,16 @@ impl Worker {
         &self.machine
     }
 
-    /// Takes a step. `spent` has the buckets of `step.spent`, in that order.
+    /// Takes a step. `inputs` has the buckets of [`Step::inputs`], in that order.
     pub fn step(
         &self,
         step: &Step,
         shared: &Input,
-        spent: &[Input],
+        inputs: &[Input],
         supervisor: &mut dyn Supervisor,
     ) -> Result<Outcome, Trouble> {
-        let pace = Pace::of_step(step, spent, self.slice, self.max_reactions);
-        self.take(step.clone(), shared, spent, pace, supervisor)
+        let pace = Pace::of_step(step, inputs, self);
+        self.take(step.clone(), shared, inputs, pace, supervisor)
     }
 
     /// Takes a receipt's step again. If its maker was honest, the outcome has the same receipt.
@@ -100,23 +103,25 @@ impl Worker {
         &self,
         receipt: &Receipt,
         shared: &Input,
-        spent: &[Input],
+        inputs: &[Input],
         supervisor: &mut dyn Supervisor,
     ) -> Result<Outcome, Trouble> {
-        self.take(receipt.step.clone(), shared, spent, Pace::exact(&receipt.step, self.slice), supervisor)
+        self.take(receipt.step.clone(), shared, inputs, Pace::exact(&receipt.step, self.slice), supervisor)
     }
 
     fn take(
         &self,
         mut step: Step,
         shared: &Input,
-        spent: &[Input],
+        inputs: &[Input],
         mut pace: Pace,
         supervisor: &mut dyn Supervisor,
     ) -> Result<Outcome, Trouble> {
-        if shared.meta.id != step.shared || !spent.iter().map(|input| input.meta.id).eq(step.spent.iter().copied()) {
+        if shared.meta.id != step.shared || !inputs.iter().map(|input| input.meta.id).eq(step.inputs()) {
             return Err(Trouble::damaged("these are not the step's buckets"));
         }
+        let (spent, read) = inputs.split_at(step.spent.len());
+        let partners = self.partners(&step, read)?;
         let shared = Shared::new(&self.job.analysis, self.decode(shared)?, &shared.meta.summary);
         let batches = match step.plan.kind {
             StepKind::HandOn => return self.hand_on(step, &shared, spent, supervisor),
@@ -126,6 +131,9 @@ impl Worker {
 
         let mut reactor = self.reactor(step.seed, step.keep_going);
         reactor.add(shared.batch());
+        if !read.is_empty() {
+            reactor.add_inert(partners.molecules.clone());
+        }
         // Inert buckets go first: what follows is searched against them, so the one that removes most leads.
         let is_inert = |input: &Input| step.plan.kind != StepKind::Fold && input.meta.is_inert_under(step.version);
         let (mut inert, free): (Vec<_>, Vec<_>) = spent.iter().zip(&batches).partition(|(input, _)| is_inert(input));
@@ -141,10 +149,14 @@ impl Worker {
         self.check_room_to_encode(&reacted)?;
         step.budget = (!reacted.inert && reacted.failure.is_none()).then_some(reacted.tally.work);
         step.plan.ways = pace.ways;
+        let Some(partners_met) = partners.take_from(&mut reacted, (!changed).then_some(&shared)) else {
+            return Ok(self.undo(step, spent, reacted.tally));
+        };
 
         let mut outputs = Outputs::new(&self.job.analysis, &step);
-        let measures = Measures::of_step(&self.job.analysis, &step, spent, &reacted);
+        let measures = Measures::of_step(&self.job.analysis, &step, inputs, &reacted);
         let mut layout = Layout::after_step(&mut outputs, &step.plan, measures);
+        layout.searched_together = partners_met;
         let (searched, pending) = (std::mem::take(&mut reacted.searched), std::mem::take(&mut reacted.pending));
         let parts = layout.take_shared(Home::Own, (!changed).then_some(&shared), searched, pending);
         let searched = match met.filter(|_| !changed) {

@@ -75,6 +75,9 @@ pub struct Description {
     pub cost: u64,
     /// How many steps in a row have left these molecules unfinished.
     pub rounds: u32,
+    /// A bucket that it met has lost molecules, so it is no use for it to read another.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub harms: bool,
 }
 
 /// The solution that a step's output belongs to.

@@ -19,7 +19,7 @@ pub use id::{BadId, BlobHash, BucketId, JobId, PeerId, ReceiptId, RuleId, SlotId
 pub use job::{Blob, JobOptions, JobSpec};
 pub use planner::{Demand, Task};
 pub use profile::{HandsOn, Order, Profile, RuleProfile, Slot, Spread};
-pub use receipt::{Failure, Plan, Receipt, RuleTally, Step, StepKind, Tally};
+pub use receipt::{Failure, Partner, Plan, Receipt, RuleTally, Step, StepKind, Tally};
 pub use seal::{Authority, Position, Seal};
 pub use state::{Applied, Rejection, State};
 

@@ -1,11 +1,12 @@
 //! Says which buckets must meet, from their meta-molecules alone.
 //!
-//! Every task either reacts a free bucket, lowers the number of buckets, moves a bucket into the cells of a partition
-//! or records a meeting, so planning ends wherever the program does.
+//! Every task either reacts a free bucket, lowers the number of buckets, moves a bucket into the cells of a partition,
+//! records a meeting or finds that a bucket harms its partners, so planning ends wherever the program does.
 
 mod fold;
 mod keyed;
 mod pairs;
+mod reading;
 mod round;
 mod survey;
 

@@ -44,6 +44,8 @@ pub struct RuleProfile {
     pub reduces: bool,
     /// It always gives fewer molecules than it takes.
     pub shrinks: bool,
+    /// It gives one of its reactants back, so a meeting may well leave one of its buckets as it was.
+    pub spares_one: bool,
     pub orders: Vec<Order>,
     pub hands_on: Option<HandsOn>,
     /// Rules that can want the same molecules, and whether they would partition them alike.

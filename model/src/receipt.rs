@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BucketId, Home, Made, ReceiptId, RuleId, SolutionId};
+use crate::{BlobHash, BucketId, Home, Made, Meta, ReceiptId, RuleId, SolutionId};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum StepKind {
@@ -35,6 +35,31 @@ pub struct Plan {
     /// Buckets that a hand-on moves to another solution, or drops. They keep their ids and their bytes.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub carried: Vec<BucketId>,
+    /// The buckets that a meeting reads, and must leave as they are.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub read: Vec<Partner>,
+}
+
+/// An inert bucket that a step reads. Other meetings may make it again meanwhile, with more marks and a new id, so the
+/// step applies as long as some live bucket has the same bytes and lineage.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Partner {
+    pub bucket: BucketId,
+    pub hash: BlobHash,
+    pub lineage: u64,
+}
+
+impl Partner {
+    /// The most that one step reads.
+    pub const MOST: usize = 48;
+
+    pub fn of(meta: &Meta) -> Option<Self> {
+        Some(Self { bucket: meta.id, hash: meta.hash, lineage: meta.marks.as_ref()?.lineage })
+    }
+
+    pub fn is(&self, meta: &Meta, version: u32) -> bool {
+        meta.marks_under(version).is_some_and(|marks| marks.lineage == self.lineage) && meta.hash == self.hash
+    }
 }
 
 /// With its input buckets, all that determines a step's outputs.
@@ -50,6 +75,13 @@ pub struct Step {
     /// The work at which it stops. In a receipt, `None` means that it ended by itself.
     pub budget: Option<u64>,
     pub keep_going: bool,
+}
+
+impl Step {
+    /// The buckets that it spends, then its partners.
+    pub fn inputs(&self) -> impl Iterator<Item = BucketId> + '_ {
+        self.spent.iter().copied().chain(self.plan.read.iter().map(|partner| partner.bucket))
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BucketId, Description, Failure, Home, JobSpec, Made, Meta, Profile, Receipt, ReceiptId, Role, SolutionId, Step,
-    StepKind, Tally,
+    BucketId, Description, Failure, Home, JobSpec, Made, Meta, Partner, Profile, Receipt, ReceiptId, Role, SolutionId,
+    Step, StepKind, Tally,
 };
 
 /// A step that read an older version of the shared bucket than this is void.
@@ -154,7 +154,8 @@ impl State {
         let may_carry = step.plan.kind == StepKind::HandOn || step.plan.carried.is_empty();
         ensure(may_carry && !homeless, Rejection::Malformed("it carries buckets to nowhere"))?;
         if let StepKind::Inject { nonce } = step.plan.kind {
-            let plain = writes == 0 && step.spent.is_empty() && step.solution == SolutionId::ROOT && step.version == 0;
+            let plain =
+                writes == 0 && step.inputs().next().is_none() && step.solution == SolutionId::ROOT && step.version == 0;
             ensure(plain, Rejection::Malformed("an injection only adds to the root solution"))?;
             return ensure(!self.has_injected(nonce), Rejection::Repeated);
         }
@@ -177,6 +178,8 @@ impl State {
         });
         ensure(read == Some(&step.shared), Rejection::NotOnChain(step.shared))?;
 
+        self.check_partners(step)?;
+
         let folds = matches!(step.plan.kind, StepKind::Fold | StepKind::HandOn);
         let inner = SolutionId(Some(spent[0].id));
         let (folded, own): (Vec<&Meta>, Vec<&Meta>) = spent.iter().partition(|meta| folds && meta.solution == inner);
@@ -189,6 +192,23 @@ impl State {
             ensure(meta.version <= step.version, Rejection::Stale)?;
         }
         if folds { self.check_fold(inner, &folded, &step.plan.carried) } else { Ok(()) }
+    }
+
+    fn check_partners(&self, step: &Step) -> Result<(), Rejection> {
+        let read = &step.plan.read;
+        if read.is_empty() {
+            return Ok(());
+        }
+        let distinct = || read.iter().map(|partner| partner.lineage).collect::<BTreeSet<_>>().len() == read.len();
+        let fitting = step.plan.kind == StepKind::Meet && read.len() <= Partner::MOST && distinct();
+        ensure(fitting, Rejection::Malformed("it reads a partner twice, or outside a meeting"))?;
+        let stands = |partner: &Partner| {
+            let mut live = self.get(partner.bucket).into_iter().chain(self.live());
+            live.any(|meta| {
+                partner.is(meta, step.version) && meta.solution == step.solution && !step.spent.contains(&meta.id)
+            })
+        };
+        read.iter().find(|partner| !stands(partner)).map_or(Ok(()), |partner| Err(Rejection::NotLive(partner.bucket)))
     }
 
     fn check_fold(&self, inner: SolutionId, folded: &[&Meta], carried: &[BucketId]) -> Result<(), Rejection> {
@@ -210,7 +230,8 @@ impl State {
             let Some(meta) = self.live.get_mut(id) else { continue };
             let reacts = self.profile.may_fire(&shared.summary, &meta.summary).next().is_some();
             let role = if reacts { Role::Free } else { Role::Inert };
-            let description = Description { role, marks: None, cost: 0, rounds: 0, ..Description::clone(meta) };
+            let description =
+                Description { role, marks: None, cost: 0, rounds: 0, harms: false, ..Description::clone(meta) };
             *meta = Meta { id: *id, solution, version: shared.version, description: Arc::new(description) };
         }
     }

@@ -182,6 +182,7 @@ fn simulate(case: Case, seed: u64) -> Result<Figures> {
     tracing::info!("{work} units of work, of {work_nanos:.0} ns each");
     // A real step looks up every millisecond. Every 20 is near enough, and quicker to simulate.
     workload.worker.borrow_mut().slice = ((20e6 / work_nanos) as u64).max(1);
+    workload.worker.borrow_mut().stretch = (work_nanos as u64).max(1);
     let links = Links { latency: Duration::from_millis(50), bytes_a_second: Some(20_000_000 / 8), ..Links::default() };
     let mut grid = Grid::new(seed, links, work_nanos);
     grid.deadly_steps = if case == Case::Dying { 0.4 } else { 0.0 };

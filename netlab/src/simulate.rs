@@ -38,7 +38,9 @@ const COVERAGE: &[&str] = &[
     "plan: meet in pairs",
     "plan: partition by key",
     "plan: react alone",
+    "plan: read partners",
     "plan: split",
+    "plan: undo a reading",
     "steps replayed",
 ];
 

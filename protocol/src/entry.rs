@@ -196,7 +196,9 @@ impl Entry {
                 let outputs = made.map(|made| {
                     256 + made.summary.0.len() * 128 + made.marks.as_ref().map_or(0, |marks| marks.met.len() * 9)
                 });
-                receipt.step.spent.len() * 32 + receipt.tally.rules.len() * 80 + outputs.sum::<usize>()
+                receipt.step.spent.len() * 32
+                    + (receipt.tally.rules.len() + receipt.step.plan.read.len()) * 96
+                    + outputs.sum::<usize>()
             }),
         };
         800 + items + self.report().map_or(0, |report| report.moved.len() * 1024)

@@ -150,8 +150,12 @@ impl Job {
         match (why, response) {
             (Awaited::Sync, response) => self.on_synced(world, token, from, response),
             (Awaited::Nudge, Some(Response::Following(seal))) => {
+                self.follower.disowned_since.take_if(|_| from == self.spec.submitter);
                 self.note_presence(world, from);
                 self.consider(world, from, &seal);
+            }
+            (Awaited::Nudge, Some(Response::Unknown)) if from == self.spec.submitter && self.keeper.is_none() => {
+                self.follower.disowned_since.get_or_insert(world.now);
             }
             (Awaited::Nudge, response) => self.on_unanswered_nudge(world, from, response),
             (Awaited::Capture(_), Some(Response::Capture(response))) => {

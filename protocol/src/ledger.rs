@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use model::{BucketId, Meta, PeerId, Position, ReceiptId, State};
+use model::{BucketId, Made, Meta, Partner, PeerId, Position, Receipt, ReceiptId, State};
 
 use crate::pace::seconds;
 use crate::{Book, Deed, Entry, EntryId, Snapshot};
@@ -149,6 +149,7 @@ impl Ledger {
             Deed::Audit(receipt) => self.is_sealed(*receipt),
             _ => true,
         };
+        let spoils_a_read = entry.receipt().is_some_and(|(_, receipt)| self.changes_a_partner(receipt));
         if !on_line || !self.head.apply(entry) {
             return false;
         }
@@ -164,14 +165,27 @@ impl Ledger {
                 None if self.view.apply(id, receipt).is_ok() => self.adopt_orphans(),
                 None => self.make_view(),
             }
-            // But where a hand-on's buckets land depends on the order.
-            if !receipt.step.plan.carried.is_empty() {
+            // But where a hand-on's buckets land depends on the order, and so does whether a partner could be read.
+            if !receipt.step.plan.carried.is_empty() || spoils_a_read {
                 self.make_view();
             }
         } else if matches!(entry.deed(), Deed::Order(..) | Deed::Refuted { .. }) {
             self.make_view();
         }
         true
+    }
+
+    /// Whether a receipt that is not sealed yet spends a bucket that a pending step read, and does not make it again.
+    fn changes_a_partner(&self, receipt: &Receipt) -> bool {
+        let spent = receipt.step.spent.iter().filter_map(|&id| Partner::of(self.head.book.state.get(id)?));
+        let remade = |partner: &Partner| {
+            let lineage = |made: &Made| made.description.marks.as_ref().map(|marks| marks.lineage);
+            let same = |made: &Made| made.description.hash == partner.hash && lineage(made) == Some(partner.lineage);
+            !receipt.writes_shared() && receipt.made.iter().any(same)
+        };
+        let pending = self.pending.iter().filter_map(|pending| pending.entry.receipt());
+        let read = pending.flat_map(|(_, receipt)| &receipt.step.plan.read);
+        spent.filter(|gone| !remade(gone)).any(|gone| read.clone().any(|partner| partner.lineage == gone.lineage))
     }
 
     /// Adds a step to the view, now or once it applies. Returns whether it is in the view.

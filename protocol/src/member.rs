@@ -222,6 +222,10 @@ impl Member {
                 self.world.after(Duration::from_nanos(1));
                 continue;
             }
+            if job.is_forsaken(&mut self.world) {
+                self.leave(id);
+                continue;
+            }
             let state = job.state();
             if job.announced.replace(state) != Some(state) {
                 self.world.act(Action::Changed { job: id, state });

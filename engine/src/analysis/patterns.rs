@@ -82,7 +82,7 @@ pub(super) fn only_read(rule: &RuleDef) -> Vec<bool> {
     patterns.iter().enumerate().map(read).collect()
 }
 
-fn gives_back(items: &[Item], pattern: &Pattern) -> bool {
+pub(super) fn gives_back(items: &[Item], pattern: &Pattern) -> bool {
     items.iter().any(|item| match item {
         Item::One(expr) => rebuilds(expr, pattern),
         Item::If { then, otherwise, .. } => gives_back(then, pattern) || gives_back(otherwise, pattern),

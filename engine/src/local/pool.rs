@@ -45,7 +45,7 @@ struct Board {
 struct Assignment {
     step: Step,
     shared: Input,
-    spent: Vec<Input>,
+    inputs: Vec<Input>,
     max_reactions: u64,
     shortest: Duration,
 }
@@ -126,11 +126,11 @@ impl Pool {
     }
 
     fn work(&self, thread: usize, worker: &mut Worker) -> Result<(), Trouble> {
-        while let Some(Assignment { step, shared, spent, max_reactions, shortest }) = self.next_assignment() {
+        while let Some(Assignment { step, shared, inputs, max_reactions, shortest }) = self.next_assignment() {
             let (start, writes) = (Instant::now(), self.writes.load(Relaxed));
             let mut cut_for_idle = false;
             worker.max_reactions = max_reactions;
-            let outcome = worker.step(&step, &shared, &spent, &mut |progress: Progress| {
+            let outcome = worker.step(&step, &shared, &inputs, &mut |progress: Progress| {
                 self.running[thread].store(progress.reactions, Relaxed);
                 let (idle, elapsed, ways) = (self.idle.load(Relaxed), start.elapsed(), step.plan.ways);
                 cut_for_idle = idle > 0 && elapsed >= shortest;
@@ -157,12 +157,12 @@ impl Pool {
             let tasks = board.state.tasks(&demand, |meta| !board.captured.contains(&meta.id));
             if let Some(task) = tasks.first() {
                 board.captured.extend(&task.spend);
-                let input = |id: &BucketId| board.state.get(*id).map(|meta| board.input(meta));
+                let (step, input) = (task.step(&self.options), |id| board.state.get(id).map(|meta| board.input(meta)));
                 let left = self.options.max_reactions.map(|most| most.saturating_sub(board.tally.reactions()));
                 return Some(Assignment {
-                    step: task.step(&self.options),
-                    shared: input(&task.shared)?,
-                    spent: task.spend.iter().filter_map(input).collect(),
+                    shared: input(step.shared)?,
+                    inputs: step.inputs().filter_map(input).collect(),
+                    step,
                     max_reactions: left.unwrap_or(u64::MAX),
                     shortest: SHORTEST_STEP * (1 << board.vain_cuts.min(10)),
                 });
@@ -188,7 +188,7 @@ impl Pool {
         let id = receipt.id();
         let board = &mut *self.board();
         board.captured.retain(|bucket| !receipt.step.spent.contains(bucket));
-        // Of two steps that changed the same shared bucket, the later is void, and its buckets are taken up again.
+        // A step is void if what it read has changed meanwhile, and its buckets are taken up again.
         if let Ok(applied) = board.state.apply(id, &receipt) {
             applied.spent.iter().for_each(|meta| drop(board.blobs.remove(&meta.id)));
             board.blobs.extend(applied.made.iter().map(|meta| meta.id).zip(blobs));

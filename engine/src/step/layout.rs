@@ -119,10 +119,11 @@ impl<'o, 'a> Layout<'o, 'a> {
 
     /// Adds an inert bucket that may have to meet others in pairs.
     pub fn add_searched(&mut self, home: Home, piece: &Batch) {
-        let Measures { pair_work, pair_reactions, alone, .. } = self.measures;
+        let Measures { pair_work, pair_reactions, alone, read, .. } = self.measures;
         let vigour = if alone { pair_reactions.saturating_mul(1 << 20) / pair_work.max(1) } else { 0 };
         let marks = self.meet(Marks { lineage: self.outputs.fresh_lineage(), met: Vec::new(), vigour });
-        let pairs = (piece.len() as u64).pow(2) / 2 + pair_reactions + 1;
+        let pairs = (piece.len() as u64).saturating_mul(read.saturating_add(piece.len() as u64 / 2));
+        let pairs = pairs.saturating_add(pair_reactions + 1);
         self.outputs
             .add(home, Role::Inert, piece, |made| (made.marks, made.cost) = (Some(marks), pair_work.div_ceil(pairs)));
     }

@@ -16,12 +16,14 @@ pub(super) struct Measures {
     pub pair_reactions: u64,
     /// Whether those reactions owe nothing to another, inert bucket.
     pub alone: bool,
+    /// The molecules of the partners that were read.
+    pub read: u64,
     pub rounds: u32,
 }
 
 impl Measures {
     pub fn unknown() -> Self {
-        Self { molecule_cost: 0, pair_work: 0, pair_reactions: 0, alone: true, rounds: 0 }
+        Self { molecule_cost: 0, pair_work: 0, pair_reactions: 0, alone: true, read: 0, rounds: 0 }
     }
 
     pub fn of_pairs(profile: &Profile, tally: &Tally) -> Self {
@@ -34,7 +36,8 @@ impl Measures {
         }
     }
 
-    pub fn of_step(analysis: &Analysis, step: &Step, spent: &[Input], reacted: &Reacted) -> Self {
+    pub fn of_step(analysis: &Analysis, step: &Step, inputs: &[Input], reacted: &Reacted) -> Self {
+        let (spent, read) = inputs.split_at(step.spent.len());
         let free = || spent.iter().map(|input| &input.meta).filter(|meta| meta.role == Role::Free);
         let molecules = free().fold(0u64, |sum, meta| sum.saturating_add(meta.molecules));
         let profile = &analysis.profile;
@@ -61,6 +64,7 @@ impl Measures {
         Self {
             molecule_cost,
             alone: step.plan.kind != StepKind::Meet,
+            read: read.iter().fold(0, |sum, input| sum.saturating_add(input.meta.molecules)),
             rounds: if let [only] = spent { only.meta.rounds.saturating_add(1) } else { 0 },
             ..Self::of_pairs(profile, &reacted.tally)
         }

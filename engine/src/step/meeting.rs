@@ -54,19 +54,21 @@ pub(super) fn keep_apart(
         }
         return Batch::default();
     }
+    let lost = |input: &Input, kept: &Batch| usize::from((kept.len() as u64) < input.meta.molecules);
+    let losers: usize = spent.iter().zip(&survivors).map(|(input, kept)| lost(input, kept)).sum();
     for (input, kept) in spent.iter().zip(survivors).filter(|(_, kept)| !kept.is_empty()) {
         let Some(marks) = input.meta.marks_under(step.version) else {
             layout.add_searched(Home::Own, &kept);
             continue;
         };
-        let marks = Some(layout.meet(marks.clone()));
+        let (marks, harms) = (Some(layout.meet(marks.clone())), input.meta.harms || losers > lost(input, &kept));
         if kept.len() as u64 == input.meta.molecules {
-            let description = Description { marks, ..Description::clone(&input.meta) };
+            let description = Description { marks, harms, ..Description::clone(&input.meta) };
             layout.outputs.push(Home::Own, description, input.bytes.clone());
         } else {
-            layout
-                .outputs
-                .add(Home::Own, Role::Inert, &kept, |made| (made.marks, made.cost) = (marks, input.meta.cost));
+            layout.outputs.add(Home::Own, Role::Inert, &kept, |made| {
+                (made.marks, made.cost, made.harms) = (marks, input.meta.cost, harms)
+            });
         }
     }
     new

@@ -2,7 +2,7 @@
 
 use model::{Step, StepKind};
 
-use super::Input;
+use super::{Input, Worker};
 use crate::{Host, Poll, Reactor, Stop, Trouble};
 
 /// Roughly ten times the work of decoding, indexing and encoding a molecule, and a byte of one.
@@ -73,12 +73,13 @@ impl Pace {
         Self { max_reactions, ..Self::exact(&Step::default(), slice) }
     }
 
-    pub fn of_step(step: &Step, spent: &[Input], slice: u64, max_reactions: u64) -> Self {
-        let metas = || spent.iter().map(|input| &input.meta);
+    pub fn of_step(step: &Step, inputs: &[Input], worker: &Worker) -> Self {
+        let metas = || inputs.iter().map(|input| &input.meta);
         let free = || metas().filter(|meta| !meta.is_inert_under(step.version));
         let molecules = metas().fold(0u64, |sum, meta| sum.saturating_add(meta.molecules));
-        let bytes: u64 = spent.iter().map(|input| input.bytes.len() as u64).sum();
-        let mut least_work = molecules.saturating_mul(WORK_A_MOLECULE).saturating_add(bytes * WORK_A_BYTE);
+        let bytes: u64 = inputs.iter().map(|input| input.bytes.len() as u64).sum();
+        let encoding = molecules.saturating_mul(WORK_A_MOLECULE).saturating_add(bytes * WORK_A_BYTE);
+        let mut least_work = encoding / worker.stretch;
         if step.plan.kind == StepKind::Meet && free().next().is_none() {
             // A meeting that is cut short leaves no mark on the molecules that it did not reach.
             let cost = metas().map(|meta| meta.cost).max().unwrap_or(0);
@@ -91,7 +92,7 @@ impl Pace {
             // A shared bucket that changes all the time is no reason for short steps.
             work_after_write: WORK_AFTER_WRITE << (step.version / 16).min(6),
         };
-        Self { max_reactions, discretion: Some(discretion), ..Self::exact(step, slice) }
+        Self { max_reactions: worker.max_reactions, discretion: Some(discretion), ..Self::exact(step, worker.slice) }
     }
 
     /// For a whole solution that is not in buckets yet.

@@ -47,6 +47,11 @@ impl<'a> Shared<'a> {
         reactor.rule_count() != self.rules || !reactor.contains_all(&self.molecules)
     }
 
+    pub fn is_among(&self, batches: [&Batch; 2]) -> bool {
+        let mut stock = Stock::of(&self.batch);
+        batches.map(|batch| stock.take_from(batch.clone()).1.len()).iter().sum::<usize>() == self.batch.len()
+    }
+
     /// Takes these molecules out of the batches. Says how many each gave.
     pub fn remove_from(&self, analysis: &Analysis, batches: [&mut Batch; 2]) -> [usize; 2] {
         let profile = &analysis.profile;

@@ -89,13 +89,13 @@ pub fn run(source: &str, grid: Grid) -> Run {
         let captured = |id: &BucketId| in_flight.iter().any(|outcome| outcome.receipt.step.spent.contains(id));
         let tasks = if idle > 0 { state.tasks(&demand, |meta| !captured(&meta.id)) } else { Vec::new() };
         if let Some(task) = random.choice(&tasks) {
-            let input = |id: &BucketId| input(state.get(*id).unwrap(), &blobs);
-            let (shared, spent): (_, Vec<_>) = (input(&task.shared), task.spend.iter().map(input).collect());
+            let (step, input) = (task.step(&options), |id| input(state.get(id).unwrap(), &blobs));
+            let (shared, inputs): (_, Vec<_>) = (input(step.shared), step.inputs().map(input).collect());
             let (enough, ways) = (random.u64(grid.step_work / 2..=grid.step_work), task.plan.ways);
             let mut supervisor =
                 |progress: Progress| if progress.work < enough { Verdict::Continue } else { Verdict::WrapUp { ways } };
-            let outcome = worker.step(&task.step(&options), &shared, &spent, &mut supervisor).unwrap();
-            let again = checker.replay(&outcome.receipt, &shared, &spent, &mut |_| Verdict::Continue).unwrap();
+            let outcome = worker.step(&step, &shared, &inputs, &mut supervisor).unwrap();
+            let again = checker.replay(&outcome.receipt, &shared, &inputs, &mut |_| Verdict::Continue).unwrap();
             assert_eq!(again.receipt, outcome.receipt, "a replay differs with {grid:?}: {source}");
             in_flight.push(outcome);
             continue;

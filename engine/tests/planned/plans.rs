@@ -39,12 +39,13 @@ fn a_keyed_solution_never_lies_in_one_step() {
 }
 
 #[test]
-fn a_sieve_meets_in_pairs_at_little_extra_work() {
+fn a_sieve_reads_its_partners_at_little_extra_work() {
     let source = "let sieve = replace x, y by y if x mod y == 0 in < sieve, 2..100000 >";
     let whole = draft(source).run(&Default::default(), 1, |_| true).unwrap();
     let run = run(source, GRID);
     assert_eq!(printed(&run.molecules), printed(&whole.contents.molecules));
-    assert!(run.steps(StepKind::Meet) > 8);
+    let reading = run.history.iter().filter(|(receipt, _)| !receipt.step.plan.read.is_empty()).count();
+    assert!(reading > 8 && 10 * reading > 9 * run.steps(StepKind::Meet), "{reading}");
     assert!(run.work() < 3 * whole.tally.work, "{} against {}", run.work(), whole.tally.work);
 }
 

@@ -45,6 +45,11 @@ fn awkward_plans_give_what_one_reactor_gives() {
         "let take = replace Bid:x, Best:b by if x > b then Best:x else Best:b in < take, Best:0, for i in 1..50 yield Bid:hash(i) % 999 >",
         // More consulted molecules than the shared bucket takes.
         "let drop = replace N:x, P:p by P:p if x % p == 0 in < drop, for p in 2..14 yield P:p, for x in 2..60 yield N:x >",
+        // Partners that are read, where either side may lose, equal molecules remove each other, or products appear.
+        "let sieve = replace x, y by y if x mod y == 0 in < sieve, for i in 1..120 yield 2 + hash(i) % 90 >",
+        "let front = replace P:a:b, P:c:d by P:a:b if a >= c && b >= d in < front, for i in 1..60 yield P:i % 23:30 - i % 23 - hash(i) % 4 >",
+        "let cut = replace N:x, N:y by N:x / y, N:y if x > y && x % y == 0 in let once = replace N:x, N:y by N:x if x == y in
+         < cut, once, for x in 2..40 yield N:x >",
         // Reactions within the shared bucket.
         "let a = replace X by Y in let b = replace Y by Z in let eat = replace a = r, Go by Go in let both = replace eat = e, b = r by Done in
          < (replace-one <?w> by contains(w, Done)), < b, eat, both, Go > >",

@@ -1,5 +1,6 @@
 //! Rules with two reactants and no key: small buckets are fused, and large ones meet two at a time.
 
+use super::reading;
 use super::round::Round;
 use super::survey::{Need, Survey};
 use crate::{Fill, Meta, Order, StepKind};
@@ -10,7 +11,7 @@ const LEAST_STRAINER: u64 = 256;
 const STRAINED_AWAY: u64 = 64;
 
 /// Whether a reaction may take one molecule from each bucket.
-fn unmet(survey: &Survey, need: &Need, a: &Meta, b: &Meta) -> bool {
+pub(super) fn unmet(survey: &Survey, need: &Need, a: &Meta, b: &Meta) -> bool {
     let version = survey.shared.version;
     let met = a
         .marks_under(version)
@@ -60,6 +61,9 @@ fn strain<'a>(round: &mut Round<'a>, need: &Need) {
         .filter(|meta| meta.id != strainer.id && unmet(survey, need, strainer, meta) && round.is_available(meta))
         .filter(|meta| !survey.has_solo_work(meta))
         .collect();
+    for reader in unstrained.extract_if(.., |meta| reading::may_read(survey, need, meta, strainer)) {
+        round.read(need.id, reader, &[strainer]);
+    }
     if round.is_available(strainer) && !unstrained.is_empty() {
         // Each visit costs a round trip, so the strainer takes all the inert buckets that it can at once.
         unstrained.sort_by_key(|meta| survey.is_free(meta));
@@ -90,10 +94,14 @@ pub(super) fn plan<'a>(round: &mut Round<'a>, need: &Need) {
         if any_unmet(survey, need, group) { round.fuse(need.id, group) } else { apart.extend_from_slice(group) }
     }
     while let Some(a) = apart.pop() {
-        if let Some(place) = apart.iter().rposition(|b| unmet(survey, need, a, b)) {
+        let must_capture = |b: &&Meta| !reading::is_enough(survey, need, a, b) && unmet(survey, need, a, b);
+        if let Some(place) = apart.iter().rposition(must_capture) {
             let pair = [a, apart.remove(place)];
             let both_inert = pair.iter().all(|meta| !survey.is_free(meta));
             round.take(need.id, if both_inert { StepKind::Meet } else { StepKind::React }, &pair);
         }
+    }
+    if need.rule.spares_one {
+        reading::plan(round, need);
     }
 }

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::HashSet;
 
 use super::survey::{Need, Survey};
-use super::{keyed, pairs};
-use crate::{BucketId, Demand, Meta, Plan, Role, RuleId, Spread, StepKind, Task};
+use super::{keyed, pairs, reading};
+use crate::{BucketId, Demand, Meta, Partner, Plan, Role, RuleId, Spread, StepKind, Task};
 
 /// The most buckets in one capture.
 const LARGEST_GROUP: usize = 48;
@@ -74,7 +74,7 @@ impl<'a> Round<'a> {
         groups
     }
 
-    fn fits_a_step(&self, group: &[&Meta]) -> bool {
+    pub fn fits_a_step(&self, group: &[&Meta]) -> bool {
         total(group, |meta| meta.bytes) <= self.demand.step_bytes
             && total(group, |meta| meta.molecules) <= self.demand.step_molecules
     }
@@ -99,13 +99,8 @@ impl<'a> Round<'a> {
     pub fn take(&mut self, rule: RuleId, kind: StepKind, group: &[&Meta]) {
         self.hold_back(group);
         let keyed = self.survey.rules(Spread::Keyed).map(|need| need.id).collect();
-        let plan = Plan {
-            kind,
-            ways: ways(self.demand, self.free_buckets),
-            keyed,
-            key_bits: self.key_bits,
-            carried: Vec::new(),
-        };
+        let ways = ways(self.demand, self.free_buckets);
+        let plan = Plan { kind, ways, keyed, key_bits: self.key_bits, ..Plan::default() };
         let work = match group {
             [alone] => alone.cost.saturating_mul(alone.molecules),
             _ if kind == StepKind::Meet => pairs::search_work(group) / 2,
@@ -116,6 +111,19 @@ impl<'a> Round<'a> {
             work: Some(work).filter(|&work| work > 0),
             ..task(self.survey.shared, group, plan)
         });
+    }
+
+    /// Has one bucket meet partners that stay available to other tasks.
+    pub fn read(&mut self, rule: RuleId, reader: &Meta, partners: &[&Meta]) {
+        self.take(rule, StepKind::Meet, &[reader]);
+        if let Some(task) = self.tasks.last_mut() {
+            task.plan.read = partners.iter().filter_map(|meta| Partner::of(meta)).collect();
+            task.work = Some(total(partners, |partner| reading::work(reader, partner)));
+        }
+    }
+
+    pub fn has_work_for_all(&self) -> bool {
+        self.tasks.len() >= self.demand.idle as usize
     }
 
     fn gather(&mut self, need: &Need) {

@@ -15,33 +15,30 @@ pub fn partition(lab: &Lab) -> Result<()> {
     let job = Job::lasting(lab, 22.0)?;
     let (_, hosts) = Link::with_hosts(5)?;
     let nodes = grid(lab, &hosts)?;
-    let id = job.submit(&nodes[0], &[])?;
+    // An open job cannot end before both sides have worked apart, however fast one of them is.
+    let id = job.submit(&nodes[0], &["--open"])?;
     nodes.iter().try_for_each(|node| Progress::wait_for_work(node, &id))?;
 
-    let (near, far) = nodes.split_at(3);
+    // Two workers hold the first solution, so each side has it.
+    let (near, far) = nodes.split_at(2);
     for (side, other) in [(near, far), (far, near)] {
         let others = other.iter().map(|node| node.host.address.to_string()).collect::<Vec<_>>().join(",");
         side.iter()
             .try_for_each(|node| node.host.filter("input", &format!("ip saddr {{ {others} }}"), "cut", "drop"))?;
     }
-    lab.say("split: the submitter and two workers on one side, two workers on the other");
-    let sides = || -> Result<[Progress; 2]> {
-        let sides = [Progress::at(&near[0], &id)?, Progress::at(&far[0], &id)?];
-        ensure!(sides.iter().all(|side| side.running), "the job ended before both sides had worked apart");
-        Ok(sides)
-    };
+    lab.say("split: the submitter and one worker on one side, three workers on the other");
+    let sides = || -> Result<[Progress; 2]> { Ok([Progress::at(&near[0], &id)?, Progress::at(&far[0], &id)?]) };
+    let shared = sides()?.iter().map(|side| side.reactions).max().unwrap_or(0);
     wait_until("each side to have its own keeper", || sides().map(|[near, far]| near.keeper != far.keeper))?;
-    let before = sides()?;
     lab.say("each side has its own keeper");
-    let both_advanced =
-        |now: [Progress; 2]| now.iter().zip(&before).all(|(now, then)| now.reactions >= then.reactions + 10);
-    wait_until("both sides to work", || sides().map(both_advanced))?;
+    wait_until("both sides to work", || Ok(sides()?.iter().all(|side| side.reactions >= shared + 20)))?;
     ensure!(near[0].host.counted("cut")? > 0 && far[0].host.counted("cut")? > 0, "the split dropped no packet");
 
     hosts.iter().try_for_each(|host| host.stop_filtering())?;
     lab.say("both sides have worked; healed");
     meet(&nodes)?;
     lab.say("all have met again");
+    nodes[0].ask(&["close", &id])?;
     job.finish(lab, &nodes[0], &id)?;
     wait_until("the far side to end the job", || Ok(!Progress::at(&far[0], &id)?.running))
 }
@@ -51,7 +48,7 @@ pub fn churn(lab: &Lab) -> Result<()> {
     const FEWEST_FAULTS: u32 = 10;
     /// On a busy machine the job outlasts these, and ends in peace.
     const MOST_FAULTS: u32 = 45;
-    let job = Job::lasting(lab, 24.0)?;
+    let job = Job::lasting(lab, 30.0)?;
     let (_, hosts) = Link::with_hosts(12)?;
     let mut nodes = grid(lab, &hosts)?;
     let id = job.submit(&nodes[0], &[])?;

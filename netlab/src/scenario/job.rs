@@ -121,7 +121,7 @@ impl Progress {
     pub fn at(node: &Node, id: &str) -> Result<Self> {
         let status: Value = serde_json::from_str(&node.ask(&["status", id, "--json"])?)?;
         Ok(Self {
-            running: status["state"] == "running",
+            running: status["state"] == "running" || status["state"] == "waiting",
             reactions: status["reactions"].as_u64().context("the status has no count of reactions")?,
             keeper: status["keeper"].as_str().map(str::to_owned),
         })

@@ -94,6 +94,12 @@ fn kind_of(receipt: &Receipt) -> &'static str {
         StepKind::React if receipt.step.plan.key_bits > 0 => "plan: partition by key",
         StepKind::React if receipt.step.spent.len() > 1 => "plan: fuse",
         StepKind::React => "plan: react alone",
+        StepKind::Meet
+            if receipt.made.iter().any(|made| made.description.harms) && !receipt.step.plan.read.is_empty() =>
+        {
+            "plan: undo a reading"
+        }
+        StepKind::Meet if !receipt.step.plan.read.is_empty() => "plan: read partners",
         StepKind::Meet => "plan: meet in pairs",
         StepKind::Split => "plan: split",
         StepKind::Fold => "plan: fold",
@@ -117,8 +123,20 @@ fn serial_order(spec: &JobSpec, history: &[(ReceiptId, &Receipt)], ending: &Anno
     let mut live: BTreeMap<_, _> =
         outputs(ReceiptId::default(), spec.first.len()).map(|bucket| (bucket, None)).collect();
     let (mut makers, mut spenders, mut edges) = (live.clone(), BTreeMap::new(), Vec::new());
+    // Every bucket that a step made, by its bytes and lineage, and the live one that each reading step relied on.
+    let (mut alike, mut reads) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
     for (place, &(id, receipt)) in history.iter().enumerate() {
         let step = &receipt.step;
+        reads.push((place, step.shared));
+        for partner in &step.plan.read {
+            let mut buckets = alike.get(&(partner.hash, partner.lineage)).into_iter().flatten();
+            let bucket = buckets.find(|bucket| live.contains_key(bucket)).context("a partner was read too late")?;
+            reads.push((place, *bucket));
+        }
+        for (bucket, made) in outputs(id, receipt.made.len()).zip(&receipt.made) {
+            let name = made.description.marks.as_ref().map(|marks| (made.description.hash, marks.lineage));
+            name.into_iter().for_each(|name| alike.entry(name).or_default().push(bucket));
+        }
         let rewrites = receipt.made.iter().any(|made| made.home == Home::Own && made.description.role == Role::Shared);
         for &bucket in step.spent.iter().chain(&step.plan.carried).chain(rewrites.then_some(&step.shared)) {
             let maker =
@@ -133,12 +151,10 @@ fn serial_order(spec: &JobSpec, history: &[(ReceiptId, &Receipt)], ending: &Anno
         }
     }
     ensure!(live.into_keys().eq(ending.ids()), "the result's buckets are not those that its history leaves");
-    for (place, (_, receipt)) in history.iter().enumerate().filter(|(_, (_, receipt))| !receipt.step.spent.is_empty()) {
-        let maker = makers.get(&receipt.step.shared).context("a step read a bucket that was never made")?;
+    for (place, bucket) in reads.into_iter().filter(|&(place, _)| !history[place].1.step.spent.is_empty()) {
+        let maker = makers.get(&bucket).context("a step read a bucket that was never made")?;
         edges.extend(maker.map(|maker| (maker, place)));
-        edges.extend(
-            spenders.get(&receipt.step.shared).filter(|&&spender| spender != place).map(|&spender| (place, spender)),
-        );
+        edges.extend(spenders.get(&bucket).filter(|&&spender| spender != place).map(|&spender| (place, spender)));
     }
 
     let (mut waits, mut followers) = (vec![0; history.len()], vec![Vec::new(); history.len()]);
@@ -156,7 +172,7 @@ fn serial_order(spec: &JobSpec, history: &[(ReceiptId, &Receipt)], ending: &Anno
         }
     }
     if order.len() < history.len() {
-        bail!("the steps have no serial order: some read a shared bucket that their own inputs had outlived");
+        bail!("the steps have no serial order: some read a bucket that their own inputs had outlived");
     }
     Ok(order)
 }

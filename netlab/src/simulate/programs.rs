@@ -57,6 +57,7 @@ const OWN: &[(&str, &[&str])] = &[
          < next, last, < square, for i in 1..14 yield Raw:i > >",
         &[],
     ),
+    ("let sieve = replace x, y by y if x mod y == 0 in < sieve, for i in 1..14 yield 2 + hash(i) % 40 >", &[]),
     ("let sort = replace i:x, j:y by i:y, j:x if i < j && x > y in < sort, for i in 1..9 yield i:hash(i) % 100 >", &[]),
     (
         "let square = replace Task:i by i * i in let add = replace a::Int, b::Int by a + b in
@@ -89,7 +90,7 @@ pub struct Workload {
     pub keep_going: bool,
     /// Where every reaction of the first rule costs this, so that a step's length can be foreseen.
     pub work_of_a_block: Option<u64>,
-    /// The work that every step spends before its first reaction, where that is known. It is not stretched.
+    /// The most work that a step spends on planning its rules, where that is known. It is not stretched.
     pub set_up: u64,
     /// The result as it prints, where only one is right.
     pub expected: Option<Vec<String>>,
@@ -137,8 +138,9 @@ fn cases() -> PathBuf {
 impl Workload {
     pub fn blocks(count: u64, rounds: u64) -> Result<Self> {
         let of = |count| Self::new("blocks", BLOCKS, &format!("blocks={count} rounds={rounds}"), Path::new(""));
-        let block = of(4)?.run_alone()?.0 - of(3)?.run_alone()?.0;
-        Ok(Self { work_of_a_block: Some(block), set_up: of(1)?.run_alone()?.0.saturating_sub(block), ..of(count)? })
+        let four = of(4)?.run_alone()?.0;
+        let block = four - of(3)?.run_alone()?.0;
+        Ok(Self { work_of_a_block: Some(block), set_up: four.saturating_sub(4 * block), ..of(count)? })
     }
 
     pub fn case(name: &str, arguments: &str) -> Result<Self> {

@@ -161,10 +161,21 @@ impl Job {
                 self.follower.exchange.offer_all |= self.is_small();
                 return false;
             }
+            self.note_own_grants(world, &floor);
             self.steal(world, &floor, idle_for);
         }
         self.chooser.poll_at = Some(world.after((idle_for / 4).min(HEARTBEAT).max(self.patience(world))));
         self.duplicate_straggler(world, &floor)
+    }
+
+    /// A lease granted here is nobody's refusal, and its claim may never be heard. Its step can straggle all the same.
+    fn note_own_grants(&mut self, world: &World, floor: &Floor) {
+        let (wait, unclaimed) = (self.patience(world), |id: &BucketId| !floor.taken.contains(id));
+        for id in self.ledger.view().live().map(|meta| meta.id).filter(unclaimed) {
+            if self.capture.is_held(world.now, &id) {
+                self.claims.avoid(world.now, id, wait);
+            }
+        }
     }
 
     fn floor(&mut self, world: &World) -> Floor {

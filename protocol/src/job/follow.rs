@@ -16,6 +16,8 @@ use crate::{Ask, Entry, Link, Signed};
 const PATIENCE: Duration = millis(1500);
 /// How long the submitter tries to get a last seal's line before it goes on from its own.
 const LAST_LINE_PATIENCE: Duration = seconds(15);
+/// How long a member that cannot keep a job stays in it, once its submitter has lost it and no keeper answers.
+const FORSAKEN: Duration = seconds(60);
 const MOST_DELTAS: usize = 16;
 const MOST_POSTED: usize = 4096;
 
@@ -29,6 +31,8 @@ pub struct Follower {
     pub behind_since: Option<Duration>,
     /// After a restart, the time by which the member can expect to have met the others again.
     pub connected_by: Duration,
+    /// Since when the submitter has said that it does not know the job.
+    pub disowned_since: Option<Duration>,
     /// Who showed the seal, and so may have its line.
     pub witness: Option<PeerId>,
     /// Entries other than steps, on their way to the keeper.
@@ -63,7 +67,7 @@ impl Follower {
     }
 
     pub fn acknowledged(&mut self, now: Duration) {
-        (self.heard, self.failing_since, self.take_over_at) = (now, None, None);
+        (self.heard, self.failing_since, self.take_over_at, self.disowned_since) = (now, None, None, None);
     }
 }
 
@@ -200,6 +204,13 @@ impl Job {
                 self.take_over(world, self.seal.authority);
             }
         }
+    }
+
+    /// Whether nobody is left who could take this member's work. A stranger's word cannot bring the job back to its
+    /// submitter, and it counts as no copy, so it may leave; a keeper that turns up will invite it again.
+    pub fn is_forsaken(&self, world: &mut World) -> bool {
+        let since = self.follower.disowned_since.filter(|_| !self.trusts(world, &world.me));
+        since.is_some_and(|since| world.due(since.max(self.follower.heard) + FORSAKEN))
     }
 
     /// When to take over. Those nearest to the job's id go first.

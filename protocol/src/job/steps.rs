@@ -47,7 +47,7 @@ pub enum Purpose {
 struct Slot {
     purpose: Purpose,
     step: Step,
-    /// The shared bucket, then those spent.
+    /// The shared bucket, then the inputs.
     metas: Vec<Meta>,
     missing: Vec<Meta>,
     attempt: Option<AttemptId>,
@@ -78,6 +78,10 @@ impl Slot {
             Phase::Running(token) | Phase::WrappingUp(token) | Phase::Cancelled(token) => Some(token),
             Phase::Capturing | Phase::Gathering => None,
         }
+    }
+
+    fn spent(&self) -> &[Meta] {
+        self.metas.get(1..=self.step.spent.len()).unwrap_or_default()
     }
 
     fn is_work(&self) -> bool {
@@ -204,14 +208,14 @@ impl Job {
 
     /// Begins a step, with a capture if it is taken with a rule in mind. `short` if others have nothing to do.
     pub(super) fn begin(&mut self, world: &mut World, step: Step, rule: Option<RuleId>, short: bool) {
-        let metas: Option<Vec<_>> = [&step.shared].into_iter().chain(&step.spent).map(|&id| self.meta(id)).collect();
+        let metas: Option<Vec<_>> = [step.shared].into_iter().chain(step.inputs()).map(|id| self.meta(id)).collect();
         let Some(metas) = metas else { return };
         let want = |meta: &Meta| {
             let places = self.ledger.places(meta.id).iter().chain(meta.id.is_first().then_some(&self.spec.submitter));
             let usable = |peer: &PeerId| world.is_reachable(peer) && !self.ledger.book().is_banned(peer);
             Want { bucket: meta.id, holders: places.copied().filter(usable).collect() }
         };
-        let wants: Vec<_> = metas[1..].iter().map(want).collect();
+        let wants: Vec<_> = metas[1..=step.spent.len()].iter().map(want).collect();
         let place = self.steps.queue(Purpose::Work, step, metas);
         let stretch = if self.is_small() { 1.0 } else { 0.5 + world.rng.f64() };
         let slot = &mut self.steps.slots[place];
@@ -296,9 +300,7 @@ impl Job {
             let view = self.ledger.view();
             let outdated = view.shared(slot.step.solution).is_none_or(|shared| shared.id != slot.step.shared);
             let void = halted
-                || slot.metas[1..]
-                    .iter()
-                    .any(|meta| view.get(meta.id).is_none_or(|live| live.solution != meta.solution));
+                || slot.spent().iter().any(|meta| view.get(meta.id).is_none_or(|live| live.solution != meta.solution));
             if slot.is_work() && (void || (slot.token().is_none() && (paused || outdated))) {
                 self.drop_step(world, place);
             }

@@ -213,10 +213,10 @@ impl Job {
         }
     }
 
-    /// The shared bucket that a step read, then those that it spent. None for an injection, or if any is forgotten.
+    /// The shared bucket that a step read, then its inputs. None for an injection, or if any is forgotten.
     pub(super) fn ingredients(&self, entry: &Arc<Entry>) -> Option<Vec<Meta>> {
         let report = entry.report()?;
-        let as_seen = |&bucket: &BucketId| {
+        let as_seen = |bucket: BucketId| {
             let meta = self.meta(bucket)?;
             let moved = report
                 .moved
@@ -224,7 +224,7 @@ impl Job {
                 .find(|moved| (moved.id, moved.hash, moved.bytes) == (meta.id, meta.hash, meta.bytes));
             Some(moved.cloned().or_else(|| self.as_made(bucket)).unwrap_or(meta))
         };
-        [&report.receipt.step.shared].into_iter().chain(&report.receipt.step.spent).map(as_seen).collect()
+        [report.receipt.step.shared].into_iter().chain(report.receipt.step.inputs()).map(as_seen).collect()
     }
 
     /// A bucket as its maker described it, while its receipt is at hand.

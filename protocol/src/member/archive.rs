@@ -101,11 +101,23 @@ impl Member {
         }
         match archive {
             Some(archive) => self.put_away(archive, saved.history, saved.keys, saved.held, damaged),
-            None => {
-                saved.keys.into_iter().for_each(|key| self.world.act(Action::Erase(key)));
-                self.world.act(Action::ReleaseAll(id));
-            }
+            None => self.erase(id, saved.keys),
         }
+    }
+
+    fn erase(&mut self, id: JobId, keys: BTreeSet<RecordKey>) {
+        keys.into_iter().for_each(|key| self.world.act(Action::Erase(key)));
+        self.world.act(Action::ReleaseAll(id));
+    }
+
+    /// Drops a job that has not ended, and leaves no tombstone.
+    pub(super) fn leave(&mut self, id: JobId) {
+        let Some(mut job) = self.jobs.remove(&id) else { return };
+        tracing::info!(job = %id, "leaving a job that has no keeper, and that its submitter does not know");
+        job.abandon(&mut self.world);
+        job.take_collections().into_iter().for_each(|token| self.world.reply(token, Err(Refusal::Unavailable)));
+        self.erase(id, job.disk.keys);
+        self.world.after(Duration::from_nanos(1));
     }
 
     pub(super) fn on_ending(&mut self, ending: &Signed<Ending>) {
@@ -208,7 +220,7 @@ impl Member {
         shelved.archive = Arc::new(Archive { remains: None, ..(*shelved.archive).clone() });
         shelved.history.clear();
         self.world.act(Action::Persist(Record::Archive(shelved.archive.clone())));
-        std::mem::take(&mut shelved.keys).into_iter().for_each(|key| self.world.act(Action::Erase(key)));
-        self.world.act(Action::ReleaseAll(id));
+        let keys = std::mem::take(&mut shelved.keys);
+        self.erase(id, keys);
     }
 }

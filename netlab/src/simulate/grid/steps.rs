@@ -83,13 +83,12 @@ impl Lie {
 pub struct Running {
     assignment: Assignment,
     workload: Rc<Workload>,
-    /// The shared bucket, then those spent.
+    /// The shared bucket, then the others.
     inputs: Vec<Input>,
     started: Duration,
     horizon: u64,
     /// None if it was still going at the horizon.
     outcome: Option<Result<Outcome, Trouble>>,
-
     revision: u32,
     deadly: bool,
 }
@@ -144,7 +143,6 @@ impl Grid {
             started: self.now,
             horizon: self.work_in(index, FIRST_HORIZON).max(1),
             outcome: None,
-
             revision: 0,
             deadly: self.rng.f64() < self.deadly_steps,
             assignment,
@@ -164,7 +162,11 @@ impl Grid {
     fn run_ahead(&mut self, index: usize, token: Token, mut running: Running, wrap_up: Option<(u64, Verdict)>) {
         let (from, verdict) = wrap_up.unwrap_or((running.horizon, Verdict::Cancel));
         let (outcome, work) = running.run(from.saturating_add(running.workload.set_up), verdict);
-        let work = work.saturating_sub(running.workload.set_up);
+        // A step that planned only some of the rules still pays for every block.
+        let rules = outcome.iter().flat_map(|outcome| &outcome.receipt.tally.rules);
+        let blocks: u64 = rules.filter(|tally| tally.rule.0 == 0).map(|tally| tally.reactions).sum();
+        let work =
+            work.saturating_sub(running.workload.set_up).max(blocks * running.workload.work_of_a_block.unwrap_or(0));
         running.outcome = Some(outcome).filter(|outcome| !matches!(outcome, Err(Trouble::Cancelled)));
         self.await_step(index, token, running, work);
     }
