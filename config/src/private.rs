@@ -15,15 +15,19 @@ pub fn create_dir(dir: &Path) -> Result<(), Error> {
 }
 
 /// Takes away any access that other users have to `path`.
+#[cfg(unix)]
 pub fn restrict(path: &Path) -> Result<(), Error> {
-    #[cfg(unix)]
-    {
-        use std::os::unix::fs::PermissionsExt;
-        let mode = fs::metadata(path).map_err(Error::at(path))?.permissions().mode();
-        if mode & 0o077 != 0 {
-            fs::set_permissions(path, fs::Permissions::from_mode(mode & 0o700)).map_err(Error::at(path))?;
-        }
+    use std::os::unix::fs::PermissionsExt;
+    let mode = fs::metadata(path).map_err(Error::at(path))?.permissions().mode();
+    if mode & 0o077 != 0 {
+        fs::set_permissions(path, fs::Permissions::from_mode(mode & 0o700)).map_err(Error::at(path))?;
     }
+    Ok(())
+}
+
+/// Windows gives a file the access of its folder, and a user's own folders are closed to others.
+#[cfg(not(unix))]
+pub fn restrict(_: &Path) -> Result<(), Error> {
     Ok(())
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BlobHash, BucketId, SlotId, SolutionId};
+use crate::{BlobHash, BucketId, SlotId, SolutionId, is_default};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Role {
@@ -58,6 +58,7 @@ pub struct Marks {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub met: Vec<u64>,
     /// Reactions per 2^20 work among its own molecules, when it was made.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub vigour: u64,
 }
 
@@ -67,16 +68,19 @@ pub struct Description {
     pub hash: BlobHash,
     pub bytes: u64,
     pub molecules: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub role: Role,
     pub summary: Summary,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub marks: Option<Marks>,
     /// Work as its maker measured it: per molecule of a free bucket, per pair of an inert one. 0 where unknown.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub cost: u64,
     /// How many steps in a row have left these molecules unfinished.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub rounds: u32,
     /// A bucket that it met has lost molecules, so it is no use for it to read another.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub harms: bool,
 }
 
@@ -93,6 +97,7 @@ pub enum Home {
 /// A step's output. It has no id yet, because its id depends on the receipt that lists it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Made {
+    #[serde(default, skip_serializing_if = "is_default")]
     pub home: Home,
     pub description: Arc<Description>,
 }

@@ -1,5 +1,6 @@
 //! The names of things.
 
+use std::cmp::Ordering;
 use std::fmt;
 use std::str::FromStr;
 
@@ -13,8 +14,25 @@ pub struct BadId(usize);
 macro_rules! byte_id {
     ($(#[$doc:meta])* $name:ident, $length:literal) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
         pub struct $name(#[serde(with = "serde_bytes")] pub [u8; $length]);
+
+        /// The order of the bytes. The first word nearly always settles it, which saves a call to `memcmp`.
+        impl Ord for $name {
+            #[inline]
+            fn cmp(&self, other: &Self) -> Ordering {
+                let first_word = |id: &Self| id.0.first_chunk().copied().map(u64::from_be_bytes);
+                let by_rest = || if self == other { Ordering::Equal } else { self.0.cmp(&other.0) };
+                first_word(self).cmp(&first_word(other)).then_with(by_rest)
+            }
+        }
+
+        impl PartialOrd for $name {
+            #[inline]
+            fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+                Some(self.cmp(other))
+            }
+        }
 
         impl fmt::Display for $name {
             fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {

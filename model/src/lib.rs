@@ -27,3 +27,8 @@ pub use state::{Applied, Rejection, State};
 pub fn canonical_bytes<T: serde::Serialize>(value: &T) -> Vec<u8> {
     cbor4ii::serde::to_vec(Vec::new(), value).expect("plain data always encodes into memory")
 }
+
+/// Fields that have their default are left out, since every member hears every receipt several times over.
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BlobHash, BucketId, Home, Made, Meta, ReceiptId, RuleId, SolutionId};
+use crate::{BlobHash, BucketId, Home, Made, Meta, ReceiptId, RuleId, SolutionId, is_default};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum StepKind {
@@ -25,12 +25,14 @@ pub enum StepKind {
 /// What a step does with its inputs, and how it lays out its outputs.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Plan {
+    #[serde(default, skip_serializing_if = "is_default")]
     pub kind: StepKind,
     /// Unfinished work is cut into at most this many buckets. A host may change it before the step runs.
     pub ways: u32,
     /// The rules whose inert molecules are partitioned, by the top `key_bits` of their keys' hashes.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub keyed: Vec<RuleId>,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub key_bits: u8,
     /// Buckets that a hand-on moves to another solution, or drops. They keep their ids and their bytes.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -65,15 +67,20 @@ impl Partner {
 /// With its input buckets, all that determines a step's outputs.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Step {
+    #[serde(default, skip_serializing_if = "is_default")]
     pub solution: SolutionId,
     /// The shared bucket that it reads, and that bucket's version.
     pub shared: BucketId,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub version: u32,
     pub spent: Vec<BucketId>,
     pub plan: Plan,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub seed: u64,
     /// The work at which it stops. In a receipt, `None` means that it ended by itself.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub budget: Option<u64>,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub keep_going: bool,
 }
 
@@ -86,11 +93,13 @@ impl Step {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct RuleTally {
+    #[serde(default, skip_serializing_if = "is_default")]
     pub rule: RuleId,
     pub reactions: u64,
     pub work: u64,
     /// Whether its condition has met values of the right types, and of the wrong ones.
     pub well_typed: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub mistyped: bool,
 }
 
@@ -100,6 +109,7 @@ pub struct Tally {
     pub steps: u64,
     pub work: u64,
     /// Failed reactions that were set aside.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub failures: u64,
     /// Sorted by rule.
     pub rules: Vec<RuleTally>,

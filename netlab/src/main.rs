@@ -8,6 +8,9 @@ mod thesis;
 
 use clap::Parser;
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Brownian's seeded simulator, network scenarios and benchmarks.
 #[derive(Parser)]
 #[command(name = "netlab")]

@@ -46,6 +46,8 @@ enum Name {
     Flaky,
     /// Members behind two routers, with hole punching and then with only the relay
     Nat,
+    /// The same on IPv6 alone, behind two firewalls
+    Nat6,
     /// Two members find each other through Kubo
     Rendezvous,
     /// An open grid in which a third of the workers cheat
@@ -61,7 +63,8 @@ pub fn run(args: Args) -> Result<()> {
         Name::Partition => faults::partition,
         Name::Churn => faults::churn,
         Name::Flaky => faults::flaky,
-        Name::Nat => nat::run,
+        Name::Nat => nat::masquerading,
+        Name::Nat6 => nat::firewalled,
         Name::Rendezvous => rendezvous::run,
         Name::Liars => liars::run,
     };

@@ -72,6 +72,7 @@ impl EntryId {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Report {
     pub receipt: Arc<Receipt>,
+    #[serde(default, skip_serializing_if = "model::is_default")]
     pub run: u32,
     /// The inputs that a hand-on may have moved since they were made, as the step saw them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -79,6 +80,7 @@ pub struct Report {
     /// The maker, then the members that it asks to copy the outputs.
     pub places: Arc<[PeerId]>,
     /// The maker is not trusted, so the step may be checked.
+    #[serde(default, skip_serializing_if = "model::is_default")]
     pub doubted: bool,
     pub millis: u64,
     /// The maker's, since its last report.

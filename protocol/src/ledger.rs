@@ -3,7 +3,7 @@
 //! The line is a base and entries that each applied in turn, so its book is a state that the program can reach, whoever
 //! wrote it. Nothing else in the crate changes a book.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,6 +20,9 @@ const MOST_ORPHANS: usize = 1024;
 #[derive(Clone, Debug)]
 pub struct Pending {
     pub entry: Arc<Entry>,
+    /// Copied from the entry, since every event has these lists searched.
+    pub maker: PeerId,
+    receipt: ReceiptId,
     /// When it was heard, or last offered to the keeper.
     pub since: Duration,
     pub acknowledged: bool,
@@ -38,7 +41,7 @@ pub struct Ledger {
     pending: Vec<Pending>,
     orphans: Vec<Pending>,
     /// The entries of the log that hold a receipt.
-    receipts: BTreeMap<ReceiptId, Arc<Entry>>,
+    receipts: HashMap<ReceiptId, Arc<Entry>, foldhash::fast::RandomState>,
     /// Counts changes to the view or the book.
     revision: u64,
 }
@@ -52,7 +55,7 @@ impl Ledger {
             log: VecDeque::new(),
             pending: Vec::new(),
             orphans: Vec::new(),
-            receipts: BTreeMap::new(),
+            receipts: HashMap::default(),
             revision: 0,
         }
     }
@@ -122,8 +125,8 @@ impl Ledger {
 
     /// The entry that holds a receipt of the log or the view.
     pub fn entry_of(&self, receipt: ReceiptId) -> Option<&Arc<Entry>> {
-        let holds = |entry: &&Arc<Entry>| entry.receipt().is_some_and(|(id, _)| id == receipt);
-        self.receipts.get(&receipt).or_else(|| self.pending.iter().map(|pending| &pending.entry).find(holds))
+        let pending = || self.pending.iter().find(|pending| pending.receipt == receipt).map(|pending| &pending.entry);
+        self.receipts.get(&receipt).or_else(pending)
     }
 
     /// A bucket that has been live at any time since the base.
@@ -157,7 +160,7 @@ impl Ledger {
         self.revision += 1;
         if let Some((id, receipt)) = entry.receipt() {
             self.receipts.insert(id, entry.clone());
-            let same = |pending: &Pending| pending.entry.receipt().is_some_and(|(other, _)| other == id);
+            let same = |pending: &Pending| pending.receipt == id;
             self.orphans.retain(|orphan| !same(orphan));
             // Receipts that apply together commute, so the view need be made again only after a conflict.
             match self.pending.iter().position(same) {
@@ -194,7 +197,14 @@ impl Ledger {
         if self.entry_of(id).is_some() {
             return true;
         }
-        let applied = self.take_in(Pending { entry: entry.clone(), since: now, acknowledged: false, refusals: 0 });
+        let applied = self.take_in(Pending {
+            entry: entry.clone(),
+            maker: entry.signer(),
+            receipt: id,
+            since: now,
+            acknowledged: false,
+            refusals: 0,
+        });
         if applied {
             self.revision += 1;
             self.adopt_orphans();
@@ -274,7 +284,7 @@ impl Ledger {
 
     fn take_in(&mut self, pending: Pending) -> bool {
         let Some((id, receipt)) = pending.entry.receipt() else { return false };
-        if self.head.book.bars(&pending.entry.signer(), id) {
+        if self.head.book.bars(&pending.maker, id) {
             return false;
         }
         let applied = self.view.apply(id, receipt).is_ok();

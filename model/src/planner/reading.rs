@@ -6,7 +6,7 @@ use super::survey::{Need, Survey};
 use crate::{Meta, Partner};
 
 /// A step reads about this many grains of work, since each one waits for its partners' bytes.
-const GRAINS_A_STEP: u64 = 12;
+const GRAINS_A_STEP: u64 = 16;
 
 /// Whether the partner is likely to leave a meeting with this bucket as it came.
 pub(super) fn may_read(survey: &Survey, need: &Need, reader: &Meta, partner: &Meta) -> bool {

@@ -81,11 +81,17 @@ impl<'a> Round<'a> {
 
     /// Fuses a group, unless it is better left to grow while the free work lasts.
     pub fn fuse(&mut self, rule: RuleId, group: &[&Meta]) {
-        let can_wait = self.free_buckets >= self.demand.workers.max(1) as usize
-            && group.len() < WORTHWHILE_GROUP
+        let survey = self.survey;
+        let wanted_elsewhere = |meta: &&Meta| {
+            survey.profile.numbered_rules().any(|(other, rival)| other != rule && rival.involves(&meta.summary))
+        };
+        let more_will_come = || survey.buckets.iter().any(|meta| survey.is_free(meta) && meta.rounds < RESTLESS_ROUNDS);
+        let is_busy = self.free_buckets >= self.demand.workers.max(1) as usize;
+        let can_wait = group.len() < WORTHWHILE_GROUP
             && self.fits_a_step(group)
             && group.iter().all(|meta| !self.survey.is_free(meta))
-            && self.survey.profile.rule(rule).is_some_and(|rule| !rule.one_shot && rule.reduces);
+            && self.survey.profile.rule(rule).is_some_and(|rule| rule.reduces)
+            && (is_busy || (!group.iter().any(wanted_elsewhere) && more_will_come()));
         if !can_wait {
             self.take(rule, StepKind::React, group);
         }

@@ -1,4 +1,7 @@
-//! One public node, and a submitter and a worker behind separate masquerading routers.
+//! One public node, and a submitter and a worker behind separate routers, which masquerade on IPv4 and only filter
+//! on IPv6.
+
+use std::net::IpAddr;
 
 use anyhow::{Result, ensure};
 
@@ -8,8 +11,6 @@ use super::node::{Node, meet};
 use super::sandbox::{Lab, execute};
 use super::wait_until;
 
-/// Set aside for documentation, and so neither private nor anybody's.
-const INTERNET: [u8; 3] = [198, 51, 100];
 const ROWS_PER_BLOCK: usize = 1000;
 /// The table has 200,000 numbers of 31 bits. That is well above what a relay circuit carries by libp2p's defaults.
 const LEAST_TABLE_BYTES: u64 = 700_000;
@@ -20,33 +21,56 @@ struct Home {
 }
 
 impl Home {
-    fn new(internet: &Link, number: u8) -> Result<Self> {
+    fn new(internet: &Link, number: u8, network: IpAddr) -> Result<Self> {
         let router = internet.add_host(&format!("router{number}"), 10 + number)?;
-        let link = Link::new(&format!("home{number}"), [192, 168, number])?;
+        let link = Link::new(&format!("home{number}"), network)?;
         let machine = link.add_host(&format!("host{number}"), 2)?;
-        machine.route_through(link.plug(&router.name, 1)?)?;
-        execute(router.command("sh").args(["-c", "echo 1 > /proc/sys/net/ipv4/ip_forward"]))?;
-        router.nft("add chain inet lab outward { type nat hook postrouting priority 100; }")?;
-        router.nft("add rule inet lab outward oifname wan masquerade")?;
+        machine.route("default", link.plug(&router.name, 1)?)?;
+        let switch = if network.is_ipv6() { "ipv6/conf/all/forwarding" } else { "ipv4/ip_forward" };
+        execute(router.command("sh").args(["-c", &format!("echo 1 > /proc/sys/net/{switch}")]))?;
+        if network.is_ipv4() {
+            router.nft("add chain inet lab outward { type nat hook postrouting priority 100; }")?;
+            router.nft("add rule inet lab outward oifname wan masquerade")?;
+        }
         // As on a home router. Were such a packet answered, its record would take the port that a punch needs.
-        router.filter("input", "iifname wan ct state new", "unsolicited", "drop")?;
+        for hook in ["input", "forward"] {
+            router.filter(hook, "iifname wan ct state new", "unsolicited", "drop")?;
+        }
         Ok(Self { router, machine })
+    }
+
+    /// The host whose address the internet sees.
+    fn face(&self) -> &Host {
+        if self.machine.address.is_ipv6() { &self.machine } else { &self.router }
     }
 }
 
-pub fn run(lab: &Lab) -> Result<()> {
+pub fn masquerading(lab: &Lab) -> Result<()> {
+    run(lab, [[198, 51, 100, 0], [192, 168, 1, 0], [192, 168, 2, 0]].map(IpAddr::from))
+}
+
+pub fn firewalled(lab: &Lab) -> Result<()> {
+    run(lab, [0, 1, 2].map(|number| IpAddr::from([0x2001, 0xdb8, number, 0, 0, 0, 0, 0])))
+}
+
+/// The public networks are those set aside for documentation, which are neither private nor anybody's.
+fn run(lab: &Lab, [internet, first, second]: [IpAddr; 3]) -> Result<()> {
     let job = Job::lasting(lab, 3.0)?.with_table(ROWS_PER_BLOCK)?;
-    let internet = Link::new("wan", INTERNET)?;
+    let internet = Link::new("wan", internet)?;
     let public = internet.add_host("public", 1)?;
-    let homes = [Home::new(&internet, 1)?, Home::new(&internet, 2)?];
+    let homes = [Home::new(&internet, 1, first)?, Home::new(&internet, 2, second)?];
+    let each_way = [(&homes[0], &homes[1]), (&homes[1], &homes[0])];
+    for (home, other) in each_way.into_iter().filter(|_| first.is_ipv6()) {
+        public.route(home.machine.address, home.router.address)?;
+        other.router.route(home.machine.address, home.router.address)?;
+    }
     ensure!(public.probe(&homes[1].machine, 5)?.loss == 1.0, "a machine behind a router can be reached from outside");
     // The hardest start for a punch: the public node sees one home only over QUIC, and the other only over TCP.
     for (home, transport) in homes.iter().zip(["tcp", "udp"]) {
-        let matching = format!("ip daddr {} meta l4proto {transport}", public.address);
+        let matching = format!("{} meta l4proto {transport}", public.is("daddr"));
         home.router.filter("forward", &matching, "barred", "drop")?;
     }
-    let from_other_home = format!("ip saddr {}", homes[0].router.address);
-    homes[1].router.filter("forward", &from_other_home, "direct", "accept")?;
+    homes[1].router.filter("forward", &homes[0].face().is("saddr"), "direct", "accept")?;
 
     let [mut founder, submitter, worker] = connect(lab, &public, &homes, "punched")?;
     founder.kill()?;
@@ -57,10 +81,10 @@ pub fn run(lab: &Lab) -> Result<()> {
     lab.say(format!("{direct} bytes went straight from one home to the other"));
     ensure!(direct >= LEAST_TABLE_BYTES, "the job's table did not pass through the punched hole");
 
-    for (home, other) in [(&homes[0], &homes[1]), (&homes[1], &homes[0])] {
-        home.router.filter("forward", &format!("ip daddr {}", other.router.address), "blocked", "drop")?;
+    for (home, other) in each_way {
+        home.router.filter("forward", &other.face().is("daddr"), "blocked", "drop")?;
     }
-    homes[1].router.filter("forward", &format!("ip saddr {}", public.address), "relayed", "accept")?;
+    homes[1].router.filter("forward", &public.is("saddr"), "relayed", "accept")?;
     lab.say("the routers now drop all that they would send each other");
     let nodes = connect(lab, &public, &homes, "relayed")?;
     job.run(lab, &nodes[1])?;

@@ -1,8 +1,9 @@
 //! Hosts, links and firewalls. Each host is a network namespace, and each link a bridge.
 
 use std::ffi::OsStr;
+use std::fmt::Display;
 use std::fs::File;
-use std::net::{Ipv4Addr, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 use std::os::fd::AsFd;
 use std::process::Command;
 use std::thread;
@@ -14,17 +15,17 @@ use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use super::sandbox::{Lab, Process, execute};
 use super::wait_until;
 
-/// A /24 network.
+/// A /24 or /64 network.
 pub struct Link {
     name: String,
-    prefix: [u8; 3],
+    network: IpAddr,
 }
 
 #[derive(Clone)]
 pub struct Host {
     pub name: String,
     /// On the link that the host was made on.
-    pub address: Ipv4Addr,
+    pub address: IpAddr,
 }
 
 /// What became of some datagrams sent from one host to another.
@@ -42,14 +43,14 @@ fn add_bridge(name: &str) -> Result<()> {
 }
 
 impl Link {
-    pub fn new(name: &str, prefix: [u8; 3]) -> Result<Self> {
+    pub fn new(name: &str, network: impl Into<IpAddr>) -> Result<Self> {
         add_bridge(name)?;
-        Ok(Self { name: name.to_owned(), prefix })
+        Ok(Self { name: name.to_owned(), network: network.into() })
     }
 
     /// A local network with so many hosts, named `host1` and up.
     pub fn with_hosts(count: u8) -> Result<(Self, Vec<Host>)> {
-        let link = Self::new("lan", [10, 77, 0])?;
+        let link = Self::new("lan", [10, 77, 0, 0])?;
         let hosts = (1..=count).map(|number| link.add_host(&format!("host{number}"), number)).collect::<Result<_>>()?;
         Ok((link, hosts))
     }
@@ -66,13 +67,20 @@ impl Link {
     }
 
     /// Gives a host an interface, named after this link.
-    pub fn plug(&self, host: &str, number: u8) -> Result<Ipv4Addr> {
-        let (link, [a, b, c]) = (&self.name, self.prefix);
-        let address = Ipv4Addr::new(a, b, c, number);
+    pub fn plug(&self, host: &str, number: u8) -> Result<IpAddr> {
+        let link = &self.name;
+        let (address, suffix) = match self.network {
+            IpAddr::V4(network) => (Ipv4Addr::from_bits(network.to_bits() + u32::from(number)).into(), "24"),
+            IpAddr::V6(network) => (Ipv6Addr::from_bits(network.to_bits() + u128::from(number)).into(), "64 nodad"),
+        };
         ip(&format!("link add name {link}-{host} up master {link} type veth peer name {link} netns {host}"))?;
         // Without IPv6 link-local addresses, no packet can slip past a rule that names IPv4 addresses.
         ip(&format!("-n {host} link set {link} addrgenmode none"))?;
-        ip(&format!("-n {host} address add {address}/24 dev {link}"))?;
+        ip(&format!("-n {host} address add {address}/{suffix} dev {link}"))?;
+        if self.network.is_ipv6() {
+            // A router needs one to find its neighbours.
+            ip(&format!("-n {host} address add fe80::{number}/{suffix} dev {link}"))?;
+        }
         ip(&format!("-n {host} link set {link} up"))?;
         Ok(address)
     }
@@ -127,8 +135,14 @@ impl Host {
         listing["nftables"][1]["counter"]["bytes"].as_u64().context("nft listed no byte count")
     }
 
-    pub fn route_through(&self, gateway: Ipv4Addr) -> Result<()> {
-        ip(&format!("-n {} route add default via {gateway}", self.name))
+    /// `destination` is an address, or `default`.
+    pub fn route(&self, destination: impl Display, gateway: IpAddr) -> Result<()> {
+        ip(&format!("-n {} route add {destination} via {gateway}", self.name))
+    }
+
+    /// What a filter says for packets from this host, given `saddr`, or to it, given `daddr`.
+    pub fn is(&self, end: &str) -> String {
+        format!("{} {end} {}", if self.address.is_ipv6() { "ip6" } else { "ip" }, self.address)
     }
 
     /// Sends datagrams to another host, to show that the network is as the scenario says.

@@ -91,7 +91,7 @@ impl<'a> Node<'a> {
     }
 
     pub fn multiaddr(&self) -> String {
-        format!("/ip4/{}/tcp/{PORT}", self.host.address)
+        format!("/ip{}/{}/tcp/{PORT}", if self.host.address.is_ipv6() { 6 } else { 4 }, self.host.address)
     }
 
     /// A program on this node's host, with nothing of the caller's environment but its path and log level.

@@ -2,15 +2,18 @@
 
 use std::fs;
 use std::io;
+#[cfg(unix)]
 use std::os::unix::fs::{PermissionsExt, symlink};
+#[cfg(unix)]
 pub use std::os::unix::net::{UnixListener as Listener, UnixStream as Stream};
 use std::path::Path;
+
+#[cfg(windows)]
+pub use uds_windows::{UnixListener as Listener, UnixStream as Stream};
 
 /// The socket has a private directory of its own, so it is never open to others, even for an instant.
 const DIR: &str = "control";
 const NAME: &str = "socket";
-/// The least room for a path in a socket address, among the BSDs and Linux.
-const MAX_PATH_BYTES: usize = 103;
 
 /// The caller must hold the data directory's lock, because a socket that is there already is taken to be stale.
 pub fn listen(data_dir: &Path) -> io::Result<Listener> {
@@ -18,6 +21,7 @@ pub fn listen(data_dir: &Path) -> io::Result<Listener> {
     config::private::create_dir(&dir).and_then(|()| config::private::restrict(&dir)).map_err(io::Error::other)?;
     remove(data_dir);
     let listener = by_short_path(&dir, |path| Listener::bind(path))?;
+    #[cfg(unix)]
     fs::set_permissions(dir.join(NAME), fs::Permissions::from_mode(0o600))?;
     Ok(listener)
 }
@@ -32,7 +36,10 @@ pub fn remove(data_dir: &Path) {
 }
 
 /// Reaches a socket whose path is too long for a socket address through a link that lasts just for the call.
+#[cfg(unix)]
 fn by_short_path<T>(dir: &Path, open: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    /// The least room for a path in a socket address, among the BSDs and Linux.
+    const MAX_PATH_BYTES: usize = 103;
     let path = dir.join(NAME);
     if path.as_os_str().len() <= MAX_PATH_BYTES {
         return open(&path);
@@ -44,7 +51,13 @@ fn by_short_path<T>(dir: &Path, open: impl FnOnce(&Path) -> io::Result<T>) -> io
     open(&link.join(NAME))
 }
 
-#[cfg(test)]
+/// Making a link takes a privilege here, so a path that is too long is refused.
+#[cfg(windows)]
+fn by_short_path<T>(dir: &Path, open: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    open(&dir.join(NAME))
+}
+
+#[cfg(all(test, unix))]
 mod tests {
     use super::*;
 

@@ -4,7 +4,6 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use config::{Dirs, Settings};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use storage::Durability;
 use tempfile::TempDir;
 
@@ -27,12 +26,8 @@ impl LocalGrid {
         if !(1..=MAX_NODES).contains(&size) {
             return Err(Error::Settings(format!("a throw-away grid has from 1 to {MAX_NODES} nodes, not {size}")));
         }
-        // The usual soft limit on open files would stop at about thirty nodes. If it cannot be raised, they fail to meet.
-        let files = getrlimit(Resource::Nofile);
-        let wanted = Some((2 * size * (size + 16)) as u64).min(files.maximum.or(Some(u64::MAX)));
-        if files.current.is_some_and(|current| Some(current) < wanted) {
-            _ = setrlimit(Resource::Nofile, Rlimit { current: wanted, ..files });
-        }
+        #[cfg(unix)]
+        allow_open_files((2 * size * (size + 16)) as u64);
         let dir = tempfile::Builder::new().prefix("brownian-").tempdir()?;
         let start = |number: usize, ticket| {
             let settings = Settings { name: format!("node{number}"), ..Settings::loopback(1) };
@@ -68,5 +63,16 @@ impl LocalGrid {
 impl Drop for LocalGrid {
     fn drop(&mut self) {
         self.nodes.iter().for_each(|node| node.handle.tell(super::Host::halt));
+    }
+}
+
+/// The usual soft limit would stop at about thirty nodes. If it cannot be raised, they fail to meet.
+#[cfg(unix)]
+fn allow_open_files(count: u64) {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let files = getrlimit(Resource::Nofile);
+    let wanted = Some(count.min(files.maximum.unwrap_or(u64::MAX)));
+    if files.current.is_some_and(|current| Some(current) < wanted) {
+        _ = setrlimit(Resource::Nofile, Rlimit { current: wanted, ..files });
     }
 }

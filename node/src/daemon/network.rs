@@ -40,7 +40,7 @@ use storage::{BucketRecord, Store};
 use tokio::sync::{mpsc, watch};
 use tracing::debug;
 
-use self::behaviour::{Behaviour, BehaviourEvent};
+use self::behaviour::{Behaviour, BehaviourEvent, DoorEvent, GridEvent, LanesEvent, NatEvent};
 pub use self::book::Book;
 pub use self::exchange::Channel;
 pub use self::gate::Gate;
@@ -198,24 +198,25 @@ impl Network {
     }
 
     fn on_behaviour_event(&mut self, event: BehaviourEvent) {
+        use BehaviourEvent::{Door, Grid, Lanes, Nat};
         match event {
-            BehaviourEvent::Capture(event) => self.on_exchange(Lane::Capture, event),
-            BehaviourEvent::Ledger(event) => self.on_exchange(Lane::Ledger, event),
-            BehaviourEvent::Blobs(event) => self.on_exchange(Lane::Blobs, event),
-            BehaviourEvent::Membership(event) => self.on_exchange(Lane::Membership, event),
-            BehaviourEvent::Gossip(event) => self.on_gossip(event),
-            BehaviourEvent::Kademlia(event) => self.on_kademlia(event),
-            BehaviourEvent::Identify(identify::Event::Received { peer_id, connection_id, info }) => {
+            Lanes(LanesEvent::Capture(event)) => self.on_exchange(Lane::Capture, event),
+            Lanes(LanesEvent::Ledger(event)) => self.on_exchange(Lane::Ledger, event),
+            Lanes(LanesEvent::Blobs(event)) => self.on_exchange(Lane::Blobs, event),
+            Lanes(LanesEvent::Membership(event)) => self.on_exchange(Lane::Membership, event),
+            Grid(GridEvent::Gossip(event)) => self.on_gossip(event),
+            Grid(GridEvent::Kademlia(event)) => self.on_kademlia(event),
+            Grid(GridEvent::Identify(identify::Event::Received { peer_id, connection_id, info })) => {
                 self.on_identified(peer_id, connection_id, info);
             }
-            BehaviourEvent::Ping(ping::Event { peer, connection, result }) => self.on_ping(peer, connection, result),
-            BehaviourEvent::Mdns(mdns::Event::Discovered(found)) => {
+            Grid(GridEvent::Ping(ping::Event { peer, connection, result })) => self.on_ping(peer, connection, result),
+            Door(DoorEvent::Mdns(mdns::Event::Discovered(found))) => {
                 found.into_iter().for_each(|(peer, address)| self.hear_of(peer, vec![address]));
             }
-            BehaviourEvent::Probes(probe) => self.reach.on_probe(probe),
-            BehaviourEvent::Upnp(event) => self.reach.on_upnp(event),
-            BehaviourEvent::HolePunching(event) => debug!("{event:?}"),
-            BehaviourEvent::Relay(event) => debug!("{event:?}"),
+            Door(DoorEvent::Probes(probe)) => self.reach.on_probe(probe),
+            Door(DoorEvent::Upnp(event)) => self.reach.on_upnp(event),
+            Nat(NatEvent::HolePunching(event)) => debug!("{event:?}"),
+            Nat(NatEvent::Relay(event)) => debug!("{event:?}"),
             _ => {}
         }
     }

@@ -93,6 +93,8 @@ impl Strategy {
         let optimistic = match self.policy {
             Policy::Optimistic => true,
             Policy::Pessimistic => false,
+            // Rivals for one bucket cannot block each other, so two more round trips would buy nothing.
+            Policy::Mixed { .. } if buckets == 1 => true,
             Policy::Mixed { threshold_percent } => {
                 let sigma = f64::from(self.sigma(rule)) / 100.0;
                 std::iter::repeat_n(sigma, buckets).product::<f64>() >= f64::from(threshold_percent) / 100.0

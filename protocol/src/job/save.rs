@@ -133,8 +133,8 @@ impl Job {
     }
 
     fn own_unsealed<'a>(&'a self, world: &'a World) -> impl Iterator<Item = &'a Arc<Entry>> {
-        let unacknowledged = self.ledger.pending().iter().filter(|pending| !pending.acknowledged);
-        unacknowledged.map(|pending| &pending.entry).filter(|entry| entry.signer() == world.me)
+        let own = self.ledger.pending().iter().filter(|pending| !pending.acknowledged && pending.maker == world.me);
+        own.map(|pending| &pending.entry)
     }
 
     fn head_mark(&self, world: &World) -> (Authority, usize) {

@@ -59,6 +59,8 @@ struct Slot {
     claimed: bool,
     /// How many others wait for a share of it.
     thieves: u32,
+    /// When to look next at whether others have run out of work.
+    weigh_at: Duration,
     /// Its share of the longest step, which keeps the receipts of a large job from coming in waves.
     stretch: f64,
 }
@@ -133,6 +135,7 @@ impl Steps {
             claim_at: never,
             claimed: false,
             thieves: 0,
+            weigh_at: Duration::ZERO,
             stretch: 1.0,
         });
         self.slots.len() - 1

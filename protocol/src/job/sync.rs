@@ -146,8 +146,7 @@ impl Job {
         let overlooked =
             self.follower.behind_since.is_none() && pending.first().is_some_and(|first| world.due(first.since + wait));
         let all = overlooked || self.follower.exchange.offer_all;
-        let chosen =
-            |pending: &&Pending| overlooked || (!pending.acknowledged && (all || pending.entry.signer() == world.me));
+        let chosen = |pending: &&Pending| overlooked || (!pending.acknowledged && (all || pending.maker == world.me));
         let steps = pending.iter().filter(chosen).map(|pending| &pending.entry);
         (fitting(self.orders_to_offer().chain(steps).chain(&self.follower.posted), OFFER_WEIGHT), all)
     }

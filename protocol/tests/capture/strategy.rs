@@ -39,8 +39,7 @@ fn a_peer_is_optimistic_while_sigma_to_the_number_of_buckets_reaches_the_thresho
         assert_eq!(succeed(&mut world, 0, 2, 5), Mode::Optimistic);
     }
     fail(&mut world, 0, 2);
-    assert_eq!(succeed(&mut world.clone(), 0, 2, 1), Mode::Optimistic, "0.8 is above 0.7");
-    assert_eq!(succeed(&mut world, 0, 2, 2), Mode::Pessimistic, "0.8 squared is not");
+    assert_eq!(succeed(&mut world, 0, 2, 2), Mode::Pessimistic, "0.8 squared is below 0.7");
     let last = (0..10).map(|_| succeed(&mut world, 0, 2, 2)).last();
     assert_eq!(last, Some(Mode::Optimistic));
 }
@@ -49,9 +48,16 @@ fn a_peer_is_optimistic_while_sigma_to_the_number_of_buckets_reaches_the_thresho
 fn rates_are_heard_in_requests_and_in_responses() {
     let mut world = world(Settings::default().policy);
     fail(&mut world, 0, 5);
-    assert_eq!(succeed(&mut world, 2, 2, 1), Mode::Pessimistic);
-    assert_eq!(succeed(&mut world, 1, 0, 1), Mode::Optimistic);
-    assert_eq!(succeed(&mut world, 1, 1, 1), Mode::Pessimistic);
+    assert_eq!(succeed(&mut world, 2, 2, 2), Mode::Pessimistic);
+    assert_eq!(succeed(&mut world, 1, 0, 2), Mode::Optimistic);
+    assert_eq!(succeed(&mut world, 1, 1, 2), Mode::Pessimistic);
+}
+
+#[test]
+fn one_bucket_is_fetched_at_once_however_often_that_has_failed() {
+    let mut world = world(Settings::default().policy);
+    fail(&mut world, 0, 5);
+    assert_eq!(succeed(&mut world, 0, 2, 1), Mode::Optimistic);
 }
 
 #[test]

@@ -26,24 +26,48 @@ const PING_PERIOD: Duration = Duration::from_secs(5);
 
 pub type Exchange = request_response::Behaviour<Codec>;
 
+/// In groups, because libp2p nests one level deeper for each field, and walks every level whenever a connection wakes.
 #[derive(NetworkBehaviour)]
 pub struct Behaviour {
+    pub door: Door,
+    pub lanes: Lanes,
+    pub grid: Grid,
+    pub nat: Nat,
+}
+
+/// How others get in.
+#[derive(NetworkBehaviour)]
+pub struct Door {
     pub limits: connection_limits::Behaviour,
+    pub mdns: Toggle<mdns::tokio::Behaviour>,
+    pub upnp: Toggle<upnp::tokio::Behaviour>,
+    pub probes: Toggle<autonat::v2::client::Behaviour>,
+}
+
+#[derive(NetworkBehaviour)]
+pub struct Lanes {
     pub capture: Exchange,
     pub ledger: Exchange,
     pub blobs: Exchange,
     pub membership: Exchange,
-    pub gossip: gossipsub::Behaviour,
-    pub kademlia: kad::Behaviour<Store>,
-    pub identify: identify::Behaviour,
+}
+
+/// How members learn of each other, and of what happens.
+#[derive(NetworkBehaviour)]
+pub struct Grid {
     pub ping: ping::Behaviour,
-    pub mdns: Toggle<mdns::tokio::Behaviour>,
+    pub identify: identify::Behaviour,
+    pub kademlia: kad::Behaviour<Store>,
+    pub gossip: gossipsub::Behaviour,
+}
+
+/// How members behind routers are reached.
+#[derive(NetworkBehaviour)]
+pub struct Nat {
     pub relay: relay::Behaviour,
     pub circuits: relay::client::Behaviour,
     pub hole_punching: Toggle<dcutr::Behaviour>,
-    pub probes: Toggle<autonat::v2::client::Behaviour>,
     pub dial_backs: autonat::v2::server::Behaviour,
-    pub upnp: Toggle<upnp::tokio::Behaviour>,
 }
 
 impl Behaviour {
@@ -67,31 +91,39 @@ impl Behaviour {
         });
         let confined = !settings.listen.is_empty() && settings.listen.iter().all(|at| scope(at) == Scope::Machine);
         Ok(Self {
-            limits: connection_limits::Behaviour::new(limits),
-            capture: exchange(Lane::Capture),
-            ledger: exchange(Lane::Ledger),
-            blobs: exchange(Lane::Blobs),
-            membership: exchange(Lane::Membership),
-            gossip: gossip(key).map_err(io::Error::other)?,
-            kademlia: kademlia(me, store),
-            identify: identify::Behaviour::new(identify),
-            ping: ping::Behaviour::new(ping::Config::new().with_interval(PING_PERIOD).with_timeout(PING_PERIOD)),
-            mdns: mdns.into(),
-            relay: relay(me, settings),
-            circuits,
-            hole_punching: settings.hole_punching.then(|| dcutr::Behaviour::new(me)).into(),
-            probes: (!confined).then(Default::default).into(),
-            dial_backs: Default::default(),
-            upnp: settings.upnp.then(Default::default).into(),
+            door: Door {
+                limits: connection_limits::Behaviour::new(limits),
+                mdns: mdns.into(),
+                upnp: settings.upnp.then(Default::default).into(),
+                probes: (!confined).then(Default::default).into(),
+            },
+            lanes: Lanes {
+                capture: exchange(Lane::Capture),
+                ledger: exchange(Lane::Ledger),
+                blobs: exchange(Lane::Blobs),
+                membership: exchange(Lane::Membership),
+            },
+            grid: Grid {
+                ping: ping::Behaviour::new(ping::Config::new().with_interval(PING_PERIOD).with_timeout(PING_PERIOD)),
+                identify: identify::Behaviour::new(identify),
+                kademlia: kademlia(me, store),
+                gossip: gossip(key).map_err(io::Error::other)?,
+            },
+            nat: Nat {
+                relay: relay(me, settings),
+                circuits,
+                hole_punching: settings.hole_punching.then(|| dcutr::Behaviour::new(me)).into(),
+                dial_backs: Default::default(),
+            },
         })
     }
 
     pub fn lane(&mut self, lane: Lane) -> &mut Exchange {
         match lane {
-            Lane::Capture => &mut self.capture,
-            Lane::Ledger => &mut self.ledger,
-            Lane::Blobs => &mut self.blobs,
-            Lane::Membership => &mut self.membership,
+            Lane::Capture => &mut self.lanes.capture,
+            Lane::Ledger => &mut self.lanes.ledger,
+            Lane::Blobs => &mut self.lanes.blobs,
+            Lane::Membership => &mut self.lanes.membership,
         }
     }
 }
@@ -109,6 +141,7 @@ fn kademlia(me: libp2p::PeerId, store: Store) -> kad::Behaviour<Store> {
     // A bucket lives exactly as long as its job needs it, and only the job's protocol decides where copies go.
     config.set_record_ttl(None).set_replication_interval(None).set_publication_interval(None);
     config.set_provider_publication_interval(None).set_caching(kad::Caching::Disabled);
+    config.set_periodic_bootstrap_interval(None);
     config.set_record_filtering(kad::StoreInserts::FilterBoth);
     config.set_query_timeout(Duration::from_secs(15)).set_parallelism(const { NonZero::new(8).unwrap() });
     let mut kademlia = kad::Behaviour::with_config(me, store, config);

@@ -141,10 +141,11 @@ impl Network {
             let mut targets: Vec<_> = absent.collect();
             fastrand::shuffle(&mut targets);
             // Each lookup reaches one neighbourhood, so a larger grid takes more of them.
-            let count = 1 + self.links.len() / kad::K_VALUE.get();
+            let has_met_all = targets.is_empty() && self.discovery.lookups.tries() > 1;
+            let count = if has_met_all { 0 } else { 1 + self.links.len() / kad::K_VALUE.get() };
             let targets = targets.iter().filter_map(swarm_id).chain(std::iter::repeat_with(libp2p::PeerId::random));
             for target in targets.take(count) {
-                self.swarm.behaviour_mut().kademlia.get_closest_peers(target);
+                self.swarm.behaviour_mut().grid.kademlia.get_closest_peers(target);
             }
         }
         self.discovery.lookups.next()
@@ -189,12 +190,12 @@ impl Network {
         }
         let kept = self.book.contacts.get(&peer).map_or(&[][..], |contact| &contact.addresses);
         for address in addresses.into_iter().filter(|address| kept.contains(address)) {
-            self.swarm.behaviour_mut().kademlia.add_address(&swarm_id, address);
+            self.swarm.behaviour_mut().grid.kademlia.add_address(&swarm_id, address);
         }
         // A node is observed over one transport only, and a punch needs both ends to offer the same one.
         if let Some(addr) = &over_other_transport(&info.observed_addr).filter(is_public) {
             let candidate = FromSwarm::NewExternalAddrCandidate(NewExternalAddrCandidate { addr });
-            self.swarm.behaviour_mut().hole_punching.on_swarm_event(candidate);
+            self.swarm.behaviour_mut().nat.hole_punching.on_swarm_event(candidate);
         }
         if let Some(remote) = reached_by {
             self.on_dialled_at(info.observed_addr, &remote);

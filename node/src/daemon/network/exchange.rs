@@ -102,7 +102,7 @@ impl Network {
     }
 
     pub fn subscribe(&mut self, job: JobId) {
-        let gossip = &mut self.swarm.behaviour_mut().gossip;
+        let gossip = &mut self.swarm.behaviour_mut().grid.gossip;
         let scored = gossip.set_topic_params(topic(job), topic_scores()).map_err(String::from);
         if let Err(error) = scored.and(gossip.subscribe(&topic(job)).map_err(|error| error.to_string())) {
             debug!("no gossip for job {job:?}: {error}");
@@ -110,12 +110,12 @@ impl Network {
     }
 
     pub fn unsubscribe(&mut self, job: JobId) {
-        self.swarm.behaviour_mut().gossip.unsubscribe(&topic(job));
+        self.swarm.behaviour_mut().grid.gossip.unsubscribe(&topic(job));
     }
 
     /// Gossip is only a hint, so it may go unheard.
     pub fn publish(&mut self, gossip: &Gossip) {
-        let (topic, behaviour) = (topic(gossip.job()).hash(), &mut self.swarm.behaviour_mut().gossip);
+        let (topic, behaviour) = (topic(gossip.job()).hash(), &mut self.swarm.behaviour_mut().grid.gossip);
         // Publishing signs the message before it looks for listeners.
         if behaviour.all_peers().any(|(_, topics)| topics.contains(&&topic))
             && let Err(error) = behaviour.publish(topic, gossip.encode())
@@ -144,24 +144,33 @@ impl Network {
             // Whoever passed it on may know a member that this node has yet to hear of.
             _ => MessageAcceptance::Ignore,
         };
-        self.swarm.behaviour_mut().gossip.report_message_validation_result(&message_id, &propagation_source, verdict);
+        self.swarm.behaviour_mut().grid.gossip.report_message_validation_result(
+            &message_id,
+            &propagation_source,
+            verdict,
+        );
     }
 
     /// Whether a topic's subscribers are few enough to be connected to one another. One that is not pulls what it missed.
     fn has_few_subscribers(&self, topic: &gossipsub::TopicHash) -> bool {
-        let mut subscribers = self.swarm.behaviour().gossip.all_peers().filter(|(_, topics)| topics.contains(&topic));
+        let mut subscribers =
+            self.swarm.behaviour().grid.gossip.all_peers().filter(|(_, topics)| topics.contains(&topic));
         subscribers.nth(FEW_SUBSCRIBERS).is_none()
     }
 
     /// Asks Kademlia who has a blob. Ends in [`Event::Located`].
     pub fn locate(&mut self, hash: BlobHash) {
-        let query = self.swarm.behaviour_mut().kademlia.get_record(BucketRecord::key(hash));
+        let query = self.swarm.behaviour_mut().grid.kademlia.get_record(BucketRecord::key(hash));
         self.discovery.searches.insert(query, hash);
     }
 
     pub(super) fn on_kademlia(&mut self, event: kad::Event) {
-        let kad::Event::OutboundQueryProgressed { id, result: QueryResult::GetRecord(result), step, .. } = event else {
-            return;
+        let kad::Event::OutboundQueryProgressed { id, result, step, .. } = event else { return };
+        let result = match result {
+            QueryResult::GetRecord(result) => result,
+            // In a small grid each newcomer has every member refresh all its buckets, and no setting stops that.
+            QueryResult::Bootstrap(_) => return self.finish_query(id),
+            _ => return,
         };
         let found = match result {
             Ok(GetRecordOk::FoundRecord(kad::PeerRecord { peer: Some(peer), record })) => {
@@ -173,10 +182,14 @@ impl Network {
         if (found.is_some() || step.last)
             && let Some(hash) = self.discovery.searches.remove(&id)
         {
-            if let Some(mut query) = self.swarm.behaviour_mut().kademlia.query_mut(&id) {
-                query.finish();
-            }
+            self.finish_query(id);
             self.events.push_back(Event::Located { hash, found: found.map(|(peer, (_, record))| (peer, record)) });
+        }
+    }
+
+    fn finish_query(&mut self, id: kad::QueryId) {
+        if let Some(mut query) = self.swarm.behaviour_mut().grid.kademlia.query_mut(&id) {
+            query.finish();
         }
     }
 }

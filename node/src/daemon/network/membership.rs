@@ -88,7 +88,7 @@ impl Network {
                 }
                 (Err(why), Some(link)) => {
                     info!("cutting off {peer:.12}: {why}");
-                    self.swarm.behaviour_mut().kademlia.remove_peer(&link.swarm_id);
+                    self.swarm.behaviour_mut().grid.kademlia.remove_peer(&link.swarm_id);
                     self.cut(peer);
                     // It may come back with a new ticket, but then it dials.
                     self.book.contacts.entry(peer).or_default().addresses.clear();

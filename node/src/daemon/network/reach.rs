@@ -177,7 +177,7 @@ impl Network {
     fn offer_relay(&mut self) {
         let offered = self.settings.relay && !self.reach.public.is_empty();
         let status = if offered { relay::Status::Enable } else { relay::Status::Disable };
-        self.swarm.behaviour_mut().relay.set_status(Some(status));
+        self.swarm.behaviour_mut().nat.relay.set_status(Some(status));
     }
 
     /// A node that is public over IPv6 alone is still out of many members' reach, so it keeps its relays.

@@ -19,7 +19,7 @@ use storage::{BucketRecord, Durability, Store};
 use tempfile::TempDir;
 
 use super::address::split_peer;
-use super::behaviour::{Behaviour, BehaviourEvent};
+use super::behaviour::{Behaviour, BehaviourEvent, GridEvent, LanesEvent, NatEvent};
 use super::gate::{self, Greeting};
 use super::{CHUNK_BYTES, Lane, Request, Response, transport};
 use crate::control::Terms;
@@ -142,11 +142,11 @@ fn loot(address: Multiaddr, seed: u8, credential: Option<Credential>) -> Vec<&'s
                 SwarmEvent::ConnectionEstablished { peer_id, .. } => {
                     swarm.listen_on(address.clone().with(Protocol::P2pCircuit)).unwrap();
                     let ask = swarm.behaviour_mut();
-                    ask.capture.send_request(&peer_id, Ok(Request::Job(fetch())));
-                    ask.blobs.send_request(&peer_id, Ok(Request::Chunk { hash, offset: 0 }));
-                    ask.membership.send_request(&peer_id, Ok(Request::Roster([0; 32])));
-                    ask.kademlia.add_address(&peer_id, address.clone());
-                    ask.kademlia.get_record(BucketRecord::key(hash));
+                    ask.lanes.capture.send_request(&peer_id, Ok(Request::Job(fetch())));
+                    ask.lanes.blobs.send_request(&peer_id, Ok(Request::Chunk { hash, offset: 0 }));
+                    ask.lanes.membership.send_request(&peer_id, Ok(Request::Roster([0; 32])));
+                    ask.grid.kademlia.add_address(&peer_id, address.clone());
+                    ask.grid.kademlia.get_record(BucketRecord::key(hash));
                     continue;
                 }
                 SwarmEvent::ConnectionClosed { .. } | SwarmEvent::OutgoingConnectionError { .. } => break,
@@ -162,19 +162,19 @@ fn loot(address: Multiaddr, seed: u8, credential: Option<Credential>) -> Vec<&'s
 fn prize(event: BehaviourEvent) -> Option<&'static str> {
     use request_response::Event::Message as Received;
     Some(match event {
-        BehaviourEvent::Capture(Received { message: Message::Response { .. }, .. }) => "capture",
-        BehaviourEvent::Membership(Received { message: Message::Response { .. }, .. }) => "roster",
-        BehaviourEvent::Blobs(Received {
+        BehaviourEvent::Lanes(LanesEvent::Capture(Received { message: Message::Response { .. }, .. })) => "capture",
+        BehaviourEvent::Lanes(LanesEvent::Membership(Received { message: Message::Response { .. }, .. })) => "roster",
+        BehaviourEvent::Lanes(LanesEvent::Blobs(Received {
             message: Message::Response { response: Response::Chunk(Some(bytes)), .. },
             ..
-        }) if bytes == SECRET => "bucket",
-        BehaviourEvent::Gossip(gossipsub::Event::Subscribed { .. }) => "gossip",
-        BehaviourEvent::Identify(identify::Event::Received { .. }) => "identify",
-        BehaviourEvent::Circuits(relay::client::Event::ReservationReqAccepted { .. }) => "relay",
-        BehaviourEvent::Kademlia(kad::Event::OutboundQueryProgressed {
+        })) if bytes == SECRET => "bucket",
+        BehaviourEvent::Grid(GridEvent::Gossip(gossipsub::Event::Subscribed { .. })) => "gossip",
+        BehaviourEvent::Grid(GridEvent::Identify(identify::Event::Received { .. })) => "identify",
+        BehaviourEvent::Nat(NatEvent::Circuits(relay::client::Event::ReservationReqAccepted { .. })) => "relay",
+        BehaviourEvent::Grid(GridEvent::Kademlia(kad::Event::OutboundQueryProgressed {
             result: kad::QueryResult::GetRecord(Ok(kad::GetRecordOk::FoundRecord(found))),
             ..
-        }) if BucketRecord::read(&found.record)?.1.bytes? == SECRET => "record",
+        })) if BucketRecord::read(&found.record)?.1.bytes? == SECRET => "record",
         _ => return None,
     })
 }
@@ -319,14 +319,14 @@ fn is_slowed(address: Multiaddr, credential: Credential) {
         let (start, addresses) = (Instant::now(), vec![address]);
         for _ in 0..4 {
             let request = Request::Chunk { hash: BlobHash::of(&LARGE), offset: 0 };
-            swarm.behaviour_mut().blobs.send_request_with_addresses(&holder_id, Ok(request), addresses.clone());
+            swarm.behaviour_mut().lanes.blobs.send_request_with_addresses(&holder_id, Ok(request), addresses.clone());
         }
         let chunks = swarm.filter_map(|event| async {
             match event {
-                SwarmEvent::Behaviour(BehaviourEvent::Blobs(request_response::Event::Message {
+                SwarmEvent::Behaviour(BehaviourEvent::Lanes(LanesEvent::Blobs(request_response::Event::Message {
                     message: Message::Response { response: Response::Chunk(chunk), .. },
                     ..
-                })) => chunk,
+                }))) => chunk,
                 _ => None,
             }
         });

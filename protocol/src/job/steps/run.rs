@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use model::{Receipt, Role};
+use model::{Meta, Receipt, Role};
 
 use super::{MOST_WAYS, Phase, Purpose, Slot};
 use crate::job::Job;
-use crate::pace::{self, ANSWER, in_millis, millis, seconds};
+use crate::pace::{self, ANSWER, HEARTBEAT, in_millis, millis, seconds};
 use crate::world::{Awaited, World};
 use crate::{Action, Assignment, Claim, Deed, Gossip, Report, StepOutcome, Token, Traffic};
 
@@ -81,6 +81,9 @@ impl Job {
         }
         let (longest, shortest) = (self.longest_step(), self.shortest_step(world));
         let for_thieves = (shortest * (1 << self.steps.fruitless.min(8))).min(longest);
+        if !self.is_small() {
+            self.offer_shares(world, for_thieves);
+        }
         let mut excess = (self.load().running + world.load_elsewhere.running).saturating_sub(self.threads(world));
         let workers = self.steps.slots.iter_mut().filter(|slot| slot.is_work() && slot.token().is_some());
         for slot in workers {
@@ -99,6 +102,26 @@ impl Job {
                 slot.phase = Phase::WrappingUp(token);
                 let ways = slot.step.plan.ways.max(if slot.thieves > 0 { slot.thieves + 1 } else { 1 }).min(MOST_WAYS);
                 world.act(Action::WrapUp { token, ways });
+            }
+        }
+    }
+
+    /// In a large job a thief's request may never find the step that has most left. So once there are fewer free buckets
+    /// than threads, a step that has more than its share of the work gives way unasked.
+    fn offer_shares(&mut self, world: &mut World, after: Duration) {
+        let (view, threads) = (self.ledger.view(), self.chooser.threads);
+        let left = |meta: &Meta| if meta.role == Role::Free { meta.cost as f64 * meta.molecules as f64 } else { 0.0 };
+        for slot in self.steps.slots.iter_mut().filter(|slot| slot.is_work() && matches!(slot.phase, Phase::Running(_)))
+        {
+            if !world.due(slot.weigh_at.max(slot.since + after)) {
+                continue;
+            }
+            slot.weigh_at = world.after(after.max(HEARTBEAT) / 2);
+            let free = || view.live().filter(|meta| meta.role == Role::Free);
+            if free().nth(threads as usize).is_none() {
+                let share = free().map(left).sum::<f64>() / f64::from(threads.max(1));
+                let shares = (slot.spent().iter().map(left).sum::<f64>() / share) as u32;
+                slot.thieves = slot.thieves.max(shares.saturating_sub(1).min(MOST_WAYS));
             }
         }
     }
