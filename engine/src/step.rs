@@ -3,6 +3,7 @@
 //! Its receipt and bytes are a pure function of the [`Step`] and the inputs. A [`Supervisor`] only chooses the budget
 //! and the number of pieces, and the receipt records both.
 
+mod cuts;
 mod hand_on;
 mod hole;
 mod layout;

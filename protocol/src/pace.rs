@@ -29,11 +29,11 @@ pub const HOLD: Duration = seconds(4);
 /// In a job with more members than this, the keeper's link is spared whatever others can serve.
 pub const SMALL_JOB: usize = 32;
 
-/// The length of a step when nobody waits for work: it keeps a job's receipts at about two dozen a second.
+/// The length of a step when nobody waits for work: it keeps a job's receipts at about twenty a second.
 pub fn longest_step(threads: u32, open: bool) -> Duration {
     // An injected rule has to wait for a free thread.
     let least = if open { millis(300) } else { seconds(2) };
-    least.max(seconds(1) * threads / 24)
+    least.max(seconds(1) * threads / 20)
 }
 
 /// How long a step runs before it gives way to idle peers: a hundred receipts a second at most, fewer as a job ages.

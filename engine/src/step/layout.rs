@@ -1,7 +1,9 @@
 //! Sorts a solution's molecules into buckets, so that work spreads and what must meet lies together.
 
+use bytes::Bytes;
 use model::{Home, Marks, Plan, Role, RuleProfile, SlotId, Spread, Summary};
 
+use super::cuts::{MOST_PIECES, by_key, deal_by_key, encode_or_cut, in_runs};
 use super::shared::{self, Shared, pick};
 use super::{Measures, Outputs, hole};
 use crate::Batch;
@@ -15,7 +17,6 @@ const FEW_SUB_SOLUTIONS: usize = 4;
 /// So few products of tasks are not worth a step of their own, and stay with the tasks that are left.
 const FEW_PRODUCTS: usize = 1024;
 const DEEPEST_SUB_SOLUTION: u32 = 8;
-const MOST_PIECES: usize = 4096;
 
 /// A solution with its shared bucket taken out.
 pub(super) struct Parts {
@@ -90,14 +91,18 @@ impl<'o, 'a> Layout<'o, 'a> {
         let first = self.outputs.made.len();
         self.place_searched(home, searched, inert);
         let pending = self.lift_sub_solutions(home, pending);
-        for piece in self.cut_pending(shared, pending).iter().filter(|piece| !piece.is_empty()) {
-            self.add_pending(home, shared, piece);
+        let (apart, together) = self.cut_pending(shared, pending);
+        for piece in apart.iter().filter(|piece| !piece.is_empty()) {
+            self.add_pending(home, shared, piece, |count| in_runs(piece, count));
+        }
+        for piece in together.iter().filter(|piece| !piece.is_empty()) {
+            self.add_pending(home, shared, piece, |_| vec![piece.clone()]);
         }
         // Reactions within the shared bucket alone are looked for by whichever step reads it next, so one must follow.
         let followed =
             self.outputs.made[first..].iter().any(|made| made.home == home && made.description.role == Role::Free);
         if !inert && !followed && self.outputs.analysis.profile.may_fire(shared, &Summary::default()).next().is_some() {
-            self.add_pending(home, shared, &Batch::default());
+            self.add_pending(home, shared, &Batch::default(), |_| Vec::new());
         }
     }
 
@@ -107,32 +112,60 @@ impl<'o, 'a> Layout<'o, 'a> {
         let social = analysis.rows_of_any(&searched, with_partners.flat_map(RuleProfile::participants));
         let mut places: Vec<_> = social.into_iter().map(u32::from).collect();
         let bits = if inert { self.key_bits } else { self.key_bits.max(self.ways.ilog2()) };
-        self.deal_by_key(&searched, &self.keyed, bits, 2, &mut places);
+        deal_by_key(analysis, &searched, &self.keyed, 0..bits, 2, &mut places);
         for (place, piece) in searched.scatter(2 + (1 << bits), &places).iter().enumerate() {
+            let cut = |count| {
+                if place == 0 { in_runs(piece, count) } else { by_key(analysis, piece, &self.keyed, bits, count) }
+            };
             match place {
                 _ if piece.is_empty() => {}
-                1 => self.add_searched(home, piece),
-                _ => drop(self.outputs.add(home, Role::Inert, piece, |_| {})),
+                1 => self.add_social(home, piece),
+                _ => self.outputs.add_or_cut(home, Role::Inert, piece, cut, |_, _| {}),
             }
+        }
+    }
+
+    /// Adds molecules that need partners, in several buckets if they are many and no rule would gather them again.
+    fn add_social(&mut self, home: Home, piece: &Batch) {
+        let analysis = self.outputs.analysis;
+        let may_gather = |rule: &&RuleProfile| {
+            let keeps_its_key =
+                rule.overlaps.is_empty() && rule.participants().all(|slot| analysis.profile.is_keyed(slot));
+            rule.participants().nth(2).is_some() && !keeps_its_key
+        };
+        let gathered = analysis.profile.rules.iter().filter(may_gather).flat_map(RuleProfile::participants);
+        let cut = |count| {
+            if analysis.rows_of_any(piece, gathered).contains(&true) {
+                vec![piece.clone()]
+            } else {
+                in_runs(piece, count)
+            }
+        };
+        for (piece, bytes) in encode_or_cut(piece, cut) {
+            self.add_marked(home, &piece, bytes);
         }
     }
 
     /// Adds an inert bucket that may have to meet others in pairs.
     pub fn add_searched(&mut self, home: Home, piece: &Batch) {
+        self.add_marked(home, piece, piece.encode().into());
+    }
+
+    fn add_marked(&mut self, home: Home, piece: &Batch, bytes: Bytes) {
         let Measures { pair_work, pair_reactions, alone, read, .. } = self.measures;
         let vigour = if alone { pair_reactions.saturating_mul(1 << 20) / pair_work.max(1) } else { 0 };
         let marks = self.meet(Marks { lineage: self.outputs.fresh_lineage(), met: Vec::new(), vigour });
         let pairs = (piece.len() as u64).saturating_mul(read.saturating_add(piece.len() as u64 / 2));
         let pairs = pairs.saturating_add(pair_reactions + 1);
-        self.outputs
-            .add(home, Role::Inert, piece, |made| (made.marks, made.cost) = (Some(marks), pair_work.div_ceil(pairs)));
+        self.outputs.add_encoded(home, Role::Inert, piece, bytes, |made| {
+            (made.marks, made.cost) = (Some(marks), pair_work.div_ceil(pairs))
+        });
     }
 
-    fn add_pending(&mut self, home: Home, shared: &Summary, piece: &Batch) {
+    fn add_pending(&mut self, home: Home, shared: &Summary, piece: &Batch, cut: impl FnOnce(usize) -> Vec<Batch>) {
         let (profile, measures) = (&self.outputs.analysis.profile, self.measures);
-        let has_live_solution = piece.active_rows().contains(&true);
-        self.outputs.add(home, Role::Free, piece, |made| {
-            if has_live_solution || profile.may_fire(shared, &made.summary).next().is_some() {
+        self.outputs.add_or_cut(home, Role::Free, piece, cut, |made, piece| {
+            if piece.active_rows().contains(&true) || profile.may_fire(shared, &made.summary).next().is_some() {
                 (made.cost, made.rounds) = (measures.molecule_cost, measures.rounds);
             } else {
                 made.role = Role::Inert;
@@ -168,8 +201,9 @@ impl<'o, 'a> Layout<'o, 'a> {
     }
 
     /// Cuts unsearched molecules into pieces that can react apart. A molecule goes by the first rule that wants it:
-    /// one that takes it alone, one that gathers, one with a key, one that tests pairs.
-    fn cut_pending(&self, shared: &Summary, pending: Batch) -> Vec<Batch> {
+    /// one that takes it alone, one that gathers, one with a key, one that tests pairs. Those that must stay
+    /// together come last, in a list of their own.
+    fn cut_pending(&self, shared: &Summary, pending: Batch) -> (Vec<Batch>, Vec<Batch>) {
         let analysis = self.outputs.analysis;
         let slots_of = |wanted: Spread| -> Vec<SlotId> {
             let spread = |rule: &RuleProfile| match analysis.profile.spread(rule, |slot| shared.count(slot) == 0) {
@@ -204,37 +238,20 @@ impl<'o, 'a> Layout<'o, 'a> {
         if self.largest_piece < LARGEST_FIRST_PIECE {
             pieces.extend(in_runs(&keyed, count));
         } else {
-            let mut places = vec![0; keyed.len()];
-            let bits = count.next_power_of_two().ilog2();
-            self.deal_by_key(&keyed, &keyed_slots, bits, 0, &mut places);
-            pieces.extend(keyed.scatter(1 << bits, &places));
+            pieces.extend(by_key(analysis, &keyed, &keyed_slots, 0, count));
         }
+        let is_gathered = !together.is_empty();
         together.append(others);
         let asked =
             if self.largest_piece < LARGEST_FIRST_PIECE { together.len().div_ceil(self.largest_piece) } else { 1 };
-        pieces.extend(in_runs(&together, asked.clamp(1, MOST_PIECES)));
-        pieces
+        let mut rest = in_runs(&together, asked.clamp(1, MOST_PIECES));
+        if !is_gathered {
+            pieces.append(&mut rest);
+        }
+        (pieces, rest)
     }
 
     fn piece_count(&self, molecules: usize, least_piece: usize) -> usize {
         (molecules / least_piece).min(self.ways).max(molecules.div_ceil(self.largest_piece)).clamp(1, MOST_PIECES)
     }
-
-    /// Sends each row that fills one of the slots to the place `first` + the top bits of its key.
-    fn deal_by_key(&self, batch: &Batch, slots: &[SlotId], bits: u32, first: u32, places: &mut [u32]) {
-        let analysis = self.outputs.analysis;
-        for (_, &slot) in slots.iter().enumerate().filter(|(place, slot)| !slots[..*place].contains(slot)) {
-            let rows = analysis.rows(batch, slot);
-            let keys = if bits == 0 { vec![0; rows.len()] } else { analysis.keys(batch, slot) };
-            for ((place, key), _) in places.iter_mut().zip(keys).zip(rows).filter(|(_, fills)| *fills) {
-                *place = first + (u64::from(key) >> (32 - bits)) as u32;
-            }
-        }
-    }
-}
-
-/// Neighbours stay together, which keeps value ranges narrow.
-fn in_runs(batch: &Batch, count: usize) -> Vec<Batch> {
-    let length = batch.len();
-    batch.scatter(count, &(0..length).map(|row| (row * count / length) as u32).collect::<Vec<_>>())
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use model::{BlobHash, Description, Failure, Home, Made, Role, Step};
 
+use super::cuts::encode_or_cut;
 use crate::Batch;
 use crate::analysis::Analysis;
 
@@ -30,7 +31,31 @@ impl<'a> Outputs<'a> {
 
     /// Returns the bucket's place among the outputs.
     pub fn add(&mut self, home: Home, role: Role, batch: &Batch, complete: impl FnOnce(&mut Description)) -> u32 {
-        let bytes = Bytes::from(batch.encode());
+        self.add_encoded(home, role, batch, batch.encode().into(), complete)
+    }
+
+    /// Adds one bucket or, where that would be too large, the pieces that `cut` makes of it.
+    pub fn add_or_cut(
+        &mut self,
+        home: Home,
+        role: Role,
+        batch: &Batch,
+        cut: impl FnOnce(usize) -> Vec<Batch>,
+        complete: impl Fn(&mut Description, &Batch),
+    ) {
+        for (piece, bytes) in encode_or_cut(batch, cut) {
+            self.add_encoded(home, role, &piece, bytes, |made| complete(made, &piece));
+        }
+    }
+
+    pub fn add_encoded(
+        &mut self,
+        home: Home,
+        role: Role,
+        batch: &Batch,
+        bytes: Bytes,
+        complete: impl FnOnce(&mut Description),
+    ) -> u32 {
         let mut description = Description { molecules: batch.len() as u64, ..describe(role, &bytes) };
         if role != Role::Placeholder {
             description.summary = self.analysis.summarise(batch);

@@ -26,6 +26,10 @@ pub enum Verdict {
     WrapUp {
         ways: u32,
     },
+    /// Stop after the reaction in hand, whatever that costs, because the products are filling the memory.
+    MakeRoom {
+        ways: u32,
+    },
     /// Drop the reaction in hand, and keep the rest.
     StopNow {
         ways: u32,
@@ -142,6 +146,7 @@ impl Pace {
             let others_need_write = wrote_at.is_some_and(|at| reactor.work() - at >= discretion.work_after_write);
             match verdict {
                 Verdict::StopNow { ways } => self.ways = ways,
+                Verdict::MakeRoom { ways } if progressed => self.ways = ways,
                 Verdict::WrapUp { ways } if worthwhile || matches!(stop, Stop::Abandoned) => self.ways = ways,
                 _ if worthwhile && others_need_write => {}
                 _ => continue,

@@ -39,6 +39,15 @@ fn a_keyed_solution_never_lies_in_one_step() {
 }
 
 #[test]
+fn a_fine_partition_is_reached_a_few_bits_at_a_time() {
+    let source = "let add = replace k:a, k:b by k:a + b in < add, for i in 1..8000 yield i % 4000:1 >";
+    let run = run(source, Grid { bucket_molecules: Some(64), ..GRID });
+    assert_eq!(printed(&run.molecules), (0..4000).map(|key| format!("{key}:2")).collect::<Vec<_>>());
+    assert!(run.history.iter().any(|(receipt, _)| receipt.step.plan.key_bits > 4));
+    assert!(run.history.iter().all(|(receipt, _)| receipt.made.len() <= 16));
+}
+
+#[test]
 fn a_sieve_reads_its_partners_at_little_extra_work() {
     let source = "let sieve = replace x, y by y if x mod y == 0 in < sieve, 2..100000 >";
     let whole = draft(source).run(&Default::default(), 1, |_| true).unwrap();

@@ -6,7 +6,9 @@ use super::round::Round;
 use super::survey::{Need, Survey};
 use crate::{Demand, Meta, Spread, StepKind};
 
-const MOST_KEY_BITS: u32 = 10;
+const MOST_KEY_BITS: u32 = 12;
+/// One step tells only so many more bits apart, or a large solution would end in the square of its buckets.
+const BITS_A_STEP: u32 = 4;
 
 fn key_range(need: &Need, meta: &Meta) -> (u32, u32) {
     let fills = need.travelling.iter().filter_map(|&slot| meta.summary.fill(slot));
@@ -41,23 +43,44 @@ pub(super) fn key_bits(survey: &Survey, demand: &Demand) -> u8 {
     cells.min(1 << MOST_KEY_BITS).next_power_of_two().ilog2() as u8
 }
 
+/// How many top bits all keys of a range have in common, in whole steps.
+fn depth((low, high): (u32, u32)) -> u32 {
+    (low ^ high).leading_zeros() / BITS_A_STEP * BITS_A_STEP
+}
+
+/// The bits by which a step on these buckets partitions, on the way to `goal`.
+pub(super) fn next_bits(survey: &Survey, group: &[&Meta], goal: u8) -> u8 {
+    let ranges = survey.rules(Spread::Keyed).flat_map(|need| {
+        group.iter().filter(|meta| need.rule.involves(&meta.summary)).map(move |meta| key_range(need, meta))
+    });
+    let reached = ranges.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).map_or(0, depth);
+    goal.min((reached + BITS_A_STEP) as u8)
+}
+
 pub(super) fn plan<'a>(round: &mut Round<'a>, need: &Need) {
-    let survey = round.survey;
-    let shift = 32 - u32::from(round.key_bits);
-    let cell = |key: u32| u64::from(key) >> shift;
-    let mut cells = BTreeMap::<u64, Vec<&Meta>>::new();
-    let mut spanning = Vec::new();
+    let (survey, goal) = (round.survey, u32::from(round.key_bits));
+    // By how many bits each is in one cell, and then by that cell.
+    let mut cells = BTreeMap::<(u32, u64), Vec<&Meta>>::new();
     let settled = survey.involved(need).filter(|meta| round.may_meet(meta));
-    for meta in overlapping(need, settled).into_iter().flatten().filter(|meta| round.is_available(meta)) {
+    for meta in overlapping(need, settled).into_iter().flatten() {
         let (low, high) = key_range(need, meta);
-        if cell(low) == cell(high) { cells.entry(cell(low)).or_default().push(meta) } else { spanning.push(meta) }
+        let bits = if (low ^ high).leading_zeros() >= goal { goal } else { depth((low, high)) };
+        cells.entry((bits, u64::from(low) >> (32 - bits))).or_default().push(meta);
     }
-    for group in round.groups(&spanning, 1, |_| true) {
-        round.take(need.id, StepKind::React, group);
-    }
-    for run in cells.into_values().flat_map(|metas| overlapping(need, metas.into_iter())) {
-        for group in round.groups(&run, 2, |_| true) {
-            round.fuse(need.id, group);
+    let coarsest = cells.keys().next().map_or(0, |&(bits, _)| bits);
+    for ((bits, _), mut metas) in cells {
+        metas.retain(|meta| round.is_available(meta));
+        if bits == goal {
+            for run in overlapping(need, metas.into_iter()) {
+                round.groups(&run, 2, |_| true).into_iter().for_each(|group| round.fuse(need.id, group));
+            }
+            continue;
         }
+        let mut groups = round.groups(&metas, 1, |_| true);
+        if bits > coarsest {
+            // The last group has room for what coarser buckets will bring.
+            groups.pop();
+        }
+        groups.into_iter().for_each(|group| round.take(need.id, StepKind::React, group));
     }
 }

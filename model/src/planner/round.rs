@@ -106,7 +106,8 @@ impl<'a> Round<'a> {
         self.hold_back(group);
         let keyed = self.survey.rules(Spread::Keyed).map(|need| need.id).collect();
         let ways = ways(self.demand, self.free_buckets);
-        let plan = Plan { kind, ways, keyed, key_bits: self.key_bits, ..Plan::default() };
+        let key_bits = keyed::next_bits(self.survey, group, self.key_bits);
+        let plan = Plan { kind, ways, keyed, key_bits, ..Plan::default() };
         let work = match group {
             [alone] => alone.cost.saturating_mul(alone.molecules),
             _ if kind == StepKind::Meet => pairs::search_work(group) / 2,

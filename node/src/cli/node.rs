@@ -100,6 +100,7 @@ impl Node {
         let guest = Guest::new(dirs.clone(), file.clone(), Flags { threads: self.threads, always: self.always });
         let (port, settings) = (file.dashboard_port, self.overlay(file));
         settings.validate().map_err(Problem::wrong)?;
+        crate::guest::memory::give_back_promptly();
         start_logs("warn,brownian=info,libp2p=error");
         let attendant = Arc::new(Attendant { guest, dashboard: Dashboard::new(dirs.clone(), port) });
         let daemon = Daemon::start_attended(&dirs, settings, ticket, attendant.clone())?;

@@ -13,6 +13,7 @@ use protocol::{Assignment, Token};
 use storage::{Pin, Store};
 
 use super::{Handle, Tap};
+use crate::guest::memory::Room;
 use crate::guest::{self, memory};
 
 const STACK_BYTES: usize = 16 << 20;
@@ -125,20 +126,25 @@ impl Bench {
         worker.max_reactions = assignment.max_reactions.unwrap_or(u64::MAX);
 
         let input = |meta: &Meta| self.store.read(meta.hash).map(|bytes| Input { meta: meta.clone(), bytes });
-        let (shared, spent) =
+        let (shared, inputs) =
             (input(&assignment.shared)?, assignment.inputs.iter().map(input).collect::<Result<Vec<_>, _>>()?);
-        let mut is_too_large = false;
-        let mut supervisor = |_: Progress| {
+        let mut room = Room::Enough;
+        let mut supervisor = |progress: Progress| {
             let order = orders.obey();
-            is_too_large |= order.memory.is_some_and(|cap| self.memory.is_over(cap));
-            if is_too_large { Verdict::Cancel } else { order.verdict }
+            room = room.max(order.memory.map_or(Room::Enough, |cap| self.memory.room(cap, progress.reactions > 0)));
+            match (room, order.verdict) {
+                (Room::Gone, _) => Verdict::Cancel,
+                (Room::Tight, Verdict::Continue) => Verdict::MakeRoom { ways: assignment.step.plan.ways },
+                (Room::Tight, Verdict::WrapUp { ways }) => Verdict::MakeRoom { ways },
+                (_, verdict) => verdict,
+            }
         };
         let mut outcome = match &assignment.replay_of {
-            Some(receipt) => worker.replay(receipt, &shared, &spent, &mut supervisor),
-            None => worker.step(&assignment.step, &shared, &spent, &mut supervisor),
+            Some(receipt) => worker.replay(receipt, &shared, &inputs, &mut supervisor),
+            None => worker.step(&assignment.step, &shared, &inputs, &mut supervisor),
         };
-        if is_too_large || matches!(outcome, Err(Trouble::OutOfMemory)) {
-            drop((worker, outcome, spent));
+        if room == Room::Gone || matches!(outcome, Err(Trouble::OutOfMemory)) {
+            drop((worker, outcome, inputs));
             // The allocator would keep it all for a while, and other steps would be blamed for it.
             mimalloc::collect(true);
             return Err(Trouble::OutOfMemory.into());
@@ -151,6 +157,10 @@ impl Bench {
         let outputs = outcome.receipt.made.iter().zip(&outcome.blobs);
         let pins =
             outputs.map(|(made, bytes)| self.store.put(made.description.hash, bytes)).collect::<Result<_, _>>()?;
+        if room == Room::Tight {
+            drop((outcome.blobs, inputs));
+            mimalloc::collect(true);
+        }
         Ok((outcome.receipt, pins))
     }
 

@@ -1,7 +1,7 @@
 //! Holds the node to its memory cap by what the system says it uses, whatever the engine estimates.
 //!
-//! A step that grows is given up once the node has reached half of its cap, because one more table that doubles, or the
-//! encoding of the step's outputs, can take as much again.
+//! A step that grows is ended, and its products put on disk, once the node has reached a quarter of its cap. It is given
+//! up at half, because one more table that doubles, or the encoding of the step's outputs, can take as much again.
 
 use std::time::{Duration, Instant};
 
@@ -14,6 +14,12 @@ const FILL_RATE: f64 = 4e9;
 const LONGEST_GAP: Duration = Duration::from_millis(100);
 /// A step that has taken no more than this is never the one to blame.
 const HARMLESS: u64 = 1 << 20;
+
+/// The allocator would otherwise keep freed memory for seconds, which the cap counts and the owner misses.
+pub fn give_back_promptly() {
+    const MILLISECONDS: std::ffi::c_long = 5;
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, MILLISECONDS);
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Cap {
@@ -34,39 +40,62 @@ impl Cap {
         resident > self.bytes / 2 && grown > tolerance.max(HARMLESS)
     }
 
+    fn is_crowded(self, resident: u64, produced: u64) -> bool {
+        resident > self.bytes / 4 && produced > self.bytes / 16 / self.threads
+    }
+
     fn safe_for(self, resident: u64) -> Duration {
-        let room = (self.bytes / 2).saturating_sub(resident) as f64;
+        let next_limit = if resident < self.bytes / 4 { self.bytes / 4 } else { self.bytes / 2 };
+        let room = next_limit.saturating_sub(resident) as f64;
         Duration::from_secs_f64(room / FILL_RATE / self.threads as f64).min(LONGEST_GAP)
     }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Room {
+    #[default]
+    Enough,
+    /// The step should end soon.
+    Tight,
+    /// It must be given up.
+    Gone,
 }
 
 /// One for each worker thread, and used only on that thread.
 pub struct Watch {
     system: Option<System>,
     touched_before: u64,
+    /// As of the first look after a reaction, since ending early cannot make a step's inputs smaller.
+    touched_by_inputs: Option<u64>,
     next_look: Instant,
 }
 
 impl Default for Watch {
     fn default() -> Self {
-        Self { system: sensors::system(), touched_before: 0, next_look: Instant::now() }
+        Self { system: sensors::system(), touched_before: 0, touched_by_inputs: None, next_look: Instant::now() }
     }
 }
 
 impl Watch {
     pub fn begin_step(&mut self) {
-        self.touched_before = self.touched();
+        (self.touched_before, self.touched_by_inputs) = (self.touched(), None);
     }
 
-    /// Whether the step must be given up. It is cheap enough to ask every millisecond.
-    pub fn is_over(&mut self, cap: Cap) -> bool {
+    /// It is cheap enough to ask every millisecond.
+    pub fn room(&mut self, cap: Cap, has_reacted: bool) -> Room {
         let now = Instant::now();
         if now < self.next_look {
-            return false;
+            return Room::Enough;
         }
-        let resident = self.resident();
+        let (resident, touched) = (self.resident(), self.touched());
         self.next_look = now + cap.safe_for(resident);
-        resident > cap.bytes / 2 && cap.is_broken(resident, self.touched().saturating_sub(self.touched_before))
+        let produced =
+            if has_reacted { touched.saturating_sub(*self.touched_by_inputs.get_or_insert(touched)) } else { 0 };
+        match () {
+            () if cap.is_broken(resident, touched.saturating_sub(self.touched_before)) => Room::Gone,
+            () if cap.is_crowded(resident, produced) => Room::Tight,
+            () => Room::Enough,
+        }
     }
 
     pub fn resident(&mut self) -> u64 {

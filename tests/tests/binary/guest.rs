@@ -138,6 +138,24 @@ mod linux {
     }
 
     #[test]
+    fn a_solution_larger_than_the_cap_is_joined_by_key_and_handed_on() {
+        // 60,000 texts of 8 KiB, each with a partner from another block.
+        let program = r#"
+            let short = double("x", 13) in
+            let make = replace Block:b by for i in 1..100 yield Half:(b % 300 * 100 + i):(short + b + "," + i) in
+            let join = replace Half:k:a, Half:k:b by Whole:[a, b] in
+            let measure = replace Whole:both by Count:length(both) in
+            let add = replace Count:a, Count:b by Count:a + b in
+            < (replace-one <make, join, ?w> by <measure, add, w>), (replace-one <measure, add, ?w> by w),
+              < make, join, for b in 1..600 yield Block:b > >"#;
+        let Grid { submitter, workers } = Grid::new(2);
+        workers.iter().for_each(|worker| _ = worker.ok(&format!("config set memory {CAP_BYTES} B")));
+        submitter.write("join.hocl", format!("{PRELUDE} {program}"));
+        assert_eq!(submitter.ok("submit join.hocl --wait"), "Count:60000\n");
+        workers.iter().for_each(|worker| assert!(peak_bytes(worker) < CAP_BYTES, "{}", peak_bytes(worker)));
+    }
+
+    #[test]
     fn workers_get_only_the_time_that_nothing_else_wants() {
         const SCHED_IDLE: &str = "5";
         let user = User::with(ENDLESS);
