@@ -157,10 +157,6 @@ impl Bench {
         let outputs = outcome.receipt.made.iter().zip(&outcome.blobs);
         let pins =
             outputs.map(|(made, bytes)| self.store.put(made.description.hash, bytes)).collect::<Result<_, _>>()?;
-        if room == Room::Tight {
-            drop((outcome.blobs, inputs));
-            mimalloc::collect(true);
-        }
         Ok((outcome.receipt, pins))
     }
 

@@ -15,10 +15,9 @@ const LONGEST_GAP: Duration = Duration::from_millis(100);
 /// A step that has taken no more than this is never the one to blame.
 const HARMLESS: u64 = 1 << 20;
 
-/// The allocator would otherwise keep freed memory for seconds, which the cap counts and the owner misses.
+/// The allocator would otherwise keep some 100 MB of freed memory, which the cap counts and the owner misses.
 pub fn give_back_promptly() {
-    const MILLISECONDS: std::ffi::c_long = 5;
-    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, MILLISECONDS);
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
 }
 
 #[derive(Clone, Copy, Debug)]
