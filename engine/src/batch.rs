@@ -3,6 +3,7 @@
 mod decode;
 mod encode;
 mod query;
+mod radix;
 mod sort;
 #[cfg(test)]
 mod tests;
@@ -52,6 +53,10 @@ impl Group {
     /// The columns after the tag.
     pub fn fields(&self) -> &[Rc<Column>] {
         &self.table.columns[usize::from(self.shape.tag.is_some())..]
+    }
+
+    pub fn holds_rules(&self) -> bool {
+        self.shape.tag.is_none() && self.shape.fields[..] == [Type::Rule]
     }
 
     fn fields_mut(&mut self) -> &mut [Rc<Column>] {
@@ -236,7 +241,7 @@ impl Batch {
     }
 }
 
-fn gather(column: &Column, rows: &[u32]) -> Column {
+pub(crate) fn gather(column: &Column, rows: &[u32]) -> Column {
     fn pick<T: Clone>(cells: &[T], rows: &[u32]) -> Vec<T> {
         rows.iter().map(|row| cells[*row as usize].clone()).collect()
     }

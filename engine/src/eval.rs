@@ -14,6 +14,7 @@ mod operation;
 mod output;
 mod pattern;
 mod survey;
+mod tabular;
 
 use language::ir::{Program, Slot};
 use language::value::Value;
@@ -24,9 +25,10 @@ pub(crate) use expression::{Code, Test};
 pub(crate) use fault::{Fault, FaultKind, Outcome};
 pub(crate) use items::Items;
 pub(crate) use operation::Operation;
-pub(crate) use output::Output;
+pub(crate) use output::{BULK, Output};
 pub(crate) use pattern::{Matcher, matches_alone, may_match};
 pub(crate) use survey::Survey;
+pub(crate) use tabular::is_tabular;
 
 use crate::host::{Host, Meter, Poll};
 use crate::machine::Machine;

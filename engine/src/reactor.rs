@@ -286,13 +286,15 @@ impl Reactor {
         }
         let mut active = innermost.active();
         for depth in (1..=self.depth).rev() {
-            let (inner, outer) = (&self.pots[depth].bench, &self.pots[depth - 1].bench);
+            let inner = &mut self.pots[depth].bench;
             let mut molecules = inner.unsearched(active);
             let inert = molecules.is_empty();
-            molecules.append(inner.searched());
+            molecules.append(inner.take_searched());
+            let outer = &self.pots[depth - 1].bench;
             active =
                 Some(nest::replace_first_active(&outer.memory.active_molecule(NESTED), molecules.into_solution(inert)));
         }
-        (self.pots[0].bench.searched(), self.pots[0].bench.unsearched(active))
+        let unsearched = self.pots[0].bench.unsearched(active);
+        (self.pots[0].bench.take_searched(), unsearched)
     }
 }

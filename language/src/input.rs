@@ -6,6 +6,7 @@ mod delimited;
 mod json;
 mod layout;
 mod parameter;
+mod plain;
 mod source;
 
 pub use parameter::parameter;

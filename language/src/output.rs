@@ -7,10 +7,12 @@ mod json;
 
 use std::fmt::{self, Write as _};
 use std::io::{self, Write};
+use std::ops::Range;
+use std::rc::Rc;
 use std::str::FromStr;
 
 pub use self::csv::{Csv, write_tagged};
-use crate::value::Value;
+use crate::value::{Table, Value};
 
 /// Output is handed on in pieces of about this many bytes.
 const CHUNK: usize = 64 << 10;
@@ -50,6 +52,23 @@ pub fn write(format: Format, molecules: impl IntoIterator<Item = Value>, out: im
     let mut sink = Sink::new(out);
     for molecule in molecules {
         let written = line(&molecule, &mut sink).and_then(|()| sink.write_char('\n'));
+        sink.check(written)?;
+    }
+    sink.finish()
+}
+
+/// The same for runs of rows, which as text are never boxed.
+pub fn write_runs(
+    format: Format,
+    runs: &mut dyn Iterator<Item = (Rc<Table>, Range<usize>)>,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    if format != Format::Text {
+        return write(format, runs.flat_map(|(table, rows)| rows.map(move |row| table.get(row))), out);
+    }
+    let mut sink = Sink::new(out);
+    for (table, mut rows) in runs {
+        let written = rows.try_for_each(|row| table.write_row(row, &mut sink).and_then(|()| sink.write_char('\n')));
         sink.check(written)?;
     }
     sink.finish()

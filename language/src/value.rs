@@ -4,6 +4,7 @@
 //! [`Value::equals`]. `Display` prints a value as it is written.
 
 mod compound;
+mod interner;
 mod list;
 mod order;
 mod print;
@@ -13,6 +14,7 @@ mod traits;
 use std::rc::Rc;
 
 pub use compound::{Rule, Solution, Text, Tuple};
+pub use interner::Interner;
 pub use list::{Leaf, List, ListIter};
 pub use order::{compare_int_float, hash_float, hash_int, mix};
 pub use print::{write_float, write_quoted};

@@ -2,9 +2,14 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::io;
+use std::ops::Range;
+use std::rc::Rc;
 
+use language::output::{self, Format};
 use language::value::{Column, List, Table, Value};
 
+use super::radix::Order;
 use super::{Batch, Group, gather};
 use crate::scalar::ordered_bits;
 
@@ -18,12 +23,18 @@ fn prefix(value: &Value) -> u64 {
 
 /// For each value a number that sorts like it.
 fn ranks(values: &[Value]) -> Vec<i64> {
-    let mut order: Vec<(u64, usize)> = values.iter().map(prefix).zip(0..).collect();
-    order.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| values[a.1].cmp(&values[b.1])));
+    let mut order = Order::new(values.len());
+    order.refine(&Vec::from_iter(values.iter().map(|value| (prefix(value) ^ 1 << 63) as i64)));
+    let (mut rows, ties) = order.finish();
     let mut ranks = vec![0; values.len()];
-    for pair in order.windows(2) {
-        let [(low_prefix, low), (high_prefix, high)] = [pair[0], pair[1]];
-        ranks[high] = ranks[low] + i64::from(low_prefix != high_prefix || values[low] != values[high]);
+    rows.iter().zip(0..).for_each(|(row, rank)| ranks[*row as usize] = rank);
+    for run in ties {
+        let (mut rank, run) = (run.start as i64, &mut rows[run]);
+        run.sort_unstable_by(|a, b| values[*a as usize].cmp(&values[*b as usize]));
+        for equal in run.chunk_by(|a, b| values[*a as usize] == values[*b as usize]) {
+            equal.iter().for_each(|row| ranks[*row as usize] = rank);
+            rank += 1;
+        }
     }
     ranks
 }
@@ -42,59 +53,64 @@ fn sort_keys(column: &Column) -> std::borrow::Cow<'_, [i64]> {
 }
 
 impl Group {
-    fn sorted_rows(&self) -> Vec<u32> {
-        if let Some(Column::Int(keys)) = self.fields().first().map(|column| &**column) {
-            let all = 0..self.table.rows as u32;
-            if keys.is_sorted_by(|a, b| a < b) {
-                return all.collect();
-            }
-            if keys.is_sorted_by(|a, b| a > b) {
-                return all.rev().collect();
-            }
+    fn sorted(&self) -> Table {
+        if let Some(Column::Int(keys)) = self.fields().first().map(|column| &**column)
+            && keys.is_sorted_by(|a, b| a < b)
+        {
+            return self.table.clone();
         }
-        let mut rows: Vec<(i64, usize)> = (0..self.table.rows).map(|row| (0, row)).collect();
-        // The runs of rows that the columns so far do not tell apart.
-        let mut ties = Vec::from_iter((rows.len() > 1).then_some(0..rows.len()));
+        let mut order = Order::new(self.table.rows);
         for column in self.fields() {
-            if ties.is_empty() {
-                break;
-            }
-            let keys = sort_keys(column);
-            for run in std::mem::take(&mut ties) {
-                let (mut start, run) = (run.start, &mut rows[run]);
-                run.iter_mut().for_each(|(key, row)| *key = keys[*row]);
-                run.sort_unstable();
-                for equal in run.chunk_by(|a, b| a.0 == b.0) {
-                    ties.extend((equal.len() > 1).then_some(start..start + equal.len()));
-                    start += equal.len();
-                }
+            if order.has_ties() {
+                order.refine(&sort_keys(column));
             }
         }
-        rows.into_iter().map(|(_, row)| row as u32).collect()
+        let (rows, _) = order.finish();
+        Table::new(rows.len(), self.table.columns.iter().map(|column| gather(column, &rows)))
     }
+}
+
+/// The end of the rows from `start` on that come before a value. The row at `start` does.
+fn end_of_run(table: &Table, start: usize, limit: &Value) -> usize {
+    let is_before = |row: usize| row < table.rows && table.get(row) < *limit;
+    let (mut last, mut stride) = (start, 1);
+    while is_before(last + stride) {
+        (last, stride) = (last + stride, 2 * stride);
+    }
+    while stride > 1 {
+        stride /= 2;
+        last += if is_before(last + stride) { stride } else { 0 };
+    }
+    last + 1
+}
+
+/// The rows of some groups in canonical order, as runs of sorted tables.
+fn sorted_runs<'g>(groups: impl Iterator<Item = &'g Group>) -> impl Iterator<Item = (Rc<Table>, Range<usize>)> {
+    let tables: Vec<_> = groups.map(|group| Rc::new(group.sorted())).collect();
+    let mut heads: BinaryHeap<_> = tables.iter().zip(0..).map(|(table, at)| Reverse((table.get(0), at, 0))).collect();
+    std::iter::from_fn(move || {
+        let Reverse((_, source, start)): Reverse<(_, usize, _)> = heads.pop()?;
+        let table = &tables[source];
+        let end = heads.peek().map_or(table.rows, |Reverse((limit, ..))| end_of_run(table, start, limit));
+        heads.extend((end < table.rows).then(|| Reverse((table.get(end), source, end))));
+        Some((table.clone(), start..end))
+    })
 }
 
 impl Batch {
     /// The molecules in canonical order, still in columns if they have one shape.
     pub(crate) fn sorted_list(&self) -> List {
-        let [group] = &self.groups[..] else { return self.sorted().collect() };
-        let rows = group.sorted_rows();
-        List::from_table(Table::new(rows.len(), group.table.columns.iter().map(|column| gather(column, &rows))))
+        if let [group] = &self.groups[..] { List::from_table(group.sorted()) } else { self.sorted().collect() }
     }
 
     /// The molecules in canonical order.
     pub fn sorted(&self) -> impl Iterator<Item = Value> + '_ {
-        let mut sources: Vec<_> = (self.groups.iter())
-            .map(|group| group.sorted_rows().into_iter().map(|row| group.table.get(row as usize)))
-            .collect();
-        let firsts = sources.iter_mut().enumerate().filter_map(|(source, rows)| Some(Reverse((rows.next()?, source))));
-        let mut heads: BinaryHeap<_> = firsts.collect();
-        std::iter::from_fn(move || {
-            let source = heads.peek()?.0.1;
-            match sources[source].next() {
-                Some(next) => Some(std::mem::replace(&mut heads.peek_mut()?.0.0, next)),
-                None => heads.pop().map(|Reverse((last, _))| last),
-            }
-        })
+        sorted_runs(self.groups.iter()).flat_map(|(table, rows)| rows.map(move |row| table.get(row)))
+    }
+
+    /// Writes the molecules in canonical order.
+    pub fn print(&self, format: Format, with_rules: bool, out: &mut dyn io::Write) -> io::Result<()> {
+        let groups = self.groups.iter().filter(|group| with_rules || !group.holds_rules());
+        output::write_runs(format, &mut sorted_runs(groups), out)
     }
 }

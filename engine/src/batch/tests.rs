@@ -55,6 +55,25 @@ fn a_batch_sorts_scatters_and_survives_encoding() {
 }
 
 #[test]
+fn many_rows_sort_and_print_as_their_values_do() {
+    for seed in 0..24 {
+        let mut random = Rng::with_seed(seed);
+        let shifts = [(); 3].map(|()| [0, 20, 31, 50, 58, 63][random.usize(..6)]);
+        let mut molecule = |_| match (shifts.map(|shift| Value::Int(random.i64(..) >> shift)), random.u8(..8)) {
+            ([a, b, _], 0 | 1) => Value::tuple([Value::string(&format!("{b}{a}")), a]),
+            ([a, b, _], 2) => Value::tuple([a, b, value(&mut random, 1)]),
+            (three, _) => Value::tuple(three),
+        };
+        let mut molecules: Vec<Value> = (0..3000).map(&mut molecule).collect();
+        let (batch, mut printed) = (Batch::from_iter(molecules.clone()), Vec::new());
+        molecules.sort();
+        assert!(batch.sorted().eq(molecules.iter().cloned()), "{shifts:?}");
+        batch.print(language::output::Format::Text, true, &mut printed).unwrap();
+        assert!(String::from_utf8(printed).unwrap().lines().eq(molecules.iter().map(Value::to_string)));
+    }
+}
+
+#[test]
 fn bytes_do_not_depend_on_how_a_list_is_stored() {
     let rope = List::range(1, 50).concat(&List::from_table(Table::new(50, [Column::Int((51..=100).collect())])));
     let bytes = encode_value(&Value::List(rope));

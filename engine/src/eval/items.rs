@@ -1,14 +1,18 @@
 //! Items: what fills a list, a solution or a rule's products.
 
 use language::ir::{Expr, ExprKind, Item, Pattern, Span};
-use language::value::{Value, with_stack};
+use language::value::{List, Value, with_stack};
 
 use super::output::{Purpose, each_element};
+use super::tabular::Tabular;
 use super::{Code, Context, Fault, Matcher, Outcome, Output, Scope, Survey, Test};
 use crate::batch::Batch;
 
 /// Of a solution at least this large, `for` sorts only the shapes that can match.
 const LARGE: usize = 64;
+/// A `for` over this many elements may run in columns, a piece at a time.
+const LONG: usize = 128;
+const PIECE: usize = 1 << 20;
 
 pub(crate) struct Items(Vec<Step>);
 
@@ -28,6 +32,7 @@ struct Loop {
     matcher: Matcher,
     filter: Option<Test>,
     body: Items,
+    tabular: Option<Tabular>,
     cost: u64,
 }
 
@@ -48,6 +53,7 @@ impl Scope<'_> {
                 matcher: self.matcher(pattern),
                 filter: filter.as_ref().map(|filter| self.test(filter)),
                 body: self.items(body),
+                tabular: self.tabular(pattern, filter.as_ref(), body),
                 cost: 2 * Survey::of_items(body).cost()
                     + filter.as_ref().map_or(0, |filter| 3 * Survey::of(filter).cost()),
             })),
@@ -121,7 +127,24 @@ impl Loop {
             }
             other => return Err(not_a_sequence("`for`", &other, self.span)),
         };
-        each_element(&elements, |cells| {
+        let Some(tabular) = self.tabular.as_ref().filter(|_| elements.len() >= LONG) else {
+            return self.run_boxed(&elements, context, output);
+        };
+        for start in (0..elements.len()).step_by(PIECE) {
+            let piece = elements.slice(start, start + PIECE);
+            match tabular.run(&piece, context)? {
+                Some(yielded) => {
+                    context.charge(self.cost * piece.len() as u64)?;
+                    output.spread(&yielded, context)?;
+                }
+                None => self.run_boxed(&piece, context, output)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn run_boxed(&self, elements: &List, context: &mut Context, output: &mut Output) -> Outcome<()> {
+        each_element(elements, |cells| {
             context.charge(self.cost)?;
             if self.matcher.matches_cells(cells, context)?
                 && self.filter.as_ref().map_or(Ok(true), |test| test(context))?

@@ -65,7 +65,7 @@ impl Operation {
         }
         let result = match (self, operands) {
             (Self::Builtin(Builtin::Sort), [Value::List(list)]) if sorts_in_columns(list) => {
-                Value::list(Batch::from_list(list, |_| true).sorted())
+                Value::List(Batch::from_list(list, |_| true).sorted_list())
             }
             _ => self.apply(operands, span)?,
         };

@@ -11,6 +11,8 @@ use crate::shape::{assemble, parts};
 
 /// Molecules are packed into columns in runs of this many.
 const RUN: usize = 4096;
+/// This many products are worth keeping in columns until their turns.
+pub(crate) const BULK: usize = if cfg!(test) { 200 } else { RUN };
 /// A spread this long is shared, not copied.
 const LONG: usize = 32;
 /// Roughly the bytes of one element.
@@ -151,6 +153,16 @@ impl Output {
             _ if inert => Value::Solution(Solution::with_inertia(all, true)),
             _ => Value::Solution(Solution::new(all)),
         }
+    }
+
+    /// Gives up the molecules, if they are many and plain.
+    pub fn take_bulk(&mut self) -> Option<Batch> {
+        if self.len() < BULK {
+            return None;
+        }
+        let last = self.take_loose();
+        self.join(&last);
+        self.joined.take_if(|all| all.contents().is_plain()).map(|all| Batch::from_list(&all, |_| true))
     }
 
     /// Visits each molecule, as one value or as the fields of a tuple.

@@ -9,6 +9,8 @@ pub(crate) struct Survey {
     pub reads: Vec<Slot>,
     /// Whether it calls a function or a kernel, and so may never end.
     pub calls: bool,
+    /// Whether it builds a list or a solution.
+    pub has_items: bool,
     nodes: u64,
 }
 
@@ -56,6 +58,7 @@ impl Survey {
     }
 
     fn items(&mut self, items: &[Item]) {
+        self.has_items = true;
         for item in items {
             self.nodes += 8;
             with_stack(|| match item {

@@ -76,10 +76,6 @@ impl Environment for Builder<'_, '_> {
         self.context.machine.grid(index, &self.constant(index)?)
     }
 
-    fn intern(&mut self, _text: &Value) -> Option<i64> {
-        None
-    }
-
     fn variable(&mut self, found: Type) -> Option<Register> {
         self.unit.variables.insert(self.unit.variables.len(), found);
         Some(self.unit.variables.len() - 1)

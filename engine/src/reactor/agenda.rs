@@ -266,6 +266,11 @@ impl Agenda {
         clear.then_some(if feeding { &mut self.feed.ready } else { &mut self.far })
     }
 
+    pub fn is_empty(&self) -> bool {
+        let lines = [&self.near, &self.feed.ready, &self.far].iter().all(|line| line.words.is_empty());
+        lines && self.stack.is_empty() && self.feed.groups.is_empty() && self.crossing.is_empty()
+    }
+
     pub fn feeds(&self) -> impl Iterator<Item = &Feed> {
         self.crossing.iter().rev().chain([&self.feed])
     }

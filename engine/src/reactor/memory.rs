@@ -128,10 +128,16 @@ impl Memory {
             Type::Int => Column::Int(words),
             Type::Float => Column::Float(words.into_iter().map(float).collect()),
             _ if is_boxed(*field) => Column::Any(words.into_iter().map(|word| self.heap.load(word, *field)).collect()),
+            // A dictionary may repeat itself, which is cheaper than a table of all the texts for a few rows.
+            _ if *field != Type::Bool && rows < self.heap.text_count() / 8 => {
+                let dictionary = words.into_iter().map(|word| self.heap.load(word, *field)).collect();
+                Column::Coded((0..rows as u32).collect(), Rc::new(dictionary))
+            }
             _ => {
-                let (mut codes, mut dictionary) = (HashMap::default(), Vec::new());
+                let extent = if *field == Type::Bool { 2 } else { self.heap.text_count() };
+                let (mut codes, mut dictionary) = (vec![None; extent], Vec::new());
                 let code = |word: i64| {
-                    *codes.entry(word).or_insert_with(|| {
+                    *codes[word as usize].get_or_insert_with(|| {
                         dictionary.push(self.heap.load(word, *field));
                         dictionary.len() as u32 - 1
                     })

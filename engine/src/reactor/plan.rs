@@ -123,9 +123,26 @@ pub(super) struct Conjunct {
 
 /// Products that are made from words alone.
 pub(super) enum Make {
-    Row { code: Code, store: usize, fields: Vec<Register> },
-    If { code: Code, condition: Register, then: Vec<Make>, otherwise: Vec<Make> },
-    Range { code: Code, first: Register, last: Register, variable: Register, body: Vec<Make> },
+    Row {
+        code: Code,
+        store: usize,
+        fields: Vec<Register>,
+    },
+    If {
+        code: Code,
+        condition: Register,
+        then: Vec<Make>,
+        otherwise: Vec<Make>,
+    },
+    /// `tabular` says that the boxed evaluator may be able to make its products in columns.
+    Range {
+        code: Code,
+        first: Register,
+        last: Register,
+        variable: Register,
+        body: Vec<Make>,
+        tabular: bool,
+    },
     Let(Code),
 }
 

@@ -90,10 +90,6 @@ impl Environment for Resources<'_, '_> {
         self.types.insert(register, found);
         Some(register)
     }
-
-    fn function(&mut self, _index: usize, _arguments: &[Type]) -> Option<(usize, Type)> {
-        None
-    }
 }
 
 /// `None` if nothing can match.

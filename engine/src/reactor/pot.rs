@@ -58,6 +58,8 @@ pub(super) struct Bench {
     pub made: usize,
     pub returned: Vec<usize>,
     pub output: Output,
+    /// Its products instead, if they are very many and nothing else waits.
+    pub bulk: Option<Batch>,
     /// Whether the next few molecules are to be put in the stores before their turns.
     pub gathering: bool,
     pub streaks: Streaks,
@@ -90,6 +92,7 @@ impl Pot {
             made: 0,
             returned,
             output,
+            bulk: None,
             gathering: false,
             streaks,
             warmth,
@@ -101,7 +104,7 @@ impl Pot {
     pub fn add(&mut self, batch: Batch) {
         let Bench { memory, agenda, .. } = &mut self.bench;
         for group in batch.into_groups() {
-            if holds_rules(&group) {
+            if group.holds_rules() {
                 (0..group.table.rows).for_each(|row| agenda.near.push_value(&group.table.get(row), memory));
             } else {
                 agenda.feed.groups.push_back(group);
@@ -130,7 +133,7 @@ impl Pot {
             let mut rules =
                 memory.stores.iter().filter(|store| store.len > 0).filter_map(|store| store.layout.rule.as_ref());
             let pairs_only = rules.all(|(rule, _)| program.rules[*rule].reactants.patterns.len() <= 2);
-            let simple = |group: &Group| !holds_rules(group) && !group.active_rows().contains(&true);
+            let simple = |group: &Group| !group.holds_rules() && !group.active_rows().contains(&true);
             return if pairs_only && self.rules_are_shared && feed.groups.iter().all(simple) {
                 agenda.crossing.push(feed)
             } else {
@@ -138,7 +141,7 @@ impl Pot {
             };
         }
         self.primed = true;
-        self.rules_are_shared = !feed.groups.iter().any(holds_rules);
+        self.rules_are_shared = !feed.groups.iter().any(Group::holds_rules);
         let mut rules = std::mem::take(&mut agenda.near);
         while let Some(store) = rules.pop(memory) {
             let stays =
@@ -157,16 +160,12 @@ impl Pot {
             let molecules = stores.iter().flat_map(|store| store.rows().map(|row| store.molecule(row, heap)));
             Solution::with_inertia(molecules.collect(), true)
         } else {
-            self.bench.searched().into_solution(true)
+            self.bench.take_searched().into_solution(true)
         };
         self.bench.memory.stores.iter_mut().for_each(|store| store.clear());
         self.bench.memory.heap.release_all_boxes();
         solution
     }
-}
-
-fn holds_rules(group: &Group) -> bool {
-    group.shape.tag.is_none() && group.shape.fields[..] == [Type::Rule]
 }
 
 fn settle_or_queue(settle: bool, store: usize, memory: &mut Memory, agenda: &mut Agenda) {
@@ -301,13 +300,14 @@ impl Bench {
         }
     }
 
-    /// The molecules whose search is over.
-    pub fn searched(&self) -> Batch {
+    /// The molecules whose search is over. It empties the stores.
+    pub fn take_searched(&mut self) -> Batch {
         let mut batch = Batch::default();
-        for (number, store) in self.memory.stores.iter().enumerate().filter(|(_, store)| store.len > 0) {
-            let rows: Vec<u32> = store.rows().filter(|row| !store.unfinished.contains_key(row)).collect();
-            let columns = store.columns.iter().map(|column| rows.iter().map(|row| column[*row as usize]).collect());
-            self.memory.export(number, rows.len(), columns.collect(), &mut batch);
+        for number in 0..self.memory.stores.len() {
+            if self.memory.stores[number].len > 0 {
+                let (rows, columns) = self.memory.stores[number].take_finished();
+                self.memory.export(number, rows, columns, &mut batch);
+            }
         }
         self.export_words(self.agenda.crossed.iter(&self.memory.stores), &mut batch);
         batch
@@ -367,7 +367,7 @@ impl Bench {
     }
 
     pub fn bytes(&self) -> usize {
-        self.memory.heap.bytes
+        self.memory.heap.bytes()
             + 8 * self.agenda.words()
             + self.memory.stores.iter().map(|store| store.bytes()).sum::<usize>()
     }

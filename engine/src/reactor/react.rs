@@ -8,7 +8,8 @@ use super::memory::{Memory, REMINDER};
 use super::plan::{Level, Make, Plan};
 use super::pot::Bench;
 use super::{Ledger, Reaction};
-use crate::eval::{Context, Fault, FaultKind, Matcher, Outcome};
+use crate::batch::Batch;
+use crate::eval::{BULK, Context, Fault, FaultKind, Matcher, Outcome};
 use crate::scalar::{Code, Verdict};
 use crate::shape::{assemble, parts};
 
@@ -93,7 +94,7 @@ impl Bench {
         if !from_words {
             self.make_boxed(plan, mark, context)?;
         }
-        if plan.may_return {
+        if plan.may_return && self.bulk.is_none() {
             self.find_returned(plan, mark);
         }
         Ok(self.made > 0 || self.returned.len() < plan.takes)
@@ -134,9 +135,10 @@ impl Bench {
             Make::If { code, condition, then, otherwise } if self.holds(code) => {
                 self.make(if self.memory.registers.0[*condition] != 0 { then } else { otherwise }, context)
             }
-            Make::Range { code, first, last, variable, body } if self.holds(code) => {
+            Make::Range { code, first, last, variable, body, tabular } if self.holds(code) => {
                 let (first, last) = (self.memory.registers.0[*first], self.memory.registers.0[*last]);
-                if range_length(first, last).is_err() {
+                if range_length(first, last).map_or(true, |length| *tabular && length >= BULK && self.agenda.is_empty())
+                {
                     return Ok(false);
                 }
                 for number in first..=last {
@@ -170,6 +172,10 @@ impl Bench {
         let mut output = std::mem::take(&mut self.output);
         output.span = plan.span;
         items.run(context, &mut output)?;
+        if self.agenda.is_empty() && plan.takes < BULK && self.nesting + 2 < MAX_DEPTH {
+            self.bulk = output.take_bulk();
+            self.made = self.bulk.as_ref().map_or(0, Batch::len);
+        }
         self.memory.heap.warm(&output.cells);
         output.each(|cells| self.release(cells, plan, context))?;
         output.clear();
@@ -305,7 +311,11 @@ impl Bench {
     fn react(&mut self, plan: &Plan, mark: usize, ledger: &mut Ledger) {
         ledger.count(plan.rule, 1, 0);
         if let Some(log) = &mut ledger.log {
-            log.push(self.describe(plan, &self.returned, self.products(mark).collect::<Vec<_>>().into_iter().rev()));
+            let stacked = self.products(mark).collect::<Vec<_>>().into_iter().rev();
+            log.push(self.describe(plan, &self.returned, stacked.chain(self.bulk.iter().flat_map(Batch::iter))));
+        }
+        if self.bulk.is_some() {
+            self.agenda.feed.groups.extend(self.bulk.take().into_iter().flat_map(Batch::into_groups));
         }
         self.turn.resume = 0;
         for (depth, level) in plan.levels.iter().enumerate() {

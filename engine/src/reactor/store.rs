@@ -253,6 +253,24 @@ impl Store {
         std::mem::take(&mut self.orders).iter().for_each(|order| self.order_by(order.column));
     }
 
+    /// Empties it. Gives the number of the rows whose search is over, and their columns.
+    pub fn take_finished(&mut self) -> (usize, Vec<Vec<i64>>) {
+        let mut columns: Vec<_> = self.columns.iter_mut().map(std::mem::take).collect();
+        self.unfinished.keys().for_each(|row| self.alive[*row as usize / LANES] &= !(1 << (*row as usize % LANES)));
+        let rows = self.len - self.unfinished.len();
+        for column in &mut columns {
+            if rows < self.extent {
+                self.rows().enumerate().for_each(|(place, row)| column[place] = column[row as usize]);
+            }
+            column.truncate(rows);
+            if column.capacity() > 4 * rows {
+                column.shrink_to_fit();
+            }
+        }
+        self.clear();
+        (rows, columns)
+    }
+
     /// Forgets every row, and keeps the indexes' definitions.
     pub fn clear(&mut self) {
         self.columns.iter_mut().for_each(Vec::clear);

@@ -17,10 +17,14 @@ pub(crate) trait Environment {
     /// A constant that is a table of numbers.
     fn grid(&mut self, index: usize) -> Option<Rc<Grid>>;
     /// The word of a string or symbol.
-    fn intern(&mut self, text: &Value) -> Option<i64>;
+    fn intern(&mut self, _text: &Value) -> Option<i64> {
+        None
+    }
     fn variable(&mut self, found: Type) -> Option<Register>;
     /// A number for the function on arguments of these types, and the type of its result.
-    fn function(&mut self, index: usize, arguments: &[Type]) -> Option<(usize, Type)>;
+    fn function(&mut self, _index: usize, _arguments: &[Type]) -> Option<(usize, Type)> {
+        None
+    }
 }
 
 pub(crate) struct Typer<'a> {

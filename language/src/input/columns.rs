@@ -1,60 +1,55 @@
 //! Cells gathered into unboxed columns.
 
-use std::borrow::Borrow;
-use std::hash::{Hash, Hasher};
+use std::ops::Range;
 use std::rc::Rc;
 
 use super::cells::{self, Decimals};
 use crate::ir::{Field, Filter};
 use crate::ops;
-use crate::value::{Column, List, Table, Text, Type, Value};
+use crate::value::{Column, Interner, List, Table, Text, Type, Value};
 
 /// A column with more distinct strings than this is no longer searched for repeats.
 const MAX_INTERNED: usize = 1 << 19;
 
-#[derive(PartialEq, Eq)]
-struct Key(Text);
-
-impl Hash for Key {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        str::hash(&self.0, state);
-    }
-}
-
-impl Borrow<str> for Key {
-    fn borrow(&self) -> &str {
-        &self.0
-    }
-}
-
 #[derive(Default)]
-struct Strings {
+pub(super) struct Strings {
     codes: Vec<u32>,
-    dictionary: Vec<Value>,
-    known: foldhash::HashMap<Key, u32>,
+    dictionary: Interner,
 }
 
 impl Strings {
-    #[inline]
-    fn push(&mut self, text: &str) {
-        let is_interning = self.known.len() < MAX_INTERNED;
-        let known = if is_interning { self.known.get(text).copied() } else { None };
-        self.codes.push(known.unwrap_or_else(|| {
-            let (code, text) = (self.dictionary.len() as u32, Text::new(text));
-            if is_interning {
-                self.known.insert(Key(text.clone()), code);
-            }
-            self.dictionary.push(Value::String(text));
-            code
-        }));
+    #[inline(always)]
+    pub fn push(&mut self, whole: &str, part: Range<usize>) {
+        self.codes.push(if self.dictionary.extent() < MAX_INTERNED {
+            self.dictionary.number_of_part(whole, part)
+        } else {
+            self.dictionary.add_unlisted(Text::new(&whole[part]))
+        });
     }
 }
 
-enum Cells {
+pub(super) enum Cells {
     Ints(Vec<i64>),
     Floats(Vec<f64>),
     Strings(Strings),
     Values(Vec<Value>),
+}
+
+impl Cells {
+    /// Drops the cells past `rows`, and makes room for `more`.
+    fn resize(&mut self, rows: usize, more: usize) {
+        fn resize<T>(cells: &mut Vec<T>, rows: usize, more: usize) {
+            cells.truncate(rows);
+            // Without the room, a column grows as it fills.
+            let _ = cells.try_reserve(more);
+        }
+        match self {
+            Self::Ints(numbers) => resize(numbers, rows, more),
+            Self::Floats(numbers) => resize(numbers, rows, more),
+            Self::Strings(strings) => resize(&mut strings.codes, rows, more),
+            Self::Values(values) => resize(values, rows, more),
+        }
+    }
 }
 
 pub(super) struct Columns<'a> {
@@ -62,7 +57,7 @@ pub(super) struct Columns<'a> {
     /// Whether the columns came from the file's own header, and take any cell as text.
     pub is_text: bool,
     pub decimals: Decimals,
-    cells: Vec<Cells>,
+    pub cells: Vec<Cells>,
     pub rows: usize,
 }
 
@@ -93,12 +88,17 @@ impl<'a> Columns<'a> {
         match &mut self.cells[column] {
             Cells::Ints(numbers) => numbers.push(cells::int(text)?),
             Cells::Floats(numbers) => numbers.push(self.decimals.float(text, place)?),
-            Cells::Strings(strings) => strings.push(text),
+            Cells::Strings(strings) => strings.push(text, 0..text.len()),
             Cells::Values(values) => {
                 values.push(cells::value(text, &self.fields[column].filter, &mut self.decimals, place)?)
             }
         }
         Ok(())
+    }
+
+    /// Drops the cells of an unfinished row, and makes room for more rows.
+    pub fn prepare_for(&mut self, more: usize) {
+        self.cells.iter_mut().for_each(|cells| cells.resize(self.rows, more));
     }
 
     /// Adds a cell to a `column` of no single type.
@@ -132,7 +132,9 @@ impl<'a> Columns<'a> {
         let column = |cells| match cells {
             Cells::Ints(numbers) => Column::Int(numbers),
             Cells::Floats(numbers) => Column::Float(numbers),
-            Cells::Strings(strings) => Column::Coded(strings.codes, Rc::new(strings.dictionary)),
+            Cells::Strings(strings) => {
+                Column::Coded(strings.codes, Rc::new(strings.dictionary.into_texts().map(Value::String).collect()))
+            }
             Cells::Values(values) => Column::Any(values),
         };
         if self.rows == 0 {

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use super::InputError;
 use super::columns::Columns;
 use super::layout::Layout;
+use super::plain;
 use super::source::Document;
 
 /// What a spreadsheet calls the row that adds up the others.
@@ -14,8 +15,9 @@ pub(super) fn read(document: &Document, table: &mut Columns) -> Result<(), Input
     let layout = Layout::find(document, table.fields, table.is_text)?;
     let text = check_quotes(document, layout.start, layout.separator)?;
     let document = &Document { text: &text, ..*document };
-    let (first_row, mut last_offset) = (table.rows, 0);
-    each_row(&text, layout.start, layout.separator, |offset, cells| {
+    let first_row = table.rows;
+    let (mut last_offset, start) = plain::read(&text, &layout, table);
+    each_row(&text, start, layout.separator, |offset, cells| {
         if cells.iter().all(|cell| cell.is_empty()) || layout.repeats_header(cells) {
             return Ok(());
         }
@@ -46,7 +48,7 @@ pub(super) fn read(document: &Document, table: &mut Columns) -> Result<(), Input
 }
 
 #[inline]
-fn trim(cell: &str) -> &str {
+pub(super) fn trim(cell: &str) -> &str {
     match cell.as_bytes() {
         [b'!'..=b'~', .., b'!'..=b'~'] | [b'!'..=b'~'] => cell,
         _ => cell.trim(),

@@ -157,7 +157,7 @@ pub(super) struct Layout {
     /// For each field, its position in a row.
     pub positions: Vec<usize>,
     /// The cells of a row. Further ones must be empty.
-    width: usize,
+    pub width: usize,
 }
 
 impl Layout {

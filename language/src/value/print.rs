@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Debug, Display, Formatter, Write};
 
-use super::{List, Value};
+use super::{Column, List, Table, Value};
 
 /// The shortest digits that read back the same.
 pub fn write_float(out: &mut impl Write, number: f64) -> fmt::Result {
@@ -70,6 +70,25 @@ impl Value {
         out.write_char('(')?;
         self.write(out)?;
         out.write_char(')')
+    }
+}
+
+impl Table {
+    /// Prints a row as its value prints.
+    #[inline]
+    pub fn write_row(&self, row: usize, out: &mut impl Write) -> fmt::Result {
+        for (position, column) in self.columns.iter().enumerate() {
+            if position > 0 {
+                out.write_char(':')?;
+            }
+            match &**column {
+                Column::Int(numbers) => out.write_str(itoa::Buffer::new().format(numbers[row]))?,
+                Column::Same(Value::Symbol(tag)) => out.write_str(tag)?,
+                _ if self.columns.len() == 1 => column.get(row).write(out)?,
+                _ => column.get(row).write_field(out)?,
+            }
+        }
+        Ok(())
     }
 }
 

@@ -49,8 +49,9 @@ impl Traits {
         self.depth <= MAX_DEPTH && self.weight <= MAX_WEIGHT
     }
 
-    /// Any part of a plain sequence is plain, so a slice of it needs no new summary.
-    pub(super) fn is_plain(self) -> bool {
+    /// Whether the values are flat, and need no care when they are released. Any part of a plain sequence is plain, so
+    /// a slice of it needs no new summary.
+    pub fn is_plain(self) -> bool {
         self.flags == 0 && self.depth <= 1
     }
 

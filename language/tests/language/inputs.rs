@@ -199,3 +199,35 @@ fn no_file_makes_a_reader_panic() {
         errors.for_each(|error| assert!(error.to_string().starts_with(path), "{text:?} gave {error}"));
     }
 }
+
+#[test]
+fn plain_rows_read_as_they_do_after_a_quoted_one() {
+    let odd = ["", " 7", "7 ", "+7", "-", "1e3", "12.0", "x", "é ", "n", "s", "007", "-0", "99999999999999999999"];
+    for seed in 0..300 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (separator, ending) = ([",", "\t", ";"][random.usize(..3)], ["\n", "\r\n"][random.usize(..2)]);
+        let mut rows = String::new();
+        for _ in 0..30 {
+            let mut cells = vec![
+                (random.i64(..) >> random.u8(if seed % 2 == 0 { 12 } else { 0 }..64)).to_string(),
+                "unused".repeat(random.usize(..3)),
+                "ab".repeat(random.usize(1..9)),
+                (f64::from(random.i16(..)) / 8.0).to_string(),
+            ];
+            match random.u8(..100) {
+                0 | 1 => cells[random.usize(..4)] = odd[random.usize(..odd.len())].into(),
+                2 => cells.resize(random.usize(..6), String::new()),
+                3 => cells = ["n", "other", "s", "x"].map(String::from).into(),
+                _ => {}
+            }
+            rows += &(cells.join(separator) + ending);
+        }
+        for declaration in ["(s::String, n::Int, x::Float)", "(n::String, s::String)"] {
+            let [plain, careful] = ["a", "\"a\""].map(|cell| {
+                let top = format!("n,other,s,x{ending}1,,{cell},2{ending}").replace(',', separator);
+                read(declaration, top + &rows)
+            });
+            assert_eq!(plain, careful, "{rows}");
+        }
+    }
+}

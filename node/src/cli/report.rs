@@ -62,10 +62,10 @@ impl ReportArgs {
         let mut delivered = Ok(());
         if partial || outcome.state == JobState::Done {
             let wanted = |molecule: &Value| self.rules || !matches!(molecule, Value::Rule(_));
-            let molecules = outcome.contents.molecules.sorted().filter(wanted);
+            let molecules = &outcome.contents.molecules;
             delivered = match &self.output {
-                Some(root) => self.write_folder(root, molecules, outcome),
-                None => print_with(|out| output::write(self.format, molecules, out)),
+                Some(root) => self.write_folder(root, molecules.sorted().filter(wanted), outcome),
+                None => print_with(|out| molecules.print(self.format, self.rules, out)),
             };
         }
         if let Some(path) = &self.stats {

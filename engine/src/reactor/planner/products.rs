@@ -7,6 +7,7 @@ use super::super::heap::is_boxed;
 use super::super::plan::{Level, Make};
 use super::super::store::Layout;
 use super::{Planner, Resources};
+use crate::eval::is_tabular;
 use crate::scalar::{Code, Register, Term, Typed, Typer};
 use crate::shape::Shape;
 
@@ -74,11 +75,12 @@ impl Maker<'_, '_, '_> {
                 let (first, last) =
                     (self.operand(first, Type::Int, &mut code)?, self.operand(last, Type::Int, &mut code)?);
                 let variable = self.typing(|typer| typer.bind(pattern, Type::Int))?;
+                let tabular = is_tabular(filter.as_ref(), body);
                 let body = match filter {
                     Some(filter) => vec![self.choice(filter, body, &[])?],
                     None => self.items(body)?,
                 };
-                makes.push(Make::Range { code, first, last, variable, body });
+                makes.push(Make::Range { code, first, last, variable, body, tabular });
             }
             Item::Spread(_) => return None,
         }
