@@ -131,15 +131,29 @@ impl<'a> Context<'a> {
 
     #[inline(always)]
     pub fn bind(&mut self, place: usize, value: Value) {
-        discard(std::mem::replace(&mut self.stack[self.base + place], value));
+        match value {
+            Value::Int(number) => self.bind_int(place, number),
+            other => discard(std::mem::replace(&mut self.stack[self.base + place], other)),
+        }
+    }
+
+    /// Writes only the number where it can. A whole value would be copied in one wide piece, and wait for its halves.
+    #[inline(always)]
+    fn bind_int(&mut self, place: usize, number: i64) {
+        match &mut self.stack[self.base + place] {
+            Value::Int(old) => *old = number,
+            old => *old = Value::Int(number),
+        }
     }
 
     #[inline]
     fn unwind_to(&mut self, len: usize) {
-        while self.stack.len() > len
-            && let Some(value) = self.stack.pop()
-        {
-            discard(value);
+        while self.stack.len() > len {
+            if let Some(Value::Bool(_) | Value::Int(_)) = self.stack.last() {
+                std::mem::forget(self.stack.pop());
+            } else {
+                self.stack.truncate(self.stack.len() - 1);
+            }
         }
     }
 }

@@ -4,6 +4,8 @@
 //! failure, so nothing but the time shows which of the two ran.
 
 mod arithmetic;
+mod bounded;
+mod circuit;
 mod emit;
 mod scan;
 mod unit;
@@ -16,6 +18,7 @@ use language::value::{Type, Value};
 use scoped_tls_hkt::scoped_thread_local;
 use wasmtime::{Caller, Config, Engine, Func, Instance, Memory, Module, Store, Trap, TypedFunc};
 
+pub(crate) use self::circuit::{Circuit, Move, Outlet, Queues, Seat, Station};
 use self::emit::{ENTRY_WORDS, Entry, Site};
 pub(crate) use self::scan::Scan;
 use self::unit::Unit;

@@ -6,9 +6,12 @@
 
 mod agenda;
 mod catalog;
+mod circuit;
 mod cursor;
+mod fold;
 mod heap;
 mod index;
+mod lanes;
 mod ledger;
 mod memory;
 mod nest;
@@ -17,6 +20,7 @@ mod plan;
 mod planner;
 mod pot;
 mod react;
+mod relaxation;
 mod search;
 mod shortcut;
 mod store;
@@ -149,7 +153,10 @@ impl Reactor {
             let pot = &mut self.pots[self.depth];
             let pause_at = until_work.min(check_memory_at).min(context.next_poll);
             loop {
-                if pot.bench.turn.over {
+                if pot.bench.relaxation.is_some() {
+                    pot.relax(&mut context.work, pause_at, max_reactions, &mut self.ledger);
+                }
+                if pot.bench.turn.over && pot.bench.relaxation.is_none() {
                     pot.bench.next_turn();
                 }
                 self.work = context.work;
@@ -159,14 +166,14 @@ impl Reactor {
                     break;
                 }
                 let fresh = turn.tried == 0 && turn.resume == 0;
-                if !fresh || pot.sprint(&mut context.work, pause_at, max_reactions, &mut self.ledger) {
+                if !fresh || pot.sprint(context, pause_at, max_reactions, &mut self.ledger) {
                     self.work = context.work;
                     pot.step(&mut self.ledger, context)?;
                     self.ledger.before.clear();
                 }
             }
-            let turn = pot.bench.turn;
-            if turn.over && self.depth == 0 {
+            let (turn, is_relaxing) = (pot.bench.turn, pot.bench.relaxation.is_some());
+            if turn.over && !is_relaxing && self.depth == 0 {
                 return Ok(Stop::Inert);
             }
             if self.work >= until_work || self.ledger.reactions >= max_reactions {
@@ -177,9 +184,9 @@ impl Reactor {
                 check_memory_at = self.work + MEMORY_INTERVAL + 100 * self.depth as u64;
                 self.check_memory(context.memory_cap)?;
             }
-            if turn.over {
+            if turn.over && !is_relaxing {
                 context.work += self.ascend();
-            } else if turn.store == NESTED {
+            } else if !turn.over && turn.store == NESTED {
                 context.work += self.descend();
             }
         }
@@ -241,8 +248,10 @@ impl Reactor {
 
     /// About how many of those are yet to be searched.
     pub fn pending(&self) -> usize {
-        let stores = &self.pots[0].bench.memory.stores[REMINDER..];
-        self.len() - stores.iter().map(|store| store.len - store.unfinished.len()).sum::<usize>()
+        let bench = &self.pots[0].bench;
+        let searched: usize =
+            bench.memory.stores[REMINDER..].iter().map(|store| store.len - store.unfinished.len()).sum();
+        self.len() - searched.saturating_sub(bench.relaxation.as_ref().map_or(0, |relaxation| relaxation.stale()))
     }
 
     /// Whether the reactor's own solution has all these molecules, as often as they are listed.
@@ -281,6 +290,7 @@ impl Reactor {
     /// The molecules that have been searched, which are inert together, and the others.
     pub fn finish(mut self) -> (Batch, Batch) {
         let innermost = &mut self.pots[self.depth].bench;
+        innermost.end_relaxation();
         if innermost.turn.over {
             innermost.next_turn();
         }

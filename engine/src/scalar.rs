@@ -117,6 +117,9 @@ pub(crate) enum Op {
     FloatGreaterOrEqual,
     ToFloat,
     Truncate,
+    Floor,
+    Ceil,
+    Round,
     /// The first operand if the third is true, or else the second.
     Select,
     /// A cell, by row and column, of the table that [`Code`] has at this place.
@@ -126,6 +129,10 @@ pub(crate) enum Op {
 }
 
 impl Op {
+    pub fn makes_float_whole(self) -> bool {
+        matches!(self, Self::Truncate | Self::Floor | Self::Ceil | Self::Round)
+    }
+
     /// `None` where the language has an error.
     #[inline(always)]
     pub fn apply(self, a: i64, b: i64, c: impl FnOnce() -> i64) -> Option<i64> {
@@ -170,6 +177,9 @@ impl Op {
             Self::FloatGreaterOrEqual => i64::from(float(a) >= float(b)),
             Self::ToFloat => word(a as f64),
             Self::Truncate => number::to_int(float(a))?,
+            Self::Floor => number::to_int(float(a).floor())?,
+            Self::Ceil => number::to_int(float(a).ceil())?,
+            Self::Round => number::to_int(float(a).round())?,
             Self::Select => std::hint::select_unpredictable(c() != 0, a, b),
             Self::Element(_) => return None,
             Self::General(signature) => signature.apply([a, b, c()], Span::default()).ok()?,

@@ -3,6 +3,7 @@
 mod numbers;
 mod sequences;
 
+pub use self::sequences::sum_of_ints;
 use crate::ir::Builtin;
 use crate::ops::{OpError, text_of};
 use crate::value::Value;

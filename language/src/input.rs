@@ -7,12 +7,14 @@ mod json;
 mod layout;
 mod parameter;
 mod plain;
+mod rows;
 mod source;
 
 pub use parameter::parameter;
+use rows::Rows;
 pub use source::MAX_INPUT_BYTES;
 pub(crate) use source::decode;
-use source::{Document, Source};
+use source::{Document, Reader, Source};
 
 use crate::ir::{Field, Filter, InputForm};
 use crate::ops::{self, MAX_BOXED_ELEMENTS};
@@ -40,7 +42,7 @@ pub fn read(form: &InputForm, source: &str) -> Result<Value, InputError> {
             [_, Field { filter: bytes @ Filter::Type(Type::Bytes), .. }] => named(whole_files(&mut source, bytes)?),
             _ => {
                 let mut table = columns::Columns::new(fields);
-                source.each_document(|document| rows(document, &mut table))?;
+                source.read_with(&mut Rows::new(&mut table))?;
                 table.finish()
             }
         },
@@ -67,7 +69,7 @@ pub fn read_table(source: &str) -> Result<TextTable, InputError> {
         let field = |name: &String| Field { name: name.clone(), filter: Filter::Type(Type::String) };
         let fields: Vec<_> = table.columns.iter().map(field).collect();
         let mut cells = columns::Columns::of_text(&fields);
-        rows(document, &mut cells)?;
+        Rows::new(&mut cells).read(document)?;
         let mut rows: Vec<Vec<String>> = cells.finish().iter().map(|row| texts(&row)).collect();
         if !is_json && layout::Layout::find(document, &fields, true)?.separator == b';' {
             cells::use_decimal_points(&mut rows, &table.columns)
@@ -87,10 +89,6 @@ fn texts(row: &Value) -> Vec<String> {
     }
 }
 
-fn rows(document: &Document, table: &mut columns::Columns) -> Result<(), InputError> {
-    if json::is_json(document) { json::read(document, table) } else { delimited::read(document, table) }
-}
-
 fn read_lines(document: &Document, lines: &mut Vec<Value>) -> Result<(), InputError> {
     for (offset, line) in source::lines(document.text) {
         ops::within(lines.len() + 1, MAX_BOXED_ELEMENTS).map_err(|error| document.error(offset, error))?;
@@ -103,10 +101,7 @@ fn read_lines(document: &Document, lines: &mut Vec<Value>) -> Result<(), InputEr
 fn whole_files(source: &mut Source, filter: &Filter) -> Result<Vec<(String, Value)>, InputError> {
     let mut files = Vec::new();
     if *filter == Filter::Type(Type::Bytes) {
-        source.each_file(false, |file, bytes| {
-            files.push((file.short_name.clone(), Value::bytes(bytes)));
-            Ok(())
-        })?;
+        source.each_file(|file, bytes| files.push((file.short_name.clone(), Value::bytes(bytes))))?;
     } else {
         source.each_document(|document| {
             ops::string_length(document.text.len()).map_err(|error| document.error(0, error))?;

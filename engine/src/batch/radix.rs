@@ -21,8 +21,10 @@ fn sort_by_key_bits(words: &mut [u64], bits: u32) {
     if words.len() < MANY {
         return words.sort_unstable();
     }
-    if words.is_sorted_by_key(|word| word >> 32) {
-        return;
+    // A merge sort finds long runs, in either direction.
+    let falls = words.windows(2).filter(|pair| pair[0] > pair[1]).count();
+    if falls.min(words.len() - 1 - falls) <= words.len() / MANY {
+        return words.sort();
     }
     let (passes, mut spare) = (bits.div_ceil(RADIX_BITS), vec![0; words.len()]);
     let (width, mut from, mut to) = (bits.div_ceil(passes), words, &mut spare[..]);

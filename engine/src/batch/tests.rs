@@ -65,6 +65,10 @@ fn many_rows_sort_and_print_as_their_values_do() {
             (three, _) => Value::tuple(three),
         };
         let mut molecules: Vec<Value> = (0..3000).map(&mut molecule).collect();
+        if seed % 4 == 0 {
+            molecules.sort();
+            molecules[..2000].reverse();
+        }
         let (batch, mut printed) = (Batch::from_iter(molecules.clone()), Vec::new());
         molecules.sort();
         assert!(batch.sorted().eq(molecules.iter().cloned()), "{shifts:?}");

@@ -1,5 +1,6 @@
 //! Closures for operators and built-ins, which deal with the commonest operands themselves.
 
+use language::builtin::sum_of_ints;
 use language::ir::{BinaryOp, Builtin, Span};
 use language::number;
 use language::value::Value;
@@ -88,6 +89,11 @@ fn length(value: &Value, _: &[Value; 0]) -> Option<(Value, u64)> {
     Some((Value::Int(length as i64), 0))
 }
 
+fn sum(terms: &Value, _: &[Value; 0]) -> Option<(Value, u64)> {
+    let Value::List(list) = terms else { return None };
+    Some((Value::Int(sum_of_ints(list)?), 2 * list.len() as u64))
+}
+
 fn element(sequence: &Value, [index]: &[Value; 1]) -> Option<(Value, u64)> {
     let element = match (sequence, index) {
         (Value::List(list), Value::Int(index @ 0..)) => list.get(*index as usize),
@@ -125,6 +131,7 @@ pub(super) fn operation(operation: Operation, span: Span, operands: Vec<Code>) -
     };
     let operands = match (operation, <[Code; 1]>::try_from(operands)) {
         (Operation::Builtin(Builtin::Length), Ok([only])) => return inspecting(site, only, [], length),
+        (Operation::Builtin(Builtin::Sum), Ok([only])) => return inspecting(site, only, [], sum),
         (_, Ok([only])) => return Code::new(move |context| operation.run(&[only.value(context)?], span, context)),
         (_, Err(operands)) => operands,
     };

@@ -6,6 +6,7 @@ use language::ir::{BinaryOp, Expr, ExprKind, Literal, Span, UnaryOp};
 use language::ops;
 use language::value::{Rule, Value, with_stack};
 
+use super::guess::Guess;
 use super::output::Purpose;
 use super::{Context, Fault, Operation, Outcome, Output, Scope, direct};
 
@@ -17,6 +18,8 @@ pub(crate) enum Code {
     Int(i64),
     /// Keeps the value once it is known.
     Constant(usize, OnceCell<Value>),
+    /// With the general code for when the guess is wrong.
+    Guessed(Guess, Box<Code>),
     Run(Closure<Value>),
 }
 
@@ -25,20 +28,54 @@ impl Code {
         Self::Run(Box::new(run))
     }
 
+    /// The value, if it is an Int that is quickly had. Such an Int stays in a register.
+    #[inline(always)]
+    pub(super) fn quick_int(&self, context: &Context) -> Option<i64> {
+        match self {
+            Self::Int(number) => Some(*number),
+            Self::Guessed(guess, _) => guess.word(context),
+            _ if let Some(Value::Int(number)) = self.peek(context) => Some(*number),
+            _ => None,
+        }
+    }
+
+    /// The value, where there is no quick Int.
+    #[inline(always)]
+    pub(super) fn other_value(&self, context: &mut Context) -> Outcome<Value> {
+        match self {
+            Self::Local(place) => Ok(context.local(*place).clone()),
+            Self::Run(run) => run(context),
+            _ => self.rare_value(context),
+        }
+    }
+
+    #[inline(never)]
+    fn rare_value(&self, context: &mut Context) -> Outcome<Value> {
+        match self {
+            Self::Guessed(_, general) => general.value(context),
+            Self::Constant(index, known) => {
+                let value = context.machine.force(*index, context)?;
+                Ok(known.get_or_init(|| value).clone())
+            }
+            _ => self.value(context),
+        }
+    }
+
     #[inline(always)]
     pub fn value(&self, context: &mut Context) -> Outcome<Value> {
-        match self {
-            Self::Local(place) => Ok(match context.local(*place) {
-                Value::Int(number) => Value::Int(*number),
-                other => other.clone(),
-            }),
-            Self::Int(number) => Ok(Value::Int(*number)),
-            Self::Constant(index, known) => match known.get() {
-                Some(Value::Int(number)) => Ok(Value::Int(*number)),
-                _ => read_constant(*index, known, context),
-            },
-            Self::Run(run) => run(context),
+        match self.quick_int(context) {
+            Some(number) => Ok(Value::Int(number)),
+            None => self.other_value(context),
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn push_to(&self, values: &mut Vec<Value>, context: &mut Context) -> Outcome<()> {
+        match self.quick_int(context) {
+            Some(number) => push_int(values, number),
+            None => push(values, self.other_value(context)?),
+        }
+        Ok(())
     }
 
     /// The value, if it lies somewhere already.
@@ -52,11 +89,18 @@ impl Code {
     }
 }
 
-#[inline(never)]
-fn read_constant(index: usize, known: &OnceCell<Value>, context: &mut Context) -> Outcome<Value> {
-    let value = context.machine.force(index, context)?;
-    known.get_or_init(|| value.clone());
-    Ok(value)
+/// A plain `push` builds the value aside in case the vector has to grow, and then waits to copy it in one piece.
+#[inline(always)]
+fn push_int(values: &mut Vec<Value>, number: i64) {
+    values.extend(std::iter::once_with(|| Value::Int(number)));
+}
+
+#[inline(always)]
+fn push(values: &mut Vec<Value>, value: Value) {
+    match value {
+        Value::Int(number) => push_int(values, number),
+        other => values.push(other),
+    }
 }
 
 /// Evaluates the operands onto the stack, and gives them to `take`.
@@ -76,9 +120,12 @@ impl Context<'_> {
     pub(super) fn push_all(&mut self, operands: &[Code]) -> Outcome<usize> {
         let start = self.stack.len();
         for operand in operands {
-            match operand.value(self) {
-                Ok(Value::Int(number)) => self.stack.push(Value::Int(number)),
-                Ok(value) => self.stack.push(value),
+            if let Some(number) = operand.quick_int(self) {
+                push_int(&mut self.stack, number);
+                continue;
+            }
+            match operand.other_value(self) {
+                Ok(value) => push(&mut self.stack, value),
                 Err(fault) => {
                     self.stack.truncate(start);
                     return Err(fault);
@@ -98,10 +145,7 @@ impl Scope<'_> {
     pub(super) fn expression_at(&mut self, expr: &Expr, tail: bool) -> Code {
         if let Some(guess) = self.guess(expr, false) {
             let general = self.behind_guess(|scope| scope.expression(expr));
-            return Code::new(move |context| match guess.word(context) {
-                Some(number) => Ok(Value::Int(number)),
-                None => general.value(context),
-            });
+            return Code::Guessed(guess, Box::new(general));
         }
         let span = expr.span;
         with_stack(|| match &expr.kind {

@@ -10,7 +10,7 @@ use crate::scalar::{Op, on_two_ints};
 
 type Run = Box<dyn Fn(&Context) -> Option<i64>>;
 
-pub(super) enum Guess {
+pub(crate) enum Guess {
     Local(usize),
     Int(i64),
     Run(Run),

@@ -1,11 +1,13 @@
 //! Items: what fills a list, a solution or a rule's products.
 
-use language::ir::{Expr, ExprKind, Item, Pattern, Span};
+use std::mem::ManuallyDrop;
+
+use language::ir::{BinaryOp, Expr, ExprKind, Item, Pattern, Span};
 use language::value::{List, Value, with_stack};
 
 use super::output::{Purpose, each_element};
 use super::tabular::Tabular;
-use super::{Code, Context, Fault, Matcher, Outcome, Output, Scope, Survey, Test};
+use super::{Code, Context, Fault, Matcher, Operation, Outcome, Output, Scope, Survey, Test};
 use crate::batch::Batch;
 
 /// Of a solution at least this large, `for` sorts only the shapes that can match.
@@ -25,8 +27,14 @@ enum Step {
     Let(Code, Matcher, Items),
 }
 
+enum Source {
+    /// The bounds of a range, which need not become a list.
+    Range([Code; 2]),
+    Other(Code),
+}
+
 struct Loop {
-    source: Code,
+    source: Source,
     span: Span,
     pattern: Pattern,
     matcher: Matcher,
@@ -47,7 +55,12 @@ impl Scope<'_> {
             Item::One(expr) => Step::One(self.expression(expr)),
             Item::Spread(expr) => Step::Spread(self.expression(expr), expr.span),
             Item::For { pattern, source, filter, body } => Step::For(Box::new(Loop {
-                source: self.expression(source),
+                source: match &source.kind {
+                    ExprKind::Binary(BinaryOp::Range, first, last) => {
+                        Source::Range([first, last].map(|bound| self.expression(bound)))
+                    }
+                    _ => Source::Other(self.expression(source)),
+                },
                 span: source.span,
                 pattern: pattern.clone(),
                 matcher: self.matcher(pattern),
@@ -72,7 +85,7 @@ impl Items {
         for step in &self.0 {
             match step {
                 Step::One(code) => {
-                    output.cells.push(code.value(context)?);
+                    code.push_to(&mut output.cells, context)?;
                     output.close(1, context)?;
                 }
                 Step::Tuple(fields) if output.purpose == Purpose::List => {
@@ -82,7 +95,7 @@ impl Items {
                 }
                 Step::Tuple(fields) => {
                     for field in fields {
-                        output.cells.push(field.value(context)?);
+                        field.push_to(&mut output.cells, context)?;
                     }
                     output.close(fields.len(), context)?;
                 }
@@ -114,8 +127,19 @@ fn not_a_sequence(what: &str, found: &Value, span: Span) -> Box<Fault> {
 }
 
 impl Loop {
+    #[inline(never)]
     fn run(&self, context: &mut Context, output: &mut Output) -> Outcome<()> {
-        let elements = match self.source.value(context)? {
+        let source = match &self.source {
+            Source::Other(code) => code.value(context)?,
+            Source::Range([first, last]) => match (first.value(context)?, last.value(context)?) {
+                (Value::Int(first), Value::Int(last)) if last.abs_diff(first) < LONG as u64 => {
+                    return (first..=last)
+                        .try_for_each(|number| self.turn(&*ManuallyDrop::new([Value::Int(number)]), context, output));
+                }
+                bounds => Operation::Binary(BinaryOp::Range).run(&<[Value; 2]>::from(bounds), self.span, context)?,
+            },
+        };
+        let elements = match source {
             Value::List(list) => list,
             Value::Solution(solution) => {
                 context.charge(5 * solution.len() as u64)?;
@@ -144,14 +168,18 @@ impl Loop {
     }
 
     fn run_boxed(&self, elements: &List, context: &mut Context, output: &mut Output) -> Outcome<()> {
-        each_element(elements, |cells| {
-            context.charge(self.cost)?;
-            if self.matcher.matches_cells(cells, context)?
-                && self.filter.as_ref().map_or(Ok(true), |test| test(context))?
-            {
-                self.body.run(context, output)?;
-            }
-            Ok(())
-        })
+        match elements.as_slice() {
+            Some(values) => values.chunks(1).try_for_each(|cells| self.turn(cells, context, output)),
+            None => each_element(elements, |cells| self.turn(cells, context, output)),
+        }
+    }
+
+    #[inline(always)]
+    fn turn(&self, cells: &[Value], context: &mut Context, output: &mut Output) -> Outcome<()> {
+        context.charge(self.cost)?;
+        if self.matcher.matches_cells(cells, context)? && self.filter.as_ref().map_or(Ok(true), |test| test(context))? {
+            self.body.run(context, output)?;
+        }
+        Ok(())
     }
 }

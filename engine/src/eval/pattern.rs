@@ -88,7 +88,7 @@ impl Scope<'_> {
 
 impl Matcher {
     /// Binds the pattern's variables, or fails.
-    #[inline]
+    #[inline(always)]
     pub(super) fn require(&self, value: Value, context: &mut Context) -> Outcome<()> {
         match self.form {
             Form::Bind(place, Filter::Any) => context.bind(place, value),
@@ -99,11 +99,11 @@ impl Matcher {
     }
 
     /// Binds the pattern's variables in the first way that matches.
-    #[inline]
+    #[inline(always)]
     pub(super) fn matches(&self, value: &Value, context: &mut Context) -> Outcome<bool> {
-        match self.form {
-            Form::Bind(place, Filter::Any) => {
-                context.bind(place, if let Value::Int(number) = value { Value::Int(*number) } else { value.clone() });
+        match (&self.form, value) {
+            (Form::Bind(place, Filter::Any), Value::Int(number)) => {
+                context.bind_int(*place, *number);
                 Ok(true)
             }
             _ => self.matches_slowly(value, context),
@@ -111,7 +111,7 @@ impl Matcher {
     }
 
     /// Matches one value, or the fields of a tuple that was never boxed.
-    #[inline]
+    #[inline(always)]
     pub(super) fn matches_cells(&self, cells: &[Value], context: &mut Context) -> Outcome<bool> {
         match (&self.form, cells) {
             (_, [whole]) => self.matches(whole, context),
@@ -133,6 +133,7 @@ impl Matcher {
         Ok(true)
     }
 
+    #[inline(never)]
     fn matches_slowly(&self, value: &Value, context: &mut Context) -> Outcome<bool> {
         Ok(match (&self.form, value) {
             (Form::Any(filter), _) => filter.accepts(value),

@@ -26,10 +26,8 @@ fn divisor(operands: &[Term]) -> Option<i64> {
 pub(super) fn can_speculate(op: Op, operands: &[Term]) -> bool {
     match op {
         Op::Divide | Op::Remainder | Op::Modulo => divisor(operands).is_some(),
-        _ => !matches!(
-            op,
-            Op::General(_) | Op::Pow | Op::MulMod | Op::Truncate | Op::Sqrt | Op::FloatDivide | Op::Hash | Op::Random
-        ),
+        _ if op.makes_float_whole() => false,
+        _ => !matches!(op, Op::General(_) | Op::Pow | Op::MulMod | Op::Sqrt | Op::FloatDivide | Op::Hash | Op::Random),
     }
 }
 
@@ -61,6 +59,28 @@ fn plain(op: Op) -> Option<Instruction<'static>> {
         Op::ToFloat => F64ConvertI64S,
         _ => return None,
     })
+}
+
+fn is_unary(op: Op) -> bool {
+    use Op::*;
+    matches!(op, Negate | Abs | Hash | Random | FloatNegate | FloatAbs | Sqrt | ToFloat) || op.makes_float_whole()
+}
+
+/// Of an operation's operands and of its result, with Bools as operands counted as Ints.
+fn types_of(op: Op) -> (Type, Type) {
+    use Op::*;
+    match op {
+        Equal | NotEqual | Less | LessOrEqual | Greater | GreaterOrEqual => (Type::Int, Type::Bool),
+        FloatEqual | FloatNotEqual | FloatLess | FloatLessOrEqual | FloatGreater | FloatGreaterOrEqual => {
+            (Type::Float, Type::Bool)
+        }
+        FloatAdd | FloatSubtract | FloatMultiply | FloatDivide | FloatNegate | FloatAbs | Sqrt => {
+            (Type::Float, Type::Float)
+        }
+        ToFloat | Random => (Type::Int, Type::Float),
+        _ if op.makes_float_whole() => (Type::Float, Type::Int),
+        _ => (Type::Int, Type::Int),
+    }
 }
 
 /// True unless `low <= value <= high`.
@@ -108,6 +128,25 @@ impl Emitter<'_> {
                 self.emit([Else].into_iter().chain(fast).chain([End]));
             }
         }
+    }
+
+    /// Leaves the word of an operation on words, or branches this many blocks out where it has no fast way.
+    pub(super) fn operation_or_leave(&mut self, op: Op, words: [Instruction<'static>; 3], blocks: u32) {
+        let (operand, result) = types_of(op);
+        let count = if op == Op::MulMod { 3 } else { 2 - usize::from(is_unary(op)) };
+        let mut values = words[..count].to_vec();
+        for value in values.iter_mut().filter(|_| operand == Type::Float) {
+            let local = self.local(Type::Float);
+            self.emit([std::mem::replace(value, LocalGet(local)), F64ReinterpretI64, LocalSet(local)]);
+        }
+        let Some((guard, fast)) = self.fast_way(op, &values, operand) else { return self.emit([Br(blocks)]) };
+        if let Guard::Fails(test) | Guard::Awkward(test) = guard {
+            self.emit(test);
+            self.rarely(BlockType::Empty);
+            self.emit([Br(blocks + 1), End]);
+        }
+        self.emit(fast);
+        self.pack(result);
     }
 
     fn keep(&mut self, value: impl IntoIterator<Item = Instruction<'static>>) -> Instruction<'static> {
@@ -198,9 +237,17 @@ impl Emitter<'_> {
                     [I64Const(11), I64ShrU, F64ConvertI64S, F64Const((1.0 / (1u64 << 53) as f64).into()), F64Mul];
                 (Guard::None, [self.split_mix(a()), scale.into()].concat())
             }
-            (Op::Truncate, _) => {
+            _ if op.makes_float_whole() => {
                 let limit = [I64Const(word(-(i64::MIN as f64))), F64ReinterpretI64];
-                (Guard::Awkward([&[a(), F64Abs][..], &limit, &[F64Lt, I32Eqz]].concat()), vec![a(), I64TruncSatF64S])
+                let rounding = match op {
+                    Op::Floor => vec![F64Floor],
+                    Op::Ceil => vec![F64Ceil],
+                    // The Float just below a half sends halves away from zero, and nothing less.
+                    Op::Round => vec![F64Const(0.5f64.next_down().into()), a(), F64Copysign, F64Add],
+                    _ => Vec::new(),
+                };
+                let guard = Guard::Awkward([&[a(), F64Abs][..], &limit, &[F64Lt, I32Eqz]].concat());
+                (guard, [vec![a()], rounding, vec![I64TruncSatF64S]].concat())
             }
             _ => (Guard::None, [values, &[plain(op)?]].concat()),
         })

@@ -14,6 +14,8 @@ use wasm_encoder::{
 };
 
 use super::arithmetic::can_speculate;
+use super::bounded::{SMALL, small_variables};
+use super::circuit::Design;
 use super::unit::Unit;
 use crate::scalar::{Grid, LANES, Op, Register, Signature, Term, float};
 
@@ -38,11 +40,13 @@ pub(super) enum Site {
 }
 
 /// What the module's one export does with the unit's first function.
-pub(super) enum Entry {
+pub(super) enum Entry<'a> {
     Call,
     /// Takes a set of rows, and gives those for which it is true. The memory starts with a block for each parameter:
     /// a word for each row if the parameter is one of these registers, and otherwise one word.
     Scan(Range<Register>),
+    /// Makes no use of the unit.
+    Circuit(Design<'a>),
 }
 
 /// What a module needs of its host.
@@ -54,7 +58,7 @@ pub(super) struct Needs {
     words: usize,
 }
 
-fn word_at(words: usize) -> Instruction<'static> {
+pub(super) fn word_at(words: usize) -> Instruction<'static> {
     I64Load(MemArg { offset: 8 * words as u64, align: 3, memory_index: 0 })
 }
 
@@ -74,7 +78,7 @@ pub(super) struct Emitter<'a> {
     /// Where in the code the branches lie that are seldom taken.
     rare: Vec<usize>,
     locals: Vec<ValType>,
-    variables: HashMap<Register, u32>,
+    pub variables: HashMap<Register, u32>,
     /// While both arms of a choice are evaluated: the local that says that an operation needs the slow way.
     pub doubt: Option<u32>,
 }
@@ -102,6 +106,10 @@ pub(super) fn module(unit: &Unit, entry: &Entry) -> (Vec<u8>, Needs) {
             _ if instance < unit.instances.len() => emitter.function(),
             Entry::Call => emitter.entry(),
             Entry::Scan(row) => emitter.scan(row),
+            Entry::Circuit(design) => {
+                emitter.needs.words = design.words();
+                design.emit(&mut emitter);
+            }
         }
         let mut function = Function::new_with_locals_types(emitter.locals.split_off(2 + arguments.len()));
         let hint =
@@ -350,6 +358,18 @@ impl Emitter<'_> {
         };
         if !is_short(parts) {
             return branch(self);
+        }
+        if self.doubt.is_none()
+            && let Some(variables) = small_variables(&parts[1..]).filter(|_| found == Type::Int)
+        {
+            self.emit([I64Const(0)]);
+            variables.iter().for_each(|variable| self.emit([LocalGet(self.variables[variable]), I64Or]));
+            self.emit([I64Const(SMALL), I64GtU]);
+            self.rarely(block);
+            branch(self);
+            self.emit([Else]);
+            parts[1..].iter().for_each(|arm| self.unchecked(arm));
+            return self.emit([LocalGet(condition), Select, End]);
         }
         let (outer, doubt) = (self.doubt, self.doubt.unwrap_or_else(|| self.local(Type::Bool)));
         if outer.is_none() {

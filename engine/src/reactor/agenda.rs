@@ -15,10 +15,10 @@ use crate::batch::Group;
 use crate::scalar::word;
 
 /// Rows that a feed turns into words at a time.
-const CHUNK: usize = 256;
+const CHUNK: usize = 1024;
 /// Turns that the stack and the near line may take in a row. It grows by as much each time that it is reached.
-const PATIENCE: u64 = 4096;
-const UNKNOWN: i64 = -1;
+const PATIENCE: usize = 4096;
+const UNKNOWN: u32 = u32::MAX;
 
 #[inline(always)]
 fn copy(from: &[i64], to: &mut [i64]) {
@@ -107,7 +107,7 @@ pub(super) struct Feed {
     /// The rows of the first group that have been taken.
     pub taken: usize,
     /// For each column of the first group, the words of its dictionary's entries.
-    translations: Vec<Vec<i64>>,
+    translations: Vec<Vec<u32>>,
     pub ready: Line,
 }
 
@@ -140,10 +140,11 @@ impl Feed {
                     Column::Coded(codes, dictionary) => {
                         known.resize(dictionary.len(), UNKNOWN);
                         for (cell, code) in cells.zip(&codes[rows.clone()]) {
-                            if known[*code as usize] == UNKNOWN {
-                                known[*code as usize] = memory.heap.store(&dictionary[*code as usize]);
+                            let word = &mut known[*code as usize];
+                            if *word == UNKNOWN {
+                                *word = memory.heap.store(&dictionary[*code as usize]) as u32;
                             }
-                            *cell = known[*code as usize];
+                            *cell = i64::from(*word);
                         }
                     }
                     Column::Same(_) | Column::Any(_) => unreachable!("these columns are fed by value"),
@@ -185,8 +186,9 @@ pub(super) struct Agenda {
     pub crossing: Vec<Feed>,
     /// What has crossed of the last of those. It joins the store when all of it has.
     pub crossed: Line,
-    near_turns: u64,
-    extra_patience: u64,
+    /// The turns that the stack and the near line have taken in a row.
+    pub near_turns: usize,
+    extra_patience: usize,
 }
 
 impl Agenda {
@@ -259,11 +261,64 @@ impl Agenda {
         if origin == Origin::Near { &mut self.near } else { &mut self.far }
     }
 
-    /// The line whose molecules come next, unless others go first.
-    pub fn next_line(&mut self) -> Option<&mut Line> {
-        let feeding = !self.feed.ready.words.is_empty() || !self.feed.groups.is_empty();
-        let clear = self.crossing.is_empty() && self.near.words.is_empty() && self.stack.is_empty();
-        clear.then_some(if feeding { &mut self.feed.ready } else { &mut self.far })
+    pub fn is_feeding(&self) -> bool {
+        !self.feed.ready.words.is_empty() || !self.feed.groups.is_empty()
+    }
+
+    /// The line whose molecules come after those of the stack.
+    #[inline(always)]
+    pub fn outer_line(&mut self) -> &mut Line {
+        if self.is_feeding() { &mut self.feed.ready } else { &mut self.far }
+    }
+
+    /// The store of the next molecule, unless that is crossing or not in words yet.
+    #[inline(always)]
+    pub fn upcoming(&mut self) -> Option<usize> {
+        let near = self.near.waiting().first().or(self.stack.last()).copied();
+        let store = near.or_else(|| self.outer_line().waiting().first().copied())?;
+        self.crossing.is_empty().then_some(store as usize)
+    }
+
+    /// How many turns can surely be taken before anything is sent to the back.
+    #[inline(always)]
+    pub fn patience(&self) -> usize {
+        (PATIENCE + self.extra_patience).saturating_sub(self.near_turns)
+    }
+
+    /// Hands the next molecules to `take`, while they are of this store and it takes them. Says how many it took. The
+    /// near line must be empty.
+    #[inline(always)]
+    pub fn take_while(
+        &mut self,
+        store: usize,
+        width: usize,
+        most: usize,
+        mut take: impl FnMut(&[i64]) -> bool,
+    ) -> usize {
+        let (from_stack, stride, mut taken) = (!self.stack.is_empty(), 1 + width, 0);
+        let words = if from_stack { &self.stack[..] } else { self.outer_line().waiting() };
+        // The places of a molecule's number and fields, and the way to the next molecule.
+        let (mut start, number, fields, step) = if from_stack {
+            (words.len().wrapping_sub(stride), width, 0, stride.wrapping_neg())
+        } else {
+            (0, 0, 1, stride)
+        };
+        let most = most.min(words.len() / stride);
+        while taken < most {
+            let molecule = &words[start..][..stride];
+            if molecule[number] != store as i64 || !take(&molecule[fields..][..width]) {
+                break;
+            }
+            (taken, start) = (taken + 1, start.wrapping_add(step));
+        }
+        if from_stack {
+            self.stack.truncate(self.stack.len() - taken * stride);
+            self.near_turns += taken;
+        } else if taken > 0 {
+            self.outer_line().skip(taken * stride);
+            self.near_turns = 0;
+        }
+        taken
     }
 
     pub fn is_empty(&self) -> bool {

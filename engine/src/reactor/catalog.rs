@@ -26,15 +26,20 @@ pub(super) struct Role {
     /// Made when first needed; `None` again where the types show that nothing can match.
     pub plan: Option<Box<Plan>>,
     pub shortcut: Option<Shortcut>,
+    /// Whether its plan might be part of a relaxation.
+    pub amends: bool,
     /// The work count from which a new plan is due.
     pub plan_at: u64,
 }
 
 impl Role {
-    /// Whether a role without a plan can be passed over: its types rule it out, or a partner is missing.
+    /// Whether it plainly finds nothing: its types rule it out, its rule is gone, or it has never had all its partners.
     #[inline]
     pub fn is_idle(&self, stores: &[Store]) -> bool {
-        self.plan_at > 0 || self.partners.iter().any(|store| stores[*store as usize].len == 0)
+        match &self.shortcut {
+            Some(shortcut) => stores[shortcut.holder].len == 0 && !self.is_the_rules_own(),
+            None => self.plan_at > 0 || self.partners.iter().any(|store| stores[*store as usize].len == 0),
+        }
     }
 
     /// Whether the active molecule is the rule itself.
@@ -126,7 +131,14 @@ impl Catalog {
         *self.places.entry(meeting).or_insert_with_key(|meeting| {
             let others = meeting.stores.iter().enumerate().filter(|(position, _)| *position != meeting.active);
             let partners = others.map(|(_, store)| *store as u32).collect();
-            self.roles.push(Role { partners, meeting: meeting.clone(), plan: None, shortcut: None, plan_at: 0 });
+            self.roles.push(Role {
+                partners,
+                meeting: meeting.clone(),
+                plan: None,
+                shortcut: None,
+                amends: false,
+                plan_at: 0,
+            });
             self.roles.len() - 1
         })
     }

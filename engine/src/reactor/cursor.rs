@@ -254,8 +254,8 @@ impl Cursors {
                 let found = match level.sieve.as_ref().filter(|_| self.vectors) {
                     Some(sieve) => sieve.first_block(
                         &store.columns,
-                        &store.alive,
-                        blocks.clone(),
+                        &store.alive[blocks.clone()],
+                        blocks.start,
                         &memory.registers.0,
                         &mut self.scratch,
                     ),

@@ -6,6 +6,8 @@ use crate::scalar::{rebox, unbox};
 
 /// Unused texts are not looked for until the heap has this many bytes.
 const SMALL_HEAP: usize = 16 << 20;
+/// A longer part of a string is left to the evaluator, which counts its bytes.
+const SHORT_SLICE: usize = 64;
 
 pub(super) fn is_text(found: Type) -> bool {
     matches!(found, Type::String | Type::Symbol)
@@ -102,6 +104,23 @@ impl Heap {
     #[inline]
     pub fn boxed(&self, word: i64) -> &Value {
         &self.boxes[word as usize].0
+    }
+
+    pub fn length(&self, word: i64, found: Type) -> Option<usize> {
+        match found {
+            Type::String => Some(self.texts.text(word as u32).char_count()),
+            _ if let Value::List(list) = self.boxed(word) => Some(list.len()),
+            _ => None,
+        }
+    }
+
+    /// The word of a part of a string, if that is short and characters are bytes.
+    #[inline(always)]
+    pub fn slice(&mut self, word: i64, [from, to]: [i64; 2]) -> Option<i64> {
+        let (text, part) =
+            (self.texts.text(word as u32).clone(), usize::try_from(from).ok()?..usize::try_from(to).ok()?);
+        let is_simple = part.start <= part.end && part.end <= text.len() && text.char_count() == text.len();
+        (is_simple && part.len() <= SHORT_SLICE).then(|| self.texts.number_of_part(&text, part).into())
     }
 
     pub fn retain(&mut self, word: i64) {

@@ -42,6 +42,7 @@ pub(super) fn extend_key(key: u64, part: i64) -> u64 {
 
 /// Rows whose keys fall in one bucket are chained, newest first. A removed row keeps its link onward, so a search that
 /// stands on it can go on.
+#[derive(Default)]
 pub(super) struct HashIndex {
     pub parts: Vec<KeyPart>,
     heads: Vec<u32>,
@@ -59,6 +60,7 @@ impl HashIndex {
         self.heads.clear();
         self.heads.resize(rows.next_power_of_two().max(FEWEST_BUCKETS), NO_ROW);
         self.links.clear();
+        self.links.resize(rows, [NO_ROW; 2]);
     }
 
     pub fn has_room(&self, rows: usize) -> bool {

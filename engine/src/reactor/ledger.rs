@@ -19,6 +19,7 @@ pub(super) struct Ledger {
     random: u64,
     /// Turns until a molecule starts with some other role than its first.
     pub until_shuffle: u32,
+    all_shuffles: u64,
     /// Shuffles since waiting molecules were last gathered, and how often they have been.
     shuffles: u64,
     gatherings: u64,
@@ -36,6 +37,7 @@ impl Ledger {
             log: options.log.then(Vec::new),
             random: seed,
             until_shuffle: (mix(seed, 0) % 64) as u32,
+            all_shuffles: 0,
             shuffles: 0,
             gatherings: 0,
         }
@@ -72,10 +74,10 @@ impl Ledger {
         }
         self.random = mix(self.random, self.reactions).wrapping_add(1);
         let [wait, wide, low, high, ..] = self.random.to_le_bytes();
-        self.shuffles += 1;
+        (self.shuffles, self.all_shuffles) = (self.shuffles + 1, self.all_shuffles + 1);
         // Gathered molecules are shuffled at once, while they can meet. A long run shuffles less often, since that costs.
         let just_gathered = self.gatherings > 0 && self.shuffles < 8;
-        self.until_shuffle = if just_gathered { 0 } else { u32::from(wait / 4) << (self.reactions >> 13).min(4) };
+        self.until_shuffle = if just_gathered { 0 } else { u32::from(wait / 4) << (self.all_shuffles / 128).min(6) };
         let among = if wide < 16 || just_gathered { roles.list.len() } else { roles.rivals };
         (usize::from(u16::from_le_bytes([low, high])) * among) >> 16
     }

@@ -8,7 +8,7 @@ use language::value::{Column, Table, Type, Value};
 use super::heap::{Heap, is_boxed, is_text};
 use super::store::{Layout, Store};
 use crate::batch::{Batch, Group};
-use crate::scalar::{Registers, float};
+use crate::scalar::{Register, Registers, float};
 use crate::shape::{Shape, parts, split};
 
 /// The store, never filled, of molecules that hold a solution which may still react. Its one field is a box.
@@ -84,6 +84,11 @@ impl Memory {
         self.stores[store].layout.assemble(|column| words[column], &self.heap)
     }
 
+    /// The molecule whose fields lie in these registers.
+    pub fn molecule_in(&self, store: usize, fields: &[Register]) -> Value {
+        self.stores[store].layout.assemble(|column| self.registers.0[fields[column]], &self.heap)
+    }
+
     pub fn active_molecule(&self, store: usize) -> Value {
         self.molecule(store, self.active_words(store))
     }
@@ -95,12 +100,17 @@ impl Memory {
     /// Makes the active molecule a row of its store.
     #[inline]
     pub fn settle(&mut self, store: usize) -> u32 {
+        self.mark_used(store);
         let store = &mut self.stores[store];
-        if !store.used {
-            store.used = true;
+        store.insert(&self.registers.0[store.base..], &self.heap)
+    }
+
+    #[inline]
+    pub fn mark_used(&mut self, store: usize) {
+        if !self.stores[store].used {
+            self.stores[store].used = true;
             self.epoch += 1;
         }
-        store.insert(&self.registers.0[store.base..], &self.heap)
     }
 
     /// Whether two molecules of one store are identical.

@@ -110,6 +110,13 @@ pub(super) struct Level {
     pub glances: Vec<(Register, Pattern)>,
 }
 
+impl Level {
+    /// The columns and registers of its key, if that is direct.
+    pub fn direct_key(&self) -> &[(usize, Register)] {
+        if let Access::Direct(key) = &self.access { &key.columns } else { &[] }
+    }
+}
+
 /// One operand of the condition's outermost `&&`s.
 pub(super) struct Conjunct {
     pub loads: Loads,
@@ -144,6 +151,27 @@ pub(super) enum Make {
         tabular: bool,
     },
     Let(Code),
+    /// The length of a string or a list.
+    Length {
+        value: Register,
+        found: Type,
+        result: Register,
+    },
+    /// A short part of a string, between two bounds.
+    Slice {
+        code: Code,
+        text: Register,
+        bounds: [Register; 2],
+        result: Register,
+    },
+}
+
+/// One way through products that have no loop. Its code fails where another is taken.
+#[derive(Clone, Default)]
+pub(super) struct Path {
+    pub code: Code,
+    /// Each product's store and fields.
+    pub products: Vec<(usize, Vec<Register>)>,
 }
 
 pub(super) struct Plan {
@@ -164,6 +192,8 @@ pub(super) struct Plan {
     pub products: (Loads, Items),
     pub product_cost: u64,
     pub makes: Option<Vec<Make>>,
+    /// The same, if they have only a few ways through. Otherwise there are none.
+    pub paths: Vec<Path>,
     /// Whether a product may be identical to a consumed reactant, where that matters.
     pub may_return: bool,
 }

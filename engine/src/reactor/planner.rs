@@ -18,7 +18,7 @@ use super::catalog::Meeting;
 use super::index::KeyPart;
 use super::memory::Memory;
 use super::outline::{Outline, conjuncts};
-use super::plan::{Access, Conjunct, DirectKey, Level, Loads, Plan, Probe, Source};
+use super::plan::{Access, Conjunct, DirectKey, Level, Loads, Make, Path, Plan, Probe, Source};
 use crate::eval::{Context, Fault, Outcome, Scope, Survey};
 use crate::native::Scan;
 use crate::scalar::{Code, Environment, Grid, Register, Sieve, Term, Typed, Typer};
@@ -62,6 +62,8 @@ struct Resources<'a, 'c> {
     context: &'a mut Context<'c>,
     /// The types of the variables that terms bind.
     types: HashMap<Register, Type>,
+    /// While products are planned: the lengths that they need of the reactants' fields.
+    lengths: Option<Vec<Make>>,
     /// Set if the host stopped the evaluation of a constant.
     interruption: Option<Box<Fault>>,
 }
@@ -85,6 +87,13 @@ impl Environment for Resources<'_, '_> {
         Some(self.memory.heap.pin(text))
     }
 
+    fn length(&mut self, value: Register, found: Type) -> Option<Register> {
+        let lengths = self.lengths.as_mut().filter(|_| !self.types.contains_key(&value))?;
+        let result = self.memory.registers.reserve(1);
+        lengths.push(Make::Length { value, found, result });
+        Some(result)
+    }
+
     fn variable(&mut self, found: Type) -> Option<Register> {
         let register = self.memory.registers.reserve(1);
         self.types.insert(register, found);
@@ -105,7 +114,7 @@ pub(super) fn plan(
     let condition = |expr| Condition { expr, survey: Survey::of(expr), hoisted_to: None };
     let mut planner = Planner {
         rule,
-        resources: Resources { memory, context, types: HashMap::default(), interruption: None },
+        resources: Resources { memory, context, types: HashMap::default(), lengths: None, interruption: None },
         tally,
         bindings: vec![None; rule.slots],
         conditions: conjuncts(rule).into_iter().map(condition).collect(),
@@ -276,6 +285,11 @@ impl<'c> Planner<'_, 'c> {
         self.tally.right_types |= all_hoisted;
         let items = outline.new_products(self.rule);
         let (survey, makes) = (Survey::of_items(&items), self.makes(&items));
+        let registers = &mut self.resources.memory.registers;
+        let paths = makes
+            .as_ref()
+            .and_then(|makes| products::paths(makes, vec![Path::default()], registers))
+            .unwrap_or_default();
         let takes = self.levels.iter().filter(|level| level.consumed).count();
         Plan {
             rule,
@@ -289,6 +303,7 @@ impl<'c> Planner<'_, 'c> {
             products: (self.loads(&survey), scope.items(&items)),
             product_cost: 4 * survey.cost(),
             may_return: makes.as_ref().is_none_or(|makes| products::may_return(makes, &self.levels, takes)),
+            paths,
             makes,
             levels: std::mem::take(&mut self.levels),
         }

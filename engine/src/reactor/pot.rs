@@ -8,6 +8,7 @@ use super::catalog::Catalog;
 use super::cursor::Cursors;
 use super::heap::is_text;
 use super::memory::{Memory, NESTED, REMINDER};
+use super::relaxation::Relaxation;
 use super::store::Layout;
 use super::streak::Streaks;
 use super::warm::Warmth;
@@ -62,6 +63,9 @@ pub(super) struct Bench {
     pub bulk: Option<Batch>,
     /// Whether the next few molecules are to be put in the stores before their turns.
     pub gathering: bool,
+    pub relaxation: Option<Box<Relaxation>>,
+    /// The work count from which one may be tried.
+    pub relax_at: u64,
     pub streaks: Streaks,
     pub warmth: Warmth,
 }
@@ -94,6 +98,8 @@ impl Pot {
             output,
             bulk: None,
             gathering: false,
+            relaxation: None,
+            relax_at: 0,
             streaks,
             warmth,
         };
@@ -164,6 +170,7 @@ impl Pot {
         };
         self.bench.memory.stores.iter_mut().for_each(|store| store.clear());
         self.bench.memory.heap.release_all_boxes();
+        self.bench.relax_at = 0;
         solution
     }
 }

@@ -10,11 +10,12 @@ use super::pot::Bench;
 use super::{Ledger, Reaction};
 use crate::batch::Batch;
 use crate::eval::{BULK, Context, Fault, FaultKind, Matcher, Outcome};
-use crate::scalar::{Code, Verdict};
+use crate::scalar::{Code, Registers, Verdict};
 use crate::shape::{assemble, parts};
 
 const REACTION_COST: u64 = 6;
 const BOXED_COST: u64 = 20;
+const SLICE_COST: u64 = 10;
 
 pub(super) enum Attempt {
     Reacted,
@@ -109,11 +110,19 @@ impl Bench {
     #[inline(always)]
     fn make(&mut self, makes: &[Make], context: &mut Context) -> Outcome<bool> {
         for make in makes {
-            let Make::Row { code, store, fields } = make else {
-                if self.make_several(make, context)? {
+            let (code, store, fields) = match make {
+                Make::Row { code, store, fields } => (code, store, fields),
+                Make::Slice { code, text, bounds, result } if self.holds(code) => {
+                    let Memory { heap, registers: Registers(registers), .. } = &mut self.memory;
+                    let Some(part) = heap.slice(registers[*text], bounds.map(|at| registers[at])) else {
+                        return Ok(false);
+                    };
+                    registers[*result] = part;
+                    context.work += SLICE_COST;
                     continue;
                 }
-                return Ok(false);
+                _ if self.make_several(make, context)? => continue,
+                _ => return Ok(false),
             };
             if !self.holds(code) {
                 return Ok(false);
@@ -132,6 +141,10 @@ impl Bench {
     fn make_several(&mut self, make: &Make, context: &mut Context) -> Outcome<bool> {
         match make {
             Make::Let(code) => Ok(self.holds(code)),
+            Make::Length { value, found, result } => {
+                let Memory { heap, registers: Registers(registers), .. } = &mut self.memory;
+                Ok(heap.length(registers[*value], *found).map(|length| registers[*result] = length as i64).is_some())
+            }
             Make::If { code, condition, then, otherwise } if self.holds(code) => {
                 self.make(if self.memory.registers.0[*condition] != 0 { then } else { otherwise }, context)
             }

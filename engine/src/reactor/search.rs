@@ -2,12 +2,12 @@
 //! joins them.
 
 use super::Ledger;
-
 use super::cursor::{Cursor, passes};
 use super::plan::Plan;
 use super::planner;
-use super::pot::Pot;
+use super::pot::{Bench, Pot};
 use super::react::Attempt;
+use super::relaxation::Amendment;
 use super::shortcut::Shortcut;
 use crate::eval::{Context, Outcome};
 
@@ -17,7 +17,7 @@ const PLAN_COST: u64 = 5000;
 const REPLAN_AFTER: u64 = 200_000;
 
 impl Pot {
-    /// Goes on until one reaction has happened, or the active molecule has no role left to try.
+    /// Goes on until one reaction has happened, the active molecule has no role left to try, or a relaxation is tried.
     /// After a fault no molecule has moved.
     #[inline(never)]
     pub(super) fn step(&mut self, ledger: &mut Ledger, context: &mut Context) -> Outcome<()> {
@@ -35,41 +35,61 @@ impl Pot {
                 (bench.gathering, bench.memory.untidy) = (true, true);
             }
         }
-        let list = &catalog.by_store[bench.turn.store].list;
-        while bench.turn.tried < list.len() {
-            let place = bench.turn.first + bench.turn.tried;
-            let role = &mut catalog.roles[list[if place < list.len() { place } else { place - list.len() }]];
-            if bench.turn.resume > 0 || role.partners.iter().all(|store| bench.memory.stores[*store as usize].len > 0) {
+        loop {
+            let (turn, list) = (self.bench.turn, &self.catalog.by_store[self.bench.turn.store].list);
+            if turn.tried >= list.len() {
+                break;
+            }
+            let place = turn.first + turn.tried;
+            let place = list[if place < list.len() { place } else { place - list.len() }];
+            let (role, stores) = (&self.catalog.roles[place], &self.bench.memory.stores);
+            if turn.resume > 0 || role.partners.iter().all(|store| stores[*store as usize].len > 0) {
                 let rule = role.meeting.rule;
                 ledger.turn_to(rule);
-                if context.work >= role.plan_at && bench.turn.resume == 0 {
-                    let (outline, tally) = (&catalog.outlines[&rule], &mut ledger.tallies[rule]);
-                    role.plan = planner::plan(&role.meeting, outline, &mut bench.memory, tally, context)?;
-                    let holder = role.meeting.stores[role.meeting.stores.len() - 1];
-                    role.shortcut = role.plan.as_ref().map(|plan| Shortcut::new(plan, holder, &mut bench.memory));
-                    context.work += PLAN_COST;
-                    let levels = role.plan.as_ref().map_or(0, |plan| plan.levels.len());
-                    role.plan_at =
-                        if levels > 2 { context.work + REPLAN_AFTER.max(context.work / 2) } else { u64::MAX };
-                    bench.cursors.all.resize(levels.max(bench.cursors.all.len()), Cursor::default());
+                if turn.resume == 0 {
+                    self.plan_if_due(place, ledger, context)?;
+                    if self.catalog.roles[place].amends && context.work >= self.bench.relax_at {
+                        return self.try_to_relax(ledger, context);
+                    }
                 }
-                if let Some(plan) = &role.plan {
-                    let reacted = bench.search(plan, ledger, context);
+                if let Some(plan) = &self.catalog.roles[place].plan {
+                    let reacted = self.bench.search(plan, ledger, context);
                     ledger.tallies[rule].work += context.work - std::mem::replace(&mut mark, context.work);
                     if reacted? {
                         return Ok(());
                     }
                 }
             }
-            (bench.turn.tried, bench.turn.resume) = (bench.turn.tried + 1, 0);
+            (self.bench.turn.tried, self.bench.turn.resume) = (turn.tried + 1, 0);
         }
-        bench.retire(bench.turn.store, bench.turn.origin);
-        bench.turn.over = true;
+        self.bench.retire(self.bench.turn.store, self.bench.turn.origin);
+        self.bench.turn.over = true;
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub(super) fn plan_if_due(&mut self, place: usize, ledger: &mut Ledger, context: &mut Context) -> Outcome<()> {
+        if context.work >= self.catalog.roles[place].plan_at { self.plan(place, ledger, context) } else { Ok(()) }
+    }
+
+    #[inline(never)]
+    fn plan(&mut self, place: usize, ledger: &mut Ledger, context: &mut Context) -> Outcome<()> {
+        let (role, Bench { memory, cursors, .. }) = (&mut self.catalog.roles[place], &mut self.bench);
+        let (rule, holder) = (role.meeting.rule, role.meeting.stores[role.meeting.stores.len() - 1]);
+        ledger.turn_to(rule);
+        let (outline, tally) = (&self.catalog.outlines[&rule], &mut ledger.tallies[rule]);
+        role.plan = planner::plan(&role.meeting, outline, memory, tally, context)?;
+        role.shortcut = role.plan.as_ref().map(|plan| Shortcut::new(plan, holder, memory));
+        role.amends = role.plan.as_ref().is_some_and(|plan| Amendment::may_suit(plan, memory));
+        context.work += PLAN_COST;
+        let levels = role.plan.as_ref().map_or(0, |plan| plan.levels.len());
+        role.plan_at = if levels > 2 { context.work + REPLAN_AFTER.max(context.work / 2) } else { u64::MAX };
+        cursors.all.resize(levels.max(cursors.all.len()), Cursor::default());
         Ok(())
     }
 }
 
-impl super::pot::Bench {
+impl Bench {
     /// Looks for the plan's next match, and says whether it reacted.
     #[inline(always)]
     fn search(&mut self, plan: &Plan, ledger: &mut Ledger, context: &mut Context) -> Outcome<bool> {

@@ -5,49 +5,52 @@
 
 use super::agenda::Origin;
 use super::catalog::Role;
+use super::fold::Merging;
 use super::index::NO_ROW;
+use super::lanes::InLanes;
 use super::memory::{Memory, REMINDER};
-use super::plan::{Access, DirectKey, Make, Plan};
+use super::plan::{Access, DirectKey, Path, Plan};
 use super::pot::{Bench, Pot};
 use super::store::Store;
-use super::streak::InLanes;
 use super::{Ledger, Reaction};
-use crate::scalar::{Code, Register, Sieve, Verdict};
+use crate::eval::Context;
+use crate::scalar::{Code, Register, Verdict};
 
 const TURN_COST: u64 = 5;
 /// Of a turn that reacts.
 pub(super) const REACTION_WORK: u64 = 8;
 /// The most rows of a store, or of a chain, that are looked at.
-const FEW_ROWS: usize = 8;
+pub(super) const FEW_ROWS: usize = 8;
 
 pub(super) struct Shortcut {
     /// The store of the rule.
     pub holder: usize,
-    guard: Code,
+    pub guard: Code,
     pub partner: Option<Partner>,
     pub lanes: Option<InLanes>,
-    /// `None` if a match is left to the full search.
-    exchange: Option<Exchange>,
+    pub merging: Option<Merging>,
+    /// At most one holds. If none does, the match is left to the full search.
+    pub exchanges: Vec<Exchange>,
 }
 
 pub(super) struct Partner {
     pub store: usize,
     pub base: Register,
-    key: Option<DirectKey>,
-    tests: Code,
-    consumed: bool,
+    pub key: Option<DirectKey>,
+    pub tests: Code,
+    pub consumed: bool,
 }
 
-struct Exchange {
+pub(super) struct Exchange {
     /// Fails also if a product is identical to a consumed reactant.
-    code: Code,
+    pub code: Code,
     /// Each product's store and fields.
-    products: Vec<(usize, Vec<Register>)>,
+    pub products: Vec<(usize, Vec<Register>)>,
     /// The registers that hold the products as their queue wants them.
-    words: Vec<Register>,
-    waits_in_line: bool,
+    pub words: Vec<Register>,
+    pub waits_in_line: bool,
     /// Whether the one product has the layout and key of both reactants, and so could take the partner's row.
-    merges: bool,
+    pub merges: bool,
 }
 
 impl Shortcut {
@@ -71,43 +74,25 @@ impl Shortcut {
             && unboxed
             && plan.levels[0].consumed
             && plan.levels.len() == 1 + usize::from(partner.is_some());
-        let exchange = simple.then(|| Exchange::new(plan, partner.as_ref(), memory)).flatten();
-        let (guard, active) = (plan.levels[0].tests.clone(), &plan.levels[0]);
-        let in_lanes = |exchange: &Exchange| {
-            let (mut tests, row) = (guard.clone(), active.base..active.base + memory.stores[active.store].width);
-            partner.iter().for_each(|partner| tests.append(&partner.tests));
-            let steady = partner.as_ref().is_none_or(|partner| !partner.consumed && partner.key.is_none());
-            let products = Sieve::exact(&exchange.code, row.clone(), &exchange.words)?;
-            (steady && (exchange.waits_in_line || exchange.products.is_empty()))
-                .then_some(InLanes { matches: Sieve::exact(&tests, row, &[])?, products })
-        };
-        Self { holder, lanes: exchange.as_ref().and_then(in_lanes), guard, partner, exchange }
-    }
-
-    pub fn product_stores(&self) -> impl Iterator<Item = usize> {
-        self.exchange.iter().flat_map(|exchange| &exchange.products).map(|(store, _)| *store)
+        let paths = plan.paths.iter().filter(|_| simple);
+        let exchanges = paths.map(|path| Exchange::new(path.clone(), plan, partner.as_ref(), memory)).collect();
+        let mut shortcut =
+            Self { holder, lanes: None, merging: None, guard: plan.levels[0].tests.clone(), partner, exchanges };
+        let active = &memory.stores[plan.levels[0].store];
+        (shortcut.lanes, shortcut.merging) = (InLanes::new(&shortcut, active), Merging::new(&shortcut, active));
+        shortcut
     }
 }
 
 impl Exchange {
-    fn new(plan: &Plan, partner: Option<&Partner>, memory: &mut Memory) -> Option<Self> {
-        let (mut code, mut products) = (Code::default(), Vec::new());
-        for make in plan.makes.as_ref()? {
-            match make {
-                Make::Let(more) => code.append(more),
-                Make::Row { code: more, store, fields } => {
-                    code.append(more);
-                    products.push((*store, fields.clone()));
-                }
-                Make::If { .. } | Make::Range { .. } => return None,
-            }
-        }
-        let (waits_in_line, mut words) = (products.len() == plan.takes, Vec::new());
+    fn new(Path { mut code, products }: Path, plan: &Plan, partner: Option<&Partner>, memory: &mut Memory) -> Self {
+        let (keeps_size, mut words) = (products.len() == plan.takes, Vec::new());
+        let waits_in_line = keeps_size && !plan.grows;
         for (store, fields) in &products {
             let number = [memory.registers.holding(*store as i64)];
             words.extend(if waits_in_line { [&number[..], fields] } else { [fields, &number[..]] }.concat());
         }
-        for level in plan.levels.iter().filter(|level| waits_in_line && level.consumed) {
+        for level in plan.levels.iter().filter(|level| keeps_size && level.consumed) {
             for (_, fields) in products.iter().filter(|(store, _)| *store == level.store) {
                 code.require_difference(fields.iter().copied().zip(level.base..), &mut memory.registers);
             }
@@ -122,7 +107,7 @@ impl Exchange {
                 && [active.store, partner.store] == [*store; 2]
                 && partner.key.iter().flat_map(|key| &key.columns).all(shared)
         });
-        Some(Self { code, products, words, waits_in_line, merges })
+        Self { code, products, words, waits_in_line, merges }
     }
 }
 
@@ -184,9 +169,8 @@ impl Partner {
     }
 }
 
-#[derive(PartialEq, Eq)]
-enum Tried {
-    Reacted,
+enum Tried<'r> {
+    Reacted(&'r Exchange),
     Nothing,
     NeedsSearch,
 }
@@ -194,7 +178,7 @@ enum Tried {
 impl Bench {
     /// `closed` says that every role of the active molecule needs a partner from its own store, by this same rule.
     #[inline(always)]
-    fn try_shortcut(&mut self, role: &Role, origin: Origin, closed: bool, ledger: &mut Ledger) -> Tried {
+    fn try_shortcut<'r>(&mut self, role: &'r Role, origin: Origin, closed: bool, ledger: &mut Ledger) -> Tried<'r> {
         let Memory { stores, registers, untidy, .. } = &mut self.memory;
         let Some(shortcut) = &role.shortcut else {
             return if role.is_idle(stores) { Tried::Nothing } else { Tried::NeedsSearch };
@@ -202,7 +186,7 @@ impl Bench {
         let registers = &mut registers.0[..];
         match shortcut.guard.run(registers) {
             Verdict::Fails => return Tried::Nothing,
-            _ if stores[shortcut.holder].len == 0 && !role.is_the_rules_own() => return Tried::Nothing,
+            _ if role.is_idle(stores) => return Tried::Nothing,
             Verdict::Unsure => return Tried::NeedsSearch,
             Verdict::Holds => {}
         }
@@ -212,18 +196,17 @@ impl Bench {
             Some(Found::Row(row)) => row,
             None => NO_ROW,
         };
-        let Some(exchange) = &shortcut.exchange else { return Tried::NeedsSearch };
-        if exchange.code.run(registers) != Verdict::Holds {
+        let Some(exchange) = shortcut.exchanges.iter().find(|exchange| exchange.code.run(registers) == Verdict::Holds)
+        else {
             return Tried::NeedsSearch;
-        }
+        };
         ledger.count(role.meeting.rule, 1, REACTION_WORK);
         if let Some(partner) = shortcut.partner.as_ref().filter(|partner| partner.consumed) {
             let store = &mut stores[partner.store];
             if exchange.merges && closed && origin != Origin::Crossing && partner.is_alone(store, row, registers) {
                 // The product could meet nothing, so its turn would only put it here.
-                let fields = exchange.products[0].1.iter().map(|field| registers[*field]);
-                store.columns.iter_mut().zip(fields).for_each(|(column, field)| column[row as usize] = field);
-                return Tried::Reacted;
+                store.write(row, &exchange.products[0].1, registers);
+                return Tried::Reacted(exchange);
             }
             store.remove(row);
             *untidy |= store.is_sparse();
@@ -232,26 +215,28 @@ impl Bench {
         let queue =
             if exchange.waits_in_line { &mut self.agenda.line_for(origin).words } else { &mut self.agenda.stack };
         exchange.words.iter().for_each(|register| queue.push(registers[*register]));
-        Tried::Reacted
+        Tried::Reacted(exchange)
     }
 
     #[cold]
-    fn describe_shortcut(&self, role: &Role) -> Option<Reaction> {
-        let (plan, exchange) = (role.plan.as_ref()?, role.shortcut.as_ref()?.exchange.as_ref()?);
-        let Memory { stores, registers, heap, .. } = &self.memory;
-        let product = |(store, fields): &(usize, Vec<Register>)| {
-            stores[*store].layout.assemble(|at| registers.0[fields[at]], heap)
-        };
-        Some(self.describe(plan, &[], exchange.products.iter().map(product)))
+    fn describe_shortcut(&self, role: &Role, exchange: &Exchange) -> Option<Reaction> {
+        let products = exchange.products.iter().map(|(store, fields)| self.memory.molecule_in(*store, fields));
+        Some(self.describe(role.plan.as_ref()?, &[], products))
     }
 }
 
 impl Pot {
     /// Takes whole steps while it can and may. Returns true if the active molecule needs the full search.
     #[inline(never)]
-    pub(super) fn sprint(&mut self, work: &mut u64, until_work: u64, max_reactions: u64, ledger: &mut Ledger) -> bool {
+    pub(super) fn sprint(
+        &mut self,
+        context: &mut Context,
+        until_work: u64,
+        max_reactions: u64,
+        ledger: &mut Ledger,
+    ) -> bool {
         let (catalog, bench) = (&self.catalog, &mut self.bench);
-        let (mut store, mut origin, start) = (bench.turn.store, bench.turn.origin, *work);
+        let (mut store, mut origin, mut work) = (bench.turn.store, bench.turn.origin, context.work);
         let needs_search = 'turns: loop {
             let Some(roles) = catalog.by_store.get(store) else { break true };
             if roles.epoch != bench.memory.epoch || ledger.until_shuffle == 0 {
@@ -259,41 +244,42 @@ impl Pot {
             }
             'turn: {
                 for role in roles.list.iter().map(|place| &catalog.roles[*place]) {
-                    match bench.try_shortcut(role, origin, roles.closed, ledger) {
+                    let exchange = match bench.try_shortcut(role, origin, roles.closed, ledger) {
                         Tried::Nothing => continue,
                         Tried::NeedsSearch => break 'turns true,
-                        Tried::Reacted => *work += REACTION_WORK - TURN_COST,
-                    }
+                        Tried::Reacted(exchange) => exchange,
+                    };
+                    work += REACTION_WORK - TURN_COST;
                     if let Some(log) = &mut ledger.log {
-                        log.extend(bench.describe_shortcut(role));
+                        log.extend(bench.describe_shortcut(role, exchange));
                     }
                     break 'turn;
                 }
                 bench.retire(store, origin);
             }
-            *work += TURN_COST;
+            work += TURN_COST;
             ledger.until_shuffle -= 1;
             bench.warm_if_due(store, catalog);
             if bench.streaks.wait > 0 {
                 bench.streaks.wait -= 1;
-            } else if origin == Origin::Far && bench.cursors.vectors && ledger.log.is_none() && !bench.is_untidy() {
-                let most =
-                    until_work.saturating_sub(*work).div_ceil(REACTION_WORK).min(max_reactions - ledger.reactions);
-                let taken = bench.streak(store, most.min(ledger.until_shuffle.into()), catalog, ledger);
-                *work += taken * REACTION_WORK;
-                ledger.until_shuffle -= taken as u32;
+            } else if ledger.log.is_none() && !bench.is_untidy() {
+                let reactions = ledger.reactions;
+                let most = until_work.saturating_sub(work).div_ceil(REACTION_WORK).min(max_reactions - reactions);
+                let turns = bench.streak(most.min(ledger.until_shuffle.into()) as usize, catalog, ledger, context);
+                work += turns as u64 * TURN_COST + (ledger.reactions - reactions) * (REACTION_WORK - TURN_COST);
+                ledger.until_shuffle -= turns as u32;
             }
             let next = if bench.is_untidy() { None } else { bench.agenda.next(&mut bench.memory) };
             let Some(next) = next else {
-                bench.turn.over = true;
+                (bench.turn.over, context.work) = (true, work);
                 return false;
             };
             (store, origin) = next;
-            if store <= REMINDER || *work >= until_work || ledger.reactions >= max_reactions {
+            if store <= REMINDER || work >= until_work || ledger.reactions >= max_reactions {
                 break false;
             }
         };
-        if *work > start {
+        if std::mem::replace(&mut context.work, work) < work {
             bench.begin(store, origin);
         }
         needs_search

@@ -115,6 +115,12 @@ impl Store {
         }
     }
 
+    /// Changes a row's fields to what these registers hold. Its keys must stay as they are.
+    #[inline(always)]
+    pub fn write(&mut self, row: u32, fields: &[Register], registers: &[i64]) {
+        self.columns.iter_mut().zip(fields).for_each(|(column, field)| column[row as usize] = registers[*field]);
+    }
+
     pub fn molecule(&self, row: u32, heap: &Heap) -> Value {
         self.layout.assemble(|column| self.columns[column][row as usize], heap)
     }
@@ -130,7 +136,7 @@ impl Store {
         self.first_block = self.first_block.min(row as usize / LANES);
         self.len += 1;
         for place in 0..self.indexes.len() {
-            let key = self.key(place, row, heap);
+            let key = self.key(&self.indexes[place].parts, row, heap);
             self.indexes[place].insert(key, row);
         }
         for place in 0..self.orders.len() {
@@ -179,8 +185,8 @@ impl Store {
     }
 
     #[inline]
-    fn key(&self, index: usize, row: u32, heap: &Heap) -> u64 {
-        self.indexes[index].parts.iter().fold(0, |key, part| match part {
+    fn key(&self, parts: &[KeyPart], row: u32, heap: &Heap) -> u64 {
+        parts.iter().fold(0, |key, part| match part {
             KeyPart::Word(column) => extend_key(key, self.columns[*column][row as usize]),
             _ => extend_key(key, self.derived_key(part, row, heap)),
         })
@@ -200,13 +206,25 @@ impl Store {
     }
 
     fn rebuild(&mut self, index: usize, heap: &Heap) {
-        self.indexes[index].reset(self.extent);
-        for row in 0..self.extent as u32 {
-            if self.is_alive(row) {
-                let key = self.key(index, row, heap);
-                self.indexes[index].insert(key, row);
+        let mut new = std::mem::take(&mut self.indexes[index]);
+        new.reset(self.extent);
+        match new.parts[..] {
+            [KeyPart::Word(column)] => {
+                self.rows().for_each(|row| new.insert(self.columns[column][row as usize] as u64, row))
             }
+            _ => self.rows().for_each(|row| new.insert(self.key(&new.parts, row, heap), row)),
         }
+        self.indexes[index] = new;
+    }
+
+    pub fn rebuild_indexes(&mut self, heap: &Heap) {
+        (0..self.indexes.len()).for_each(|index| self.rebuild(index, heap));
+    }
+
+    /// Whether some index may depend on a column.
+    pub fn is_keyed_on(&self, column: usize) -> bool {
+        let mut parts = self.indexes.iter().flat_map(|index| &index.parts);
+        parts.any(|part| !matches!(part, KeyPart::Word(other) if *other != column))
     }
 
     /// The place of the index with this key, which is made if need be.
@@ -249,7 +267,7 @@ impl Store {
         }
         self.alive = (0..blocks).map(|block| u64::MAX >> LANES.saturating_sub(rows.len() - block * LANES)).collect();
         (self.extent, self.first_block, self.free) = (rows.len(), 0, Vec::new());
-        (0..self.indexes.len()).for_each(|index| self.rebuild(index, heap));
+        self.rebuild_indexes(heap);
         std::mem::take(&mut self.orders).iter().for_each(|order| self.order_by(order.column));
     }
 

@@ -2,6 +2,8 @@
 
 mod arithmetic;
 mod behaviour;
+mod checks;
+mod fast_paths;
 mod generated;
 
 use language::Value;

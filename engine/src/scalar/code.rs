@@ -26,7 +26,7 @@ impl Registers {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Instruction {
+pub(crate) struct Instruction {
     pub op: Op,
     /// Whether a result of false ends the code.
     pub required: bool,
@@ -44,13 +44,21 @@ pub(crate) enum Verdict {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Code {
-    pub(super) instructions: Vec<Instruction>,
+    pub instructions: Vec<Instruction>,
     grids: Vec<Rc<Grid>>,
 }
 
 impl Code {
     pub fn len(&self) -> usize {
         self.instructions.len()
+    }
+
+    /// The registers that it reads, each once.
+    pub fn operands(&self) -> Vec<Register> {
+        let mut all: Vec<_> = self.instructions.iter().flat_map(|one| one.operands.map(|at| at as usize)).collect();
+        all.sort_unstable();
+        all.dedup();
+        all
     }
 
     fn element_of(&mut self, grid: &Rc<Grid>) -> Op {
@@ -126,6 +134,12 @@ impl Code {
             (Term::Apply(..) | Term::If(_), Some(last)) => last.required = true,
             _ => drop(self.push(Op::Or, &[truth], registers.reserve(1), true)),
         }
+    }
+
+    /// Makes the code fail unless a Bool has this value.
+    pub fn require_truth(&mut self, truth: Register, wanted: bool, registers: &mut Registers) {
+        let wanted = registers.holding(wanted.into());
+        self.require_equal(truth, wanted, registers);
     }
 
     pub fn require_equal(&mut self, a: Register, b: Register, registers: &mut Registers) {

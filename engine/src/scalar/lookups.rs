@@ -2,10 +2,11 @@
 
 use std::rc::Rc;
 
-use language::ir::{BinaryOp, Expr, ExprKind, Pattern};
+use language::ir::{BinaryOp, Builtin, Expr, ExprKind, Pattern};
 use language::value::Type;
 
 use super::{Grid, Term, Typed, Typer};
+use crate::eval::Operation;
 
 /// `a[i]`, as `a` and `i`.
 fn indexing(expr: &Expr) -> Option<(&Expr, &Expr)> {
@@ -26,6 +27,21 @@ impl Typer<'_> {
         let (Expr { kind: ExprKind::Constant(constant), .. }, index) = indexing(expr)? else { return None };
         let (grid, index) = (self.environment.grid(*constant)?, self.of_type(index, Type::Int)?);
         Some((grid, (self.environment.variable(Type::Int)?, index)))
+    }
+
+    pub(super) fn length(&mut self, sequence: &Expr) -> Option<Typed> {
+        match &sequence.kind {
+            ExprKind::Constant(index) => {
+                let constant = self.environment.constant(*index)?;
+                self.value(&Operation::Builtin(Builtin::Length).apply(&[constant], sequence.span).ok()?)
+            }
+            ExprKind::Local(slot)
+                if let Some(Typed(Term::Variable(value), found @ (Type::String | Type::List))) = self.locals[*slot] =>
+            {
+                Some(Typed(Term::Variable(self.environment.length(value, found)?), Type::Int))
+            }
+            _ => None,
+        }
     }
 
     /// `table[i]` or `table[i][j]`.

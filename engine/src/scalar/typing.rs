@@ -20,6 +20,10 @@ pub(crate) trait Environment {
     fn intern(&mut self, _text: &Value) -> Option<i64> {
         None
     }
+    /// A register with the length of the string or list in another.
+    fn length(&mut self, _value: Register, _found: Type) -> Option<Register> {
+        None
+    }
     fn variable(&mut self, found: Type) -> Option<Register>;
     /// A number for the function on arguments of these types, and the type of its result.
     fn function(&mut self, _index: usize, _arguments: &[Type]) -> Option<(usize, Type)> {
@@ -41,7 +45,11 @@ fn is_number(found: Type) -> bool {
 }
 
 fn choice(condition: Term, then: Term, otherwise: Term) -> Term {
-    Term::If(Box::new([condition, then, otherwise]))
+    match condition {
+        Term::Word(0) => otherwise,
+        Term::Word(_) => then,
+        _ => Term::If(Box::new([condition, then, otherwise])),
+    }
 }
 
 impl Typer<'_> {
@@ -90,11 +98,7 @@ impl Typer<'_> {
             }
             ExprKind::Unary(op, operand) => apply(Operation::Unary(*op), vec![self.term(operand)?], expr.span),
             ExprKind::Binary(BinaryOp::Index, ..) => self.element(expr),
-            ExprKind::Builtin(Builtin::Length, operands) => {
-                let [Expr { kind: ExprKind::Constant(index), .. }] = operands[..] else { return None };
-                let constant = self.environment.constant(index)?;
-                self.value(&Operation::Builtin(Builtin::Length).apply(&[constant], expr.span).ok()?)
-            }
+            ExprKind::Builtin(Builtin::Length, operands) => self.length(operands.first()?),
             ExprKind::Binary(op, a, b) => apply(Operation::Binary(*op), vec![self.term(a)?, self.term(b)?], expr.span),
             ExprKind::Builtin(builtin, operands) => {
                 apply(Operation::Builtin(*builtin), self.terms(operands)?, expr.span)
@@ -138,18 +142,17 @@ impl Typer<'_> {
         })
     }
 
-    fn terms(&mut self, exprs: &[Expr]) -> Option<Vec<Typed>> {
+    pub fn terms(&mut self, exprs: &[Expr]) -> Option<Vec<Typed>> {
         exprs.iter().map(|expr| self.term(expr)).collect()
     }
 }
 
 fn node(op: Op, operation: Operation, operands: Vec<Typed>, result: Type, span: Span) -> Typed {
     let signature = Signature { operation, operands: std::array::from_fn(|at| operands.get(at).map(|one| one.1)) };
-    let terms = operands.into_iter().map(|one| one.0).collect();
-    Typed(
-        Term::Apply(if let Op::General(_) = op { Op::General(signature) } else { op }, terms, signature, span),
-        result,
-    )
+    let terms: Vec<_> = operands.into_iter().map(|one| one.0).collect();
+    let is_constant = terms.iter().all(|term| matches!(term, Term::Word(_)));
+    let term = Term::Apply(if let Op::General(_) = op { Op::General(signature) } else { op }, terms, signature, span);
+    Typed(is_constant.then(|| term.evaluate(&|_| 0)).flatten().map_or(term, Term::Word), result)
 }
 
 fn to_float(operand: Typed, span: Span) -> Typed {
@@ -237,8 +240,10 @@ fn apply(operation: Operation, mut operands: Vec<Typed>, span: Span) -> Option<T
         (Call(B::Exp | B::Log | B::Sin | B::Cos | B::Tan), 1) | (Call(B::Atan2), 2) => (general, Type::Float),
         (Call(B::Float), 1) => return operands.pop().map(|only| to_float(only, span)),
         (Call(B::Floor | B::Ceil | B::Round | B::Int), 1) if ints => return operands.pop(),
-        (Call(B::Int), 1) => return Some(node(Op::Truncate, operation, operands, Type::Int, span)),
-        (Call(B::Floor | B::Ceil | B::Round), 1) => (general, Type::Int),
+        (Call(B::Int), 1) => (Op::Truncate, Type::Int),
+        (Call(B::Floor), 1) => (Op::Floor, Type::Int),
+        (Call(B::Ceil), 1) => (Op::Ceil, Type::Int),
+        (Call(B::Round), 1) => (Op::Round, Type::Int),
         _ if !ints => return None,
         (Call(B::MulMod), 3) => (Op::MulMod, Type::Int),
         (Call(B::PowMod), 3) => (general, Type::Int),

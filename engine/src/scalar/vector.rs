@@ -43,10 +43,8 @@ pub(crate) struct Sieve {
 }
 
 fn in_lanes(instruction: &Instruction) -> bool {
-    !matches!(
-        instruction.op,
-        Op::General(_) | Op::Element(_) | Op::Pow | Op::MulMod | Op::Truncate | Op::Hash | Op::Random
-    )
+    !matches!(instruction.op, Op::General(_) | Op::Element(_) | Op::Pow | Op::MulMod | Op::Hash | Op::Random)
+        && !instruction.op.makes_float_whole()
 }
 
 impl Sieve {
@@ -55,17 +53,17 @@ impl Sieve {
         let usable = code.instructions.iter().take_while(|instruction| in_lanes(instruction)).count();
         Some(Self::of(
             &code.instructions[..=code.instructions[..usable].iter().rposition(|instruction| instruction.required)?],
-            row,
+            &Vec::from_iter(row),
             &[],
         ))
     }
 
     /// All of the code, with some registers to read afterwards. `None` if part of it cannot run in lanes.
-    pub fn exact(code: &Code, row: Range<Register>, outputs: &[Register]) -> Option<Self> {
-        code.instructions.iter().all(in_lanes).then(|| Self::of(&code.instructions, row, outputs))
+    pub fn exact(code: &Code, row: impl Iterator<Item = Register>, outputs: &[Register]) -> Option<Self> {
+        code.instructions.iter().all(in_lanes).then(|| Self::of(&code.instructions, &Vec::from_iter(row), outputs))
     }
 
-    fn of(code: &[Instruction], row: Range<Register>, outputs: &[Register]) -> Self {
+    fn of(code: &[Instruction], row: &[Register], outputs: &[Register]) -> Self {
         let step_of = |register: Register| code.iter().position(|instruction| instruction.result as usize == register);
         let mut uniform: Vec<Register> = code.iter().flat_map(|one| one.operands.map(|at| at as usize)).collect();
         uniform.extend(outputs);
@@ -75,7 +73,7 @@ impl Sieve {
         let source = |register: u32| match (uniform.binary_search(&(register as usize)), step_of(register as usize)) {
             (Ok(place), _) => Source::Scratch(place),
             (_, Some(step)) => Source::Scratch(uniform.len() + step),
-            _ => Source::Column(register as usize - row.start),
+            _ => Source::Column(row.iter().take_while(|field| **field != register as usize).count()),
         };
         let steps =
             code.iter().map(|one| Step { op: one.op, required: one.required, operands: one.operands.map(source) });
@@ -87,8 +85,15 @@ impl Sieve {
     }
 
     /// Of some rows of one block, those that pass, and those for which neither that nor the outputs can be trusted.
-    pub fn decide(&self, columns: &[Vec<i64>], rows: u64, registers: &[i64], scratch: &mut Vec<Lanes>) -> (u64, u64) {
-        self.first_block(columns, &[rows], 0..1, registers, scratch)
+    pub fn decide(
+        &self,
+        columns: &[Vec<i64>],
+        block: usize,
+        rows: u64,
+        registers: &[i64],
+        scratch: &mut Vec<Lanes>,
+    ) -> (u64, u64) {
+        self.first_block(columns, &[rows], block, registers, scratch)
             .map_or((0, 0), |(_, passing, unsure)| (passing, unsure))
     }
 
@@ -96,19 +101,20 @@ impl Sieve {
         self.outputs.iter().map(|source| source.lanes(columns, 0, scratch))
     }
 
-    /// Finds the first of `blocks` in which a row may pass, the rows that do, and the rows that may. `alive` has a bit for each row.
+    /// Finds the first block in which a row may pass, the rows that do, and the rows that may. `alive` has a word for each
+    /// block from `first` on.
     pub fn first_block(
         &self,
         columns: &[Vec<i64>],
         alive: &[u64],
-        blocks: Range<usize>,
+        first: usize,
         registers: &[i64],
         scratch: &mut Vec<Lanes>,
     ) -> Option<(usize, u64, u64)> {
         if scratch.len() < self.uniform.len() + self.steps.len() {
             scratch.resize(self.uniform.len() + self.steps.len(), [0; LANES]);
         }
-        sift(self, columns, alive, blocks, registers, scratch)
+        sift(self, columns, alive, first, registers, scratch)
     }
 }
 
@@ -117,15 +123,15 @@ fn sift(
     sieve: &Sieve,
     columns: &[Vec<i64>],
     alive: &[u64],
-    blocks: Range<usize>,
+    first: usize,
     registers: &[i64],
     scratch: &mut [Lanes],
 ) -> Option<(usize, u64, u64)> {
     for (lanes, register) in scratch.iter_mut().zip(&sieve.uniform) {
         *lanes = [registers[*register]; LANES];
     }
-    for block in blocks {
-        let (mut passing, mut unsure) = (alive[block], 0);
+    for (block, alive) in (first..).zip(alive) {
+        let (mut passing, mut unsure) = (*alive, 0);
         for (position, step) in sieve.steps.iter().enumerate() {
             if passing == 0 {
                 break;

@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use super::{Outcome, name};
 use crate::ir::{BinaryOp, Builtin};
 use crate::ops::{self, MAX_BOXED_ELEMENTS, OpError, characters, string_length, text_of, within};
-use crate::value::{Leaf, List, Value};
+use crate::value::{Column, Leaf, List, Value};
 
 pub(super) fn call(builtin: Builtin, arguments: &[Value]) -> Outcome {
     use Value::{Bool, Int, String};
@@ -98,6 +98,24 @@ fn contains(list: &List, wanted: &Value) -> bool {
         (Leaf::Values(values), _) => values.iter().any(|value| value.equals(wanted)),
         (Leaf::Range(first, length), Value::Int(n)) => n >= first && n.abs_diff(*first) < *length as u64,
         _ => leaf.any(|value| value.equals(wanted)),
+    })
+}
+
+/// `None` if there is anything but Ints, or an overflow.
+#[inline]
+pub fn sum_of_ints(terms: &List) -> Option<i64> {
+    let add = |total: i64, term: &Value| if let Value::Int(term) = term { total.checked_add(*term) } else { None };
+    if let Some(values) = terms.as_slice() {
+        return values.iter().try_fold(0, add);
+    }
+    terms.leaves().try_fold(0i64, |total, mut leaf| match &leaf {
+        Leaf::Rows(table, rows)
+            if let [column] = &table.columns[..]
+                && let Column::Int(numbers) = &**column =>
+        {
+            numbers[rows.clone()].iter().try_fold(total, |total, term| total.checked_add(*term))
+        }
+        _ => leaf.try_fold(total, |total, term| add(total, &term)),
     })
 }
 

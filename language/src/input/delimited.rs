@@ -11,12 +11,16 @@ use super::source::Document;
 /// What a spreadsheet calls the row that adds up the others.
 const TOTAL_LABELS: [&str; 6] = ["Total", "TOTAL", "Totals", "Total:", "Grand Total", "Sum"];
 
-pub(super) fn read(document: &Document, table: &mut Columns) -> Result<(), InputError> {
-    let layout = Layout::find(document, table.fields, table.is_text)?;
+/// `first_row` is where this file's rows start in the table.
+pub(super) fn read(
+    document: &Document,
+    layout: &Layout,
+    first_row: usize,
+    table: &mut Columns,
+) -> Result<(), InputError> {
     let text = check_quotes(document, layout.start, layout.separator)?;
     let document = &Document { text: &text, ..*document };
-    let first_row = table.rows;
-    let (mut last_offset, start) = plain::read(&text, &layout, table);
+    let (mut last_offset, start) = plain::read(&text, layout, table);
     each_row(&text, start, layout.separator, |offset, cells| {
         if cells.iter().all(|cell| cell.is_empty()) || layout.repeats_header(cells) {
             return Ok(());

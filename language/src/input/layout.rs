@@ -8,7 +8,7 @@ use crate::ir::{Field, Filter};
 use crate::value::Type;
 
 /// The header must be within this many lines of the top.
-const SAMPLE_LINES: usize = 100;
+pub(super) const SAMPLE_LINES: usize = 100;
 
 /// A row near the top of a file.
 struct Row {

@@ -88,7 +88,8 @@ fn read_cell(
 
 #[inline(never)]
 fn read_other(cell: &str, column: usize, table: &mut Columns, place: (usize, usize)) -> Option<()> {
-    (!cell.is_empty() && table.push(column, cell, place).is_ok()).then_some(())
+    // A decimal comma may be doubted later, at an offset that skimming would have moved.
+    (!cell.is_empty() && !cell.contains(',') && table.push(column, cell, place).is_ok()).then_some(())
 }
 
 /// Reads the row that starts here, and says where the next one does. `columns` has an entry for each of its cells.
@@ -129,9 +130,7 @@ pub(super) fn read(text: &str, layout: &Layout, table: &mut Columns) -> (usize, 
     // A name that is no Int stops the reading by itself.
     let has_ints = table.cells.iter().any(|cells| matches!(cells, Cells::Ints(_)));
     let first_name = first_name.filter(|_| !has_ints);
-    let lines = memchr::memchr_iter(b'\n', &text.as_bytes()[next..]).count();
     let most = MAX_BOXED_ELEMENTS - table.rows;
-    table.prepare_for(1 + lines.min(most));
     for _ in 0..most {
         if first_name.is_some_and(|name| may_be_header(&text[next..], name)) {
             break;

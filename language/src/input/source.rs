@@ -3,12 +3,16 @@
 use std::borrow::Cow;
 use std::fmt::Display;
 use std::io::{self, Read};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::InputError;
 
 /// The most bytes of one input, over all its files and after decompression.
 pub const MAX_INPUT_BYTES: u64 = 4 << 30;
+
+/// A long file is offered to its reader in pieces of this many bytes, which stay in the cache.
+const PIECE: u64 = 128 << 10;
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
@@ -35,6 +39,24 @@ pub(super) struct Document<'a> {
     pub name: &'a str,
     pub short_name: &'a str,
     pub text: &'a str,
+    /// The lines near its top that are no longer in the text.
+    pub skimmed_lines: usize,
+}
+
+pub(super) trait Reader {
+    /// Reads some whole lines of the top of a file that has `length` bytes, and says which bytes to take out.
+    fn skim(&mut self, _top: &Document, _length: u64) -> Option<Range<usize>> {
+        None
+    }
+
+    /// Reads what is left of it.
+    fn read(&mut self, document: &Document) -> Result<(), InputError>;
+}
+
+impl<F: FnMut(&Document) -> Result<(), InputError>> Reader for F {
+    fn read(&mut self, document: &Document) -> Result<(), InputError> {
+        self(document)
+    }
 }
 
 impl Document<'_> {
@@ -45,7 +67,7 @@ impl Document<'_> {
 
     /// The line that holds this byte.
     pub fn line(&self, offset: usize) -> usize {
-        lines(self.text).take_while(|(start, _)| *start <= offset).count().max(1)
+        lines(self.text).take_while(|(start, _)| *start <= offset).count().max(1) + self.skimmed_lines
     }
 
     pub fn error(&self, offset: usize, message: impl Display) -> InputError {
@@ -83,27 +105,55 @@ impl File {
         File { name: path.display().to_string(), short_name: parts.collect::<Vec<_>>().join("/"), path: Some(path) }
     }
 
-    /// Reads at most one byte more than `limit`. Unless it `is_text`, only a file called `.gz` is decompressed.
-    fn read(&self, is_text: bool, limit: u64) -> io::Result<Vec<u8>> {
+    /// Takes its bytes off the `allowance`. Unless it `is_text`, only a file called `.gz` is decompressed. `skim` gets
+    /// what has been read so far and the file's length, and may take bytes out for as long as it says so.
+    fn read(
+        &self,
+        is_text: bool,
+        allowance: &mut u64,
+        skim: impl FnMut(&mut Vec<u8>, u64) -> bool,
+    ) -> Result<Vec<u8>, InputError> {
+        let bytes = self.read_within(is_text, allowance, skim).and_then(|bytes| {
+            *allowance = allowance.checked_sub(bytes.len() as u64).ok_or_else(too_large)?;
+            Ok(bytes)
+        });
+        bytes.map_err(|error| InputError(format!("cannot read {}: {error}", self.name)))
+    }
+
+    /// Reads at most one byte more than `limit`, which shrinks by what is skimmed.
+    fn read_within(
+        &self,
+        is_text: bool,
+        limit: &mut u64,
+        mut skim: impl FnMut(&mut Vec<u8>, u64) -> bool,
+    ) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();
         match &self.path {
             Some(path) => {
-                let file = std::fs::File::open(path)?;
+                let mut file = std::fs::File::open(path)?;
                 let length = file.metadata()?.len();
-                if length > limit {
-                    return Err(too_large());
+                let mut left = Some(length).filter(|length| length <= limit).ok_or_else(too_large)?;
+                while left > PIECE {
+                    bytes.reserve(PIECE as usize);
+                    file.by_ref().take(PIECE).read_to_end(&mut bytes)?;
+                    let before = bytes.len();
+                    let goes_on = skim(&mut bytes, length);
+                    (left, *limit) = (left - PIECE, *limit - (before - bytes.len()) as u64);
+                    if !goes_on {
+                        break;
+                    }
                 }
-                bytes.try_reserve_exact(length as usize)?;
-                file.take(limit + 1).read_to_end(&mut bytes)?
+                bytes.try_reserve_exact(left as usize)?;
+                file.take(*limit + 1).read_to_end(&mut bytes)?
             }
-            None => io::stdin().take(limit + 1).read_to_end(&mut bytes)?,
+            None => io::stdin().take(*limit + 1).read_to_end(&mut bytes)?,
         };
         if bytes.starts_with(&GZIP_MAGIC) && (is_text || self.name.to_lowercase().ends_with(".gz")) {
             let packed = std::mem::take(&mut bytes);
-            let unpacked = flate2::bufread::MultiGzDecoder::new(&packed[..]).take(limit + 1).read_to_end(&mut bytes);
+            let unpacked = flate2::bufread::MultiGzDecoder::new(&packed[..]).take(*limit + 1).read_to_end(&mut bytes);
             unpacked.map_err(|error| io::Error::other(format!("the gzip data is damaged or cut short ({error})")))?;
         }
-        if bytes.len() as u64 > limit { Err(too_large()) } else { Ok(bytes) }
+        Ok(bytes)
     }
 }
 
@@ -134,17 +184,9 @@ impl Source {
         self.is_one_file
     }
 
-    pub fn each_file(
-        &mut self,
-        is_text: bool,
-        mut visit: impl FnMut(&File, Vec<u8>) -> Result<(), InputError>,
-    ) -> Result<(), InputError> {
+    pub fn each_file(&mut self, mut visit: impl FnMut(&File, Vec<u8>)) -> Result<(), InputError> {
         for file in &self.files {
-            let bytes = file
-                .read(is_text, self.bytes_left)
-                .map_err(|error| InputError(format!("cannot read {}: {error}", file.name)))?;
-            self.bytes_left -= bytes.len() as u64;
-            visit(file, bytes)?;
+            visit(file, file.read(false, &mut self.bytes_left, |_, _| false)?);
         }
         Ok(())
     }
@@ -153,13 +195,33 @@ impl Source {
         &mut self,
         mut visit: impl FnMut(&Document) -> Result<(), InputError>,
     ) -> Result<(), InputError> {
-        self.each_file(true, |File { name, short_name, .. }, bytes| {
-            let advice = "save it as UTF-8 (\"CSV UTF-8\" in a spreadsheet)";
-            let text = decode(&bytes)
-                .map_err(|line| InputError(format!("{name}:{line}: this is not UTF-8 text; {advice}")))?;
-            visit(&Document { name, short_name, text: &text })
-        })
+        self.read_with(&mut visit)
     }
+
+    pub fn read_with(&mut self, reader: &mut impl Reader) -> Result<(), InputError> {
+        for file in &self.files {
+            let mut document = Document { name: &file.name, short_name: &file.short_name, text: "", skimmed_lines: 0 };
+            let bytes = file.read(true, &mut self.bytes_left, |bytes, length| {
+                skim(bytes, length, &mut document, reader).is_some()
+            })?;
+            let text = decode(&bytes).map_err(|line| {
+                let advice = "save it as UTF-8 (\"CSV UTF-8\" in a spreadsheet)";
+                InputError(format!("{}:{}: this is not UTF-8 text; {advice}", file.name, line + document.skimmed_lines))
+            })?;
+            reader.read(&Document { text: &text, ..document })?;
+        }
+        Ok(())
+    }
+}
+
+/// Offers a reader the whole lines among these bytes, and takes out those that it reads. `None` unless that was most.
+fn skim(bytes: &mut Vec<u8>, length: u64, document: &mut Document, reader: &mut impl Reader) -> Option<()> {
+    let end = memchr::memrchr(b'\n', bytes)? + 1;
+    let Ok(Cow::Borrowed(text)) = decode(&bytes[..end]) else { return None };
+    let (taken, mark) = (reader.skim(&Document { text, ..*document }, length)?, end - text.len());
+    document.skimmed_lines += memchr::memchr_iter(b'\n', text[taken.clone()].as_bytes()).count();
+    bytes.drain(mark + taken.start..mark + taken.end);
+    (taken.len() as u64 > PIECE / 2).then_some(())
 }
 
 /// The files that `pattern` matches, in order of their names.

@@ -53,7 +53,6 @@ impl Interner {
         Digest::short(bytes, len)
     }
 
-    #[inline(always)]
     fn find(&self, digest: Digest, text: &[u8]) -> Option<u32> {
         let same = |(known, number): &(Digest, u32)| {
             *known == digest && (text.len() <= SHORT || self.text(*number).as_bytes() == text)
@@ -87,13 +86,22 @@ impl Interner {
     /// The number of some bytes of a text. They are copied only if they are new.
     #[inline(always)]
     pub fn number_of_part(&mut self, whole: &str, part: Range<usize>) -> u32 {
-        let text = &whole.as_bytes()[part.clone()];
         // One wide read has no branch on the length to mispredict.
-        let digest = match whole.as_bytes()[part.start..].first_chunk() {
-            Some(bytes) if text.len() <= SHORT => Digest::short(u128::from_le_bytes(*bytes), text.len()),
-            _ => self.digest(text),
-        };
-        self.find(digest, text).unwrap_or_else(|| self.insert(digest, Text::new(&whole[part])))
+        if let Some(bytes) = whole.as_bytes()[part.start..].first_chunk().filter(|_| part.len() <= SHORT) {
+            let digest = Digest::short(u128::from_le_bytes(*bytes), part.len());
+            for (known, number) in self.numbers.iter_hash(self.hasher.hash_one(digest)) {
+                if *known == digest {
+                    return *number;
+                }
+            }
+        }
+        self.number_of_copy(&whole[part])
+    }
+
+    #[inline(never)]
+    fn number_of_copy(&mut self, text: &str) -> u32 {
+        let digest = self.digest(text.as_bytes());
+        self.find(digest, text.as_bytes()).unwrap_or_else(|| self.insert(digest, Text::new(text)))
     }
 
     /// Looks up many texts in a tight loop and changes nothing, so that their waits for memory overlap.

@@ -231,3 +231,23 @@ fn plain_rows_read_as_they_do_after_a_quoted_one() {
         }
     }
 }
+
+#[test]
+fn a_long_file_keeps_its_rows_and_its_line_numbers() {
+    let rows: String = (0..30_000).map(|row| format!("cité {},{row}\r\n", row % 7)).collect();
+    let expected = Value::list(
+        (0..30_000).map(|row| Value::tuple([Value::string(&format!("cité {}", row % 7)), Value::Int(row)])),
+    );
+    for top in ["", "\u{feff}city,amount\n"] {
+        assert_eq!(read(SALES, format!("{top}{rows}")), expected.to_string());
+    }
+    for (last, error) in [
+        (&b"a,b"[..], "f:30002:2: in column `amount`"),
+        (b"a,\xff", "f:30002: this is not UTF-8"),
+        (b"\"a,1", "f:30002: a quote opens here"),
+        (b"Total,449985000\n", "f:30002: this row holds the totals"),
+    ] {
+        let found = read(SALES, [b"city,amount\n", rows.as_bytes(), last].concat());
+        assert!(found.starts_with(error), "{}", &found[..80]);
+    }
+}

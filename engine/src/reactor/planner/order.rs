@@ -35,7 +35,7 @@ impl Planner<'_, '_> {
     /// The candidates to expect if this participant comes next.
     pub(super) fn fan_out(&self, position: usize, store: usize) -> usize {
         let store = &self.resources.memory.stores[store];
-        let (mut own, mut estimate) = (Survey::default(), store.len + SCAN_HANDICAP);
+        let (mut own, mut estimate) = (Survey::default(), store.len + store.queued + SCAN_HANDICAP);
         match self.rule.reactants.patterns.get(position) {
             None => own.reads.extend(&self.rule.captures),
             Some(pattern) => {

@@ -25,7 +25,8 @@ const INTS: [&str; 18] = [
     "Long.MAX_VALUE",
     "Long.MIN_VALUE",
 ];
-const FLOATS: [&str; 7] = ["0.0", "0.5", "(-2.5)", "3.0", "9007199254740992.0", "9223372036854775808.0", "1e300"];
+const FLOATS: [&str; 8] =
+    ["0.0", "0.49999999999999994", "0.5", "(-2.5)", "3.0", "9007199254740992.0", "9223372036854775808.0", "1e300"];
 
 const PRELUDE: &str = "let row = [5, -1, 0] in let square = [[1, 2], [3, 4]] in let points = [1:0.5, 2:1.5] in
     let twice(n) = n + n in";
@@ -73,6 +74,9 @@ fn expression(random: &mut Rng, wanted: char, depth: u32) -> String {
                 "round(F)",
                 "floor(F)",
                 "if B then I else I",
+                "if B then a / 2 else 3 * a + 1",
+                "if B then a mod 7 - b else (b + I) % 5 * 9",
+                "ceil(F)",
                 "let c = I in c + I",
                 "row[I mod 4]",
                 "square[I mod 3][I mod 3]",
@@ -202,6 +206,21 @@ fn streaks_take_the_turns_that_would_be_taken_one_by_one() {
    "{PRELUDE} < (replace Row:a:b:x by nothing if {first}), (replace Pivot:b, Row:a:_:x by Pivot:b, Out:{product}:x if {second}),
       (replace Row:a:b:x by Out:{product}:-x), (replace n::Int, m::Int by n mod m, m if 0 < m && m <= n), (replace 0 by nothing),
       Pivot:3, for i in 1..300 yield Row:hash(i) mod 40 - 1:i mod 9:i / 4.0, for i in 1..300 yield 6 * (hash(i) mod 99) >");
+        both_ways(&machine(&text), &text);
+    }
+}
+
+#[test]
+fn circuits_take_the_turns_that_would_be_taken_one_by_one() {
+    for seed in 0..sample_count(60) {
+        let mut random = Rng::with_seed(seed);
+        let [test, int, float] =
+            [('B', 1), ('I', 2), ('F', 2)].map(|(wanted, depth)| expression(&mut random, wanted, depth));
+        let text = format!(
+            "{PRELUDE} < (replace T:n:a:b:x by T:n - 1:b:a:x, if {test} then Out:{int}:x else Out:n:{float} if n > 0),
+               (replace Out:a:x, Out:b:y by Out:bxor(a, b):y), for a:b:x in [{}] yield T:25:a:b:x, T:200:3:5:0.5 >",
+            rows(&mut random, 12)
+        );
         both_ways(&machine(&text), &text);
     }
 }
