@@ -24,7 +24,7 @@ pub use call::MAX_CALL_DEPTH;
 pub(crate) use expression::{Code, Test};
 pub(crate) use fault::{Fault, FaultKind, Outcome};
 pub(crate) use items::Items;
-pub(crate) use operation::Operation;
+pub(crate) use operation::{ELEMENT_COST, LIST_COST, Operation};
 pub(crate) use output::{BULK, Output};
 pub(crate) use pattern::{Matcher, matches_alone, may_match};
 pub(crate) use survey::Survey;

@@ -1,11 +1,14 @@
-//! Hot functions and conditions on numbers, compiled through WebAssembly to native code.
+//! Hot functions and conditions on numbers, tuples and lists, compiled through WebAssembly to native code.
 //!
 //! Native code counts work and calls exactly as the evaluator does, and asks the language's own operators to explain a
 //! failure, so nothing but the time shows which of the two ran.
 
+mod arena;
 mod arithmetic;
 mod bounded;
+mod choice;
 mod circuit;
+mod compound;
 mod emit;
 mod scan;
 mod unit;
@@ -14,24 +17,26 @@ use std::cell::RefCell;
 use std::sync::{Mutex, OnceLock};
 
 use foldhash::HashMap;
-use language::value::{Type, Value};
+use language::value::Value;
 use scoped_tls_hkt::scoped_thread_local;
 use wasmtime::{Caller, Config, Engine, Func, Instance, Memory, Module, Store, Trap, TypedFunc};
 
+use self::arena::Arena;
 pub(crate) use self::circuit::{Circuit, Move, Outlet, Queues, Seat, Station};
 use self::emit::{ENTRY_WORDS, Entry, Site};
 pub(crate) use self::scan::Scan;
 use self::unit::Unit;
-use crate::eval::{Context, Fault, FaultKind, MAX_CALL_DEPTH, Outcome, POLL_INTERVAL};
+use crate::eval::{Context, Fault, FaultKind, MAX_CALL_DEPTH, Outcome, POLL_INTERVAL, Survey};
 use crate::host::{Host, Poll};
 use crate::machine::Machine;
-use crate::scalar::{rebox, unbox};
+use crate::scalar::Kind;
 
 /// The stack that native code may use: at first a part of what every call has, and if it recurses past that, enough
 /// for the deepest recursion.
 const STACKS: [usize; 2] = [512 << 10, 64 << 20];
 /// What the host's functions need beyond that.
 const HEADROOM: usize = 256 << 10;
+const MOST_VARIANTS: usize = 8;
 
 scoped_thread_local!(static mut HOST: for<'a> &'a mut (dyn Host + 'a));
 
@@ -116,7 +121,8 @@ struct Loaded {
     store: Store<Shared>,
     entry: TypedFunc<Arguments, (i64, i64)>,
     memory: Memory,
-    result: Type,
+    result: Kind,
+    builds: bool,
     stack: usize,
 }
 
@@ -134,7 +140,7 @@ impl Loaded {
             let cells = &mut memory.data_mut(&mut store).as_chunks_mut().0[start..];
             cells.iter_mut().zip(&grid.words).for_each(|(cell, word)| *cell = word.to_le_bytes());
         }
-        Some(Self { store, entry, memory, result: unit.instances[0].result, stack })
+        Some(Self { store, entry, memory, result: unit.instances[0].result.clone(), builds: unit.builds(), stack })
     }
 
     /// Gives the result's word and the fuel left.
@@ -151,57 +157,102 @@ impl Loaded {
         stacker::maybe_grow(room, 2 * room, || HOST.set(host, || self.entry.call(&mut self.store, arguments)))
     }
 
-    /// `None` if the stack ran out before the limit on calls was reached; then nothing has been charged.
-    fn call(&mut self, words: [i64; ENTRY_WORDS], context: &mut Context) -> Option<Outcome<Value>> {
+    /// The words of the arguments in the frame, if they are of these kinds and small.
+    #[inline]
+    fn arguments(&mut self, kinds: &[Kind], context: &Context) -> Option<[i64; ENTRY_WORDS]> {
+        let mut arena = Arena::new(if self.builds { self.memory.data_mut(&mut self.store) } else { &mut [] });
+        let mut words = [0; ENTRY_WORDS];
+        for (place, (word, kind)) in words.iter_mut().zip(kinds).enumerate() {
+            *word = arena.put(context.local(place), kind)?;
+        }
+        if self.builds {
+            arena.open();
+        }
+        Some(words)
+    }
+
+    /// Nothing has been charged for a call that is declined.
+    #[inline]
+    fn call(&mut self, words: [i64; ENTRY_WORDS], context: &mut Context) -> Result<Outcome<Value>, Declined> {
         self.store.data_mut().deadline = context.next_poll;
         let fuel = context.next_poll.wrapping_sub(context.work) as i64;
-        let returned = self.enter(fuel, MAX_CALL_DEPTH - context.depth(), words, context.host);
-        let shared = self.store.data_mut();
-        let (outcome, fuel) = match returned {
-            Ok((word, fuel)) => (Ok(rebox(word, self.result)), fuel),
-            Err(_) => match shared.stopped.take()? {
-                (Reason::Fault(fault), fuel) => (Err(fault), fuel),
-                (Reason::TooDeep(function, span), fuel) => {
+        let (outcome, fuel) = match self.enter(fuel, MAX_CALL_DEPTH - context.depth(), words, context.host) {
+            Ok((word, fuel)) => {
+                let memory = if self.result.is_word() { &mut [] } else { self.memory.data_mut(&mut self.store) };
+                (Ok(Arena::new(memory).get(word, &self.result).ok_or(Declined::Unfit)?), fuel)
+            }
+            Err(error) => match self.store.data_mut().stopped.take() {
+                Some((Reason::Fault(fault), fuel)) => (Err(fault), fuel),
+                Some((Reason::TooDeep(function, span), fuel)) => {
                     (Err(Fault::endless_recursion(context.machine.program(), function, span)), fuel)
                 }
+                None if error.downcast_ref() == Some(&Trap::StackOverflow) => return Err(Declined::OutOfStack),
+                None => return Err(Declined::Unfit),
             },
         };
-        (context.work, context.next_poll) = (shared.deadline.wrapping_sub(fuel as u64), shared.deadline);
-        Some(outcome)
+        let deadline = self.store.data().deadline;
+        (context.work, context.next_poll) = (deadline.wrapping_sub(fuel as u64), deadline);
+        Ok(outcome)
     }
 }
 
-/// One function's native code, for each list of argument types that it has been hot with.
+enum Declined {
+    /// Before the limit on calls was reached.
+    OutOfStack,
+    /// A list was too long, or an operation on one failed.
+    Unfit,
+}
+
+/// One function's native code, for each list of argument kinds that it has been hot with.
 #[derive(Default)]
-pub(crate) struct Variants(RefCell<Vec<(Vec<Type>, Option<Loaded>)>>);
+pub(crate) struct Variants(RefCell<Vec<(Vec<Kind>, Option<Loaded>)>>);
 
 impl Variants {
+    #[cfg(test)]
+    pub fn has_code(&self) -> bool {
+        self.0.borrow().iter().any(|(_, code)| code.is_some())
+    }
+
     /// Calls the function on the first `arity` values of the frame. `None` leaves the call to the evaluator.
     #[inline(never)]
     pub fn call(&self, function: usize, arity: usize, context: &mut Context) -> Option<Outcome<Value>> {
-        let (mut words, mut types) = ([0; ENTRY_WORDS], [Type::Int; ENTRY_WORDS]);
-        for (place, (word, found)) in words.get_mut(..arity)?.iter_mut().zip(&mut types).enumerate() {
-            (*word, *found) = (unbox(context.local(place))?, context.local(place).type_of());
-        }
         // A constant that is evaluated while the function is being compiled may call it.
-        let (types, mut variants) = (&types[..arity], self.0.try_borrow_mut().ok()?);
-        let (mut place, mut stack) = (variants.iter().position(|(known, _)| known == types), 0);
+        let mut variants = self.0.try_borrow_mut().ok()?;
         loop {
-            if let Some(place) = place {
-                let loaded = variants[place].1.as_mut()?;
-                if let Some(outcome) = loaded.call(words, context) {
-                    return Some(outcome);
+            let fitting = variants
+                .iter_mut()
+                .find_map(|(kinds, code)| Some((code.as_mut()?.arguments(kinds, context)?, kinds, code)));
+            let (kinds, code, stack) = match fitting {
+                Some((words, kinds, code)) => match code.as_mut()?.call(words, context) {
+                    Ok(outcome) => return Some(outcome),
+                    Err(Declined::Unfit) => return code.take().and(None),
+                    Err(Declined::OutOfStack) => {
+                        let stack = Some(code.take()?.stack + 1).filter(|stack| *stack < STACKS.len())?;
+                        (kinds, code, stack)
+                    }
+                },
+                None => {
+                    let kinds: Vec<_> =
+                        (0..arity).map(|place| Kind::of(context.local(place))).collect::<Option<_>>()?;
+                    let is_new = variants.len() < MOST_VARIANTS && variants.iter().all(|(known, _)| *known != kinds);
+                    if !(is_new && arity <= ENTRY_WORDS && is_worth_copying(&kinds, function, context)) {
+                        return None;
+                    }
+                    variants.push((kinds, None));
+                    let (kinds, code) = variants.last_mut()?;
+                    (kinds, code, 0)
                 }
-                stack = loaded.stack + 1;
-                variants.swap_remove(place);
-            }
-            let unit = match Unit::new(function, types, context) {
-                Ok(unit) => unit.filter(|_| stack < STACKS.len()),
-                Err(interruption) => return Some(Err(interruption)),
             };
-            variants
-                .push((types.to_vec(), unit.and_then(|unit| Loaded::new(&unit, Entry::Call, stack, context.machine))));
-            place = Some(variants.len() - 1);
+            match Unit::new(function, kinds, context) {
+                Ok(unit) => *code = Loaded::new(&unit?, Entry::Call, stack, context.machine),
+                Err(interruption) => return Some(Err(interruption)),
+            }
         }
     }
+}
+
+/// A function with no loop and no call does too little to repay copying tuples or lists to it.
+fn is_worth_copying(arguments: &[Kind], function: usize, context: &Context) -> bool {
+    let survey = Survey::of(&context.machine.program().functions[function].body.expr);
+    survey.calls || survey.has_items || arguments.iter().all(Kind::is_word)
 }

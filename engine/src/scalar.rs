@@ -2,7 +2,9 @@
 //! are all made from.
 
 mod code;
+mod compound;
 mod grid;
+mod kind;
 mod lookups;
 mod typing;
 mod vector;
@@ -11,10 +13,13 @@ use std::rc::Rc;
 
 use language::ir::Span;
 use language::number;
-use language::value::{Type, Value};
+use language::value::{Type, Value, with_stack};
 
 pub(crate) use code::{Code, Register, Registers, Verdict};
+pub(crate) use compound::{Compound, Over, Yield};
 pub(crate) use grid::Grid;
+pub(crate) use kind::{Kind, LONGEST_LIST};
+pub(crate) use lookups::with_bindings;
 pub(crate) use typing::{Environment, Typed, Typer, on_two_ints};
 pub(crate) use vector::{LANES, Lanes, Sieve};
 
@@ -202,10 +207,21 @@ pub(crate) enum Term {
     Element(Rc<Grid>, Box<[Term; 2]>, [Span; 2]),
     /// A function as [`Environment::function`] numbered it.
     Call(usize, Vec<Term>, Span),
+    /// With the kind of its value.
+    Compound(Box<Compound>, Kind),
 }
 
 impl Term {
-    /// The value of a term without `Let`, `Element` or `Call`.
+    /// Whether a call may be the last thing that it does.
+    fn ends_in_call(&self) -> bool {
+        with_stack(|| match self {
+            Self::If(parts) => parts[1..].iter().any(Self::ends_in_call),
+            Self::Let(_, parts) => parts[1].ends_in_call(),
+            _ => matches!(self, Self::Call(..)),
+        })
+    }
+
+    /// The value of a term that has only operations and choices.
     pub fn evaluate(&self, variable: &impl Fn(Register) -> i64) -> Option<i64> {
         match self {
             Self::Word(word) => Some(*word),
@@ -216,7 +232,7 @@ impl Term {
                 op.apply(a, b, || c)
             }
             Self::If(parts) => parts[if parts[0].evaluate(variable)? != 0 { 1 } else { 2 }].evaluate(variable),
-            Self::Let(..) | Self::Element(..) | Self::Call(..) => None,
+            Self::Let(..) | Self::Element(..) | Self::Call(..) | Self::Compound(..) => None,
         }
     }
 }

@@ -23,7 +23,7 @@ pub(crate) struct Callee {
     pub cost: u64,
     body: Code,
     heat: Cell<u64>,
-    native: Variants,
+    pub native: Variants,
 }
 
 impl Callee {

@@ -6,6 +6,7 @@ use language::number;
 use language::value::Value;
 
 use super::expression::Closure;
+use super::operation::{ELEMENT_COST, LIST_COST};
 use super::{Code, Context, Operation, Outcome, Test};
 
 type Site = (Operation, Span);
@@ -63,7 +64,8 @@ fn inspecting<const N: usize>(
         let owned = if first.peek(context).is_some() { None } else { Some(first.value(context)?) };
         let mut values = [const { Value::Bool(false) }; N];
         for (value, code) in values.iter_mut().zip(&others) {
-            *value = code.value(context)?;
+            // What it replaces owns nothing.
+            std::mem::forget(std::mem::replace(value, code.value(context)?));
         }
         let subject = owned.as_ref().or_else(|| first.peek(context)).expect("it was evaluated, or lies at hand");
         let Some((result, cost)) = quick(subject, &values) else {
@@ -91,7 +93,7 @@ fn length(value: &Value, _: &[Value; 0]) -> Option<(Value, u64)> {
 
 fn sum(terms: &Value, _: &[Value; 0]) -> Option<(Value, u64)> {
     let Value::List(list) = terms else { return None };
-    Some((Value::Int(sum_of_ints(list)?), 2 * list.len() as u64))
+    Some((Value::Int(sum_of_ints(list)?), ELEMENT_COST * list.len() as u64))
 }
 
 fn element(sequence: &Value, [index]: &[Value; 1]) -> Option<(Value, u64)> {
@@ -106,7 +108,7 @@ fn element(sequence: &Value, [index]: &[Value; 1]) -> Option<(Value, u64)> {
 fn contains_int(sequence: &Value, [wanted]: &[Value; 1]) -> Option<(Value, u64)> {
     let (Value::List(list), Value::Int(wanted)) = (sequence, wanted) else { return None };
     // What `Operation::run` would charge, since how a list is stored must not show in the work.
-    let cost = 2 * list.len() as u64;
+    let cost = ELEMENT_COST * list.len() as u64;
     for element in list.as_slice()? {
         match element {
             Value::Int(number) if number == wanted => return Some((Value::Bool(true), cost)),
@@ -115,6 +117,13 @@ fn contains_int(sequence: &Value, [wanted]: &[Value; 1]) -> Option<(Value, u64)>
         }
     }
     Some((Value::Bool(false), cost))
+}
+
+fn join_short_lists(first: &Value, [second]: &[Value; 1]) -> Option<(Value, u64)> {
+    let (Value::List(first), Value::List(second)) = (first, second) else { return None };
+    let weight = first.contents().weight.saturating_add(second.contents().weight);
+    (weight < 1 << 16 && first.len().saturating_add(second.len()) < 1 << 16)
+        .then(|| (Value::List(first.concat(second)), LIST_COST))
 }
 
 fn ascii_slice(text: &Value, bounds: &[Value; 2]) -> Option<(Value, u64)> {
@@ -151,6 +160,7 @@ fn two_operands(site: Site, [left, right]: [Code; 2]) -> Code {
     let operands = match site.0 {
         Operation::Binary(BinaryOp::Index) => return inspecting(site, left, [right], element),
         Operation::Builtin(Builtin::Contains) => return inspecting(site, left, [right], contains_int),
+        Operation::Binary(BinaryOp::Concat) => return inspecting(site, left, [right], join_short_lists),
         _ => [left, right],
     };
     match site.0 {

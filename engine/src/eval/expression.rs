@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 
-use language::ir::{BinaryOp, Expr, ExprKind, Literal, Span, UnaryOp};
+use language::ir::{BinaryOp, Builtin, Expr, ExprKind, Literal, Span, UnaryOp};
 use language::ops;
 use language::value::{Rule, Value, with_stack};
 
@@ -257,7 +257,9 @@ impl Scope<'_> {
                 ExprKind::Binary(op, left, right) if is_test(expr) => {
                     direct::comparison(*op, span, [self.expression(left), self.expression(right)])
                 }
-                ExprKind::Unary(UnaryOp::Not, inner) if is_test(inner) => {
+                ExprKind::Unary(UnaryOp::Not, inner)
+                    if is_test(inner) || matches!(inner.kind, ExprKind::Builtin(Builtin::Contains, _)) =>
+                {
                     let inner = self.test(inner);
                     Box::new(move |context| Ok(!inner(context)?))
                 }

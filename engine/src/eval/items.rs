@@ -67,8 +67,7 @@ impl Scope<'_> {
                 filter: filter.as_ref().map(|filter| self.test(filter)),
                 body: self.items(body),
                 tabular: self.tabular(pattern, filter.as_ref(), body),
-                cost: 2 * Survey::of_items(body).cost()
-                    + filter.as_ref().map_or(0, |filter| 3 * Survey::of(filter).cost()),
+                cost: Survey::cost_of_turn(filter.as_ref(), body),
             })),
             Item::If { condition, then, otherwise } => {
                 Step::If(self.test(condition), self.items(then), self.items(otherwise))
@@ -136,7 +135,7 @@ impl Loop {
                     return (first..=last)
                         .try_for_each(|number| self.turn(&*ManuallyDrop::new([Value::Int(number)]), context, output));
                 }
-                bounds => Operation::Binary(BinaryOp::Range).run(&<[Value; 2]>::from(bounds), self.span, context)?,
+                bounds => Operation::Binary(BinaryOp::Range).apply(&<[Value; 2]>::from(bounds), self.span)?,
             },
         };
         let elements = match source {

@@ -14,6 +14,12 @@ pub(crate) enum Operation {
     Builtin(Builtin),
 }
 
+/// The work of making a list out of others, or of a range.
+pub(crate) const LIST_COST: u64 = 30;
+
+/// The work of reading an element of a list.
+pub(crate) const ELEMENT_COST: u64 = 2;
+
 /// The work of reading a value through. Numbers and Bools are free, as they are in native code.
 #[inline]
 fn size(value: &Value) -> u64 {
@@ -21,7 +27,7 @@ fn size(value: &Value) -> u64 {
         Value::String(text) => 10 + text.len() as u64 / 4,
         Value::Bytes(bytes) => bytes.len() as u64 / 4,
         Value::Tuple(fields) => 2 * fields.len() as u64,
-        Value::List(list) => 2 * list.len().min(1 << 32) as u64,
+        Value::List(list) => ELEMENT_COST * list.len().min(1 << 32) as u64,
         Value::Solution(solution) => 8 * solution.len().min(1 << 32) as u64,
         _ => 0,
     }
@@ -50,7 +56,7 @@ impl Operation {
         match self {
             Self::Builtin(Builtin::Length) | Self::Binary(BinaryOp::Index) => 0,
             Self::Builtin(Builtin::Slice) | Self::Binary(BinaryOp::Concat | BinaryOp::Range | BinaryOp::Add) => {
-                if matches!(result, Value::List(_)) { 30 } else { size(result) }
+                if matches!(result, Value::List(_)) { LIST_COST } else { size(result) }
             }
             Self::Unary(_) | Self::Binary(_) => sizes.min().unwrap_or(0),
             Self::Builtin(Builtin::Sort | Builtin::Split | Builtin::Words | Builtin::List) => 20 * size(result),

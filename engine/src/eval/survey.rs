@@ -32,6 +32,11 @@ impl Survey {
         1 + self.nodes / 2
     }
 
+    /// The work of each element of a `for`.
+    pub fn cost_of_turn(filter: Option<&Expr>, body: &[Item]) -> u64 {
+        2 * Self::of_items(body).cost() + filter.map_or(0, |filter| 3 * Self::of(filter).cost())
+    }
+
     fn expression(&mut self, expr: &Expr) {
         self.nodes += 1;
         self.calls |= matches!(expr.kind, ExprKind::Call(..) | ExprKind::Extern(..));

@@ -149,10 +149,15 @@ impl Emitter<'_> {
         self.pack(result);
     }
 
-    fn keep(&mut self, value: impl IntoIterator<Item = Instruction<'static>>) -> Instruction<'static> {
+    /// Puts the word that these instructions leave in a new local.
+    pub(super) fn take(&mut self, value: impl IntoIterator<Item = Instruction<'static>>) -> u32 {
         let local = self.local(Type::Int);
         self.emit(value.into_iter().chain([LocalSet(local)]));
-        LocalGet(local)
+        local
+    }
+
+    fn keep(&mut self, value: impl IntoIterator<Item = Instruction<'static>>) -> Instruction<'static> {
+        LocalGet(self.take(value))
     }
 
     /// The product's low word, and a test of whether there is more to it.

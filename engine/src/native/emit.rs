@@ -13,11 +13,11 @@ use wasm_encoder::{
     FunctionSection, ImportSection, MemArg, MemorySection, MemoryType, Module, TypeSection, ValType,
 };
 
-use super::arithmetic::can_speculate;
-use super::bounded::{SMALL, small_variables};
+use super::arena;
+use super::choice::is_short;
 use super::circuit::Design;
 use super::unit::Unit;
-use crate::scalar::{Grid, LANES, Op, Register, Signature, Term, float};
+use crate::scalar::{Compound, Grid, Kind, LANES, Op, Register, Signature, Term, float};
 
 /// The arguments that the module's entry takes, used or not.
 pub(super) const ENTRY_WORDS: usize = 10;
@@ -26,8 +26,6 @@ const ASSIST: u32 = 1;
 const IMPORTS: u32 = 2;
 const FUEL: u32 = 0;
 const CALLS_LEFT: u32 = 1;
-/// The arms of a choice are both evaluated, to spare a branch, if together they have at most this many operations.
-const SHORT_ARMS: usize = 6;
 
 /// A place at which native code calls on the host.
 #[derive(Clone)]
@@ -62,6 +60,10 @@ pub(super) fn word_at(words: usize) -> Instruction<'static> {
     I64Load(MemArg { offset: 8 * words as u64, align: 3, memory_index: 0 })
 }
 
+pub(super) fn store_at(words: usize) -> Instruction<'static> {
+    I64Store(MemArg { offset: 8 * words as u64, align: 3, memory_index: 0 })
+}
+
 pub(super) fn value_type(found: Type) -> ValType {
     match found {
         Type::Bool => ValType::I32,
@@ -71,7 +73,7 @@ pub(super) fn value_type(found: Type) -> ValType {
 }
 
 pub(super) struct Emitter<'a> {
-    unit: &'a Unit,
+    pub unit: &'a Unit,
     instance: usize,
     needs: &'a mut Needs,
     code: Vec<u8>,
@@ -90,10 +92,13 @@ pub(super) fn module(unit: &Unit, entry: &Entry) -> (Vec<u8>, Needs) {
     imports.import("", "poll", EntityType::Function(POLL)).import("", "assist", EntityType::Function(ASSIST));
     let (mut code, mut hints) = (CodeSection::new(), BranchHints::new());
     let mut needs = Needs { words: LANES * unit.instances[0].parameters.len(), ..Needs::default() };
+    if unit.builds() {
+        needs.words = arena::END;
+    }
     for instance in 0..=unit.instances.len() {
         let (arguments, result) = match unit.instances.get(instance) {
-            Some(typed) => (&typed.arguments[..], typed.result),
-            None => (&[Type::Int; ENTRY_WORDS][..], Type::Int),
+            Some(typed) => (typed.arguments.iter().map(Kind::outer).collect(), typed.result.outer()),
+            None => (vec![Type::Int; ENTRY_WORDS], Type::Int),
         };
         let locals: Vec<_> =
             [ValType::I64, ValType::I32].into_iter().chain(arguments.iter().copied().map(value_type)).collect();
@@ -181,10 +186,10 @@ impl Emitter<'_> {
         self.emit([LocalGet(FUEL), LocalGet(CALLS_LEFT)]);
         for (local, found) in (2..).zip(&first.arguments) {
             self.emit([LocalGet(local)]);
-            self.unpack(*found);
+            self.unpack(found.outer());
         }
         self.emit([Call(IMPORTS), LocalSet(FUEL)]);
-        self.pack(first.result);
+        self.pack(first.result.outer());
         self.emit([LocalGet(FUEL)]);
     }
 
@@ -202,7 +207,7 @@ impl Emitter<'_> {
         for (place, (register, found)) in first.parameters.iter().zip(&first.arguments).enumerate() {
             let stride = if row.contains(register) { 8 } else { 0 };
             self.emit([LocalGet(lane), I32WrapI64, I32Const(stride), I32Mul, word_at(LANES * place)]);
-            self.unpack(*found);
+            self.unpack(found.outer());
         }
         self.emit([
             Call(IMPORTS),
@@ -256,13 +261,20 @@ impl Emitter<'_> {
         self.unpack(found);
     }
 
+    /// Counts the work that these instructions give, and polls the host if that is due.
+    pub fn charge<'i>(&mut self, work: impl IntoIterator<Item = Instruction<'i>>) {
+        self.emit([LocalGet(FUEL)].into_iter().chain(work).chain([I64Sub, LocalTee(FUEL), I64Const(0), I64LeS]));
+        self.rarely(BlockType::Empty);
+        self.emit([LocalGet(FUEL), Call(POLL), LocalSet(FUEL), End]);
+    }
+
     fn function(&mut self) {
         let instance = &self.unit.instances[self.instance];
         self.variables.extend(instance.parameters.iter().copied().zip(2..));
-        self.emit([Loop(BlockType::Empty), LocalGet(FUEL), I64Const(instance.cost as i64), I64Sub, LocalTee(FUEL)]);
-        self.emit([I64Const(0), I64LeS]);
-        self.rarely(BlockType::Empty);
-        self.emit([LocalGet(FUEL), Call(POLL), LocalSet(FUEL), End]);
+        let mark = self.mark_arena(instance.arguments.iter().all(Kind::is_word));
+        self.emit([Loop(BlockType::Empty)]);
+        self.release_arena(mark);
+        self.charge([I64Const(instance.cost as i64)]);
         self.tail(&instance.body, 0);
         self.emit([End, Unreachable]);
     }
@@ -281,6 +293,7 @@ impl Emitter<'_> {
                 self.assign(*variable, &parts[0]);
                 self.tail(&parts[1], blocks);
             }
+            Term::Compound(compound, _) if let Compound::Same(inner) = &**compound => self.tail(inner, blocks),
             Term::Call(callee, arguments, _) => {
                 let held = self.arguments(*callee, arguments);
                 if *callee == self.instance {
@@ -292,7 +305,7 @@ impl Emitter<'_> {
                 }
             }
             _ => {
-                self.term(term, self.unit.instances[self.instance].result);
+                self.term(term, self.unit.instances[self.instance].result.outer());
                 self.emit([LocalGet(FUEL), Return]);
             }
         });
@@ -306,7 +319,7 @@ impl Emitter<'_> {
         local
     }
 
-    fn assign(&mut self, variable: Register, value: &Term) {
+    pub fn assign(&mut self, variable: Register, value: &Term) {
         let local = self.hold(value, self.unit.variables[&variable]);
         self.variables.insert(variable, local);
     }
@@ -315,7 +328,7 @@ impl Emitter<'_> {
         arguments
             .iter()
             .zip(&self.unit.instances[callee].arguments)
-            .map(|(term, found)| self.hold(term, *found))
+            .map(|(term, kind)| self.hold(term, kind.outer()))
             .collect()
     }
 
@@ -335,71 +348,17 @@ impl Emitter<'_> {
                 self.assign(*variable, &parts[0]);
                 self.term(&parts[1], found);
             }
+            Term::Compound(compound, _) => self.compound(compound, found),
             Term::Call(callee, arguments, span) => {
+                let mark = self.mark_arena(self.unit.instances[*callee].result.is_word());
                 let held = self.arguments(*callee, arguments);
                 self.emit([LocalGet(CALLS_LEFT), I32Eqz]);
                 self.rarely(BlockType::Empty);
                 self.assist(Site::Call(self.unit.instances[*callee].function, *span), &[]);
                 self.emit([Unreachable, End, LocalGet(FUEL), LocalGet(CALLS_LEFT), I32Const(1), I32Sub]);
                 self.emit(held.into_iter().map(LocalGet).chain([Call(IMPORTS + *callee as u32), LocalSet(FUEL)]));
+                self.release_arena(mark);
             }
         });
     }
-
-    fn choice(&mut self, parts: &[Term; 3], found: Type) {
-        let condition = self.hold(&parts[0], Type::Bool);
-        let block = BlockType::Result(value_type(found));
-        let branch = |this: &mut Self| {
-            this.emit([LocalGet(condition), If(block)]);
-            this.term(&parts[1], found);
-            this.emit([Else]);
-            this.term(&parts[2], found);
-            this.emit([End]);
-        };
-        if !is_short(parts) {
-            return branch(self);
-        }
-        if self.doubt.is_none()
-            && let Some(variables) = small_variables(&parts[1..]).filter(|_| found == Type::Int)
-        {
-            self.emit([I64Const(0)]);
-            variables.iter().for_each(|variable| self.emit([LocalGet(self.variables[variable]), I64Or]));
-            self.emit([I64Const(SMALL), I64GtU]);
-            self.rarely(block);
-            branch(self);
-            self.emit([Else]);
-            parts[1..].iter().for_each(|arm| self.unchecked(arm));
-            return self.emit([LocalGet(condition), Select, End]);
-        }
-        let (outer, doubt) = (self.doubt, self.doubt.unwrap_or_else(|| self.local(Type::Bool)));
-        if outer.is_none() {
-            self.emit([I32Const(0), LocalSet(doubt)]);
-        }
-        self.doubt = Some(doubt);
-        let arms = [self.hold(&parts[1], found), self.hold(&parts[2], found)];
-        self.doubt = outer;
-        let select = [LocalGet(arms[0]), LocalGet(arms[1]), LocalGet(condition), Select];
-        if outer.is_some() {
-            return self.emit(select);
-        }
-        self.emit([LocalGet(doubt)]);
-        self.rarely(block);
-        branch(self);
-        self.emit([Else].into_iter().chain(select).chain([End]));
-    }
-}
-
-/// The number of operations in a term, if it is harmless to evaluate in vain.
-fn speculative_size(term: &Term) -> Option<usize> {
-    let all = |terms: &[Term]| with_stack(|| terms.iter().map(speculative_size).sum::<Option<usize>>());
-    match term {
-        Term::Word(_) | Term::Variable(_) => Some(0),
-        Term::Apply(op, operands, ..) if can_speculate(*op, operands) => Some(1 + all(operands)?),
-        Term::If(parts) => Some(1 + all(&parts[..])?),
-        _ => None,
-    }
-}
-
-fn is_short(parts: &[Term; 3]) -> bool {
-    speculative_size(&parts[1]).zip(speculative_size(&parts[2])).is_some_and(|(a, b)| a + b <= SHORT_ARMS)
 }

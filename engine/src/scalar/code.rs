@@ -115,7 +115,7 @@ impl Code {
                     (indexes.each_ref().map(|index| self.compute(index, registers)), self.element_of(grid));
                 self.push(op, &indexes, registers.reserve(1), false)
             }
-            Term::Call(..) => unreachable!("rules are typed with their functions copied in"),
+            Term::Call(..) | Term::Compound(..) => unreachable!("only native code calls functions and builds lists"),
         })
     }
 

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use language::ir::{BinaryOp, Builtin, Expr, ExprKind, Pattern};
 use language::value::Type;
 
+use super::compound::Bindings;
 use super::{Grid, Term, Typed, Typer};
 use crate::eval::Operation;
 
@@ -14,7 +15,7 @@ fn indexing(expr: &Expr) -> Option<(&Expr, &Expr)> {
 }
 
 /// Binds variables in order, and then gives the body.
-fn with_bindings(bindings: Vec<(usize, Term)>, Typed(body, found): Typed) -> Typed {
+pub(crate) fn with_bindings(bindings: Bindings, Typed(body, found): Typed) -> Typed {
     Typed(
         bindings.into_iter().rfold(body, |body, (variable, value)| Term::Let(variable, Box::new([value, body]))),
         found,
@@ -88,9 +89,7 @@ impl Typer<'_> {
         self.inline_allowance = self.inline_allowance.checked_sub(1)?;
         let function = &self.program.functions[function];
         let caller = std::mem::replace(&mut self.locals, vec![None; function.body.slots]);
-        let variables = self.bind_all(&function.parameters, arguments.iter().map(|argument| argument.1));
-        let bindings =
-            variables.map(|all| all.into_iter().zip(arguments.into_iter().map(|argument| argument.0)).collect());
+        let bindings = self.take_apart(&function.parameters, arguments);
         let body = bindings.and_then(|bindings| Some(with_bindings(bindings, self.term(&function.body.expr)?)));
         self.locals = caller;
         body

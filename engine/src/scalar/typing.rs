@@ -5,10 +5,10 @@ use std::rc::Rc;
 use language::ir::{BinaryOp, Builtin, Expr, ExprKind, Filter, Pattern, PatternKind, Program, Span, UnaryOp};
 use language::value::{Type, Value, with_stack};
 
-use super::{Grid, Op, Register, Signature, Term, unbox, word};
+use super::{Grid, Kind, Op, Register, Signature, Term, unbox, with_bindings, word};
 use crate::eval::Operation;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Typed(pub Term, pub Type);
 
 /// What a term may refer to. `None` means that it cannot be a word here.
@@ -25,9 +25,13 @@ pub(crate) trait Environment {
         None
     }
     fn variable(&mut self, found: Type) -> Option<Register>;
-    /// A number for the function on arguments of these types, and the type of its result.
-    fn function(&mut self, _index: usize, _arguments: &[Type]) -> Option<(usize, Type)> {
+    /// A number for the function on arguments of these kinds, and the kind of its result.
+    fn function(&mut self, _index: usize, _arguments: &[Kind]) -> Option<(usize, Kind)> {
         None
+    }
+    /// Makes room for tuples and lists, if it can.
+    fn make_room(&mut self) -> bool {
+        false
     }
 }
 
@@ -89,6 +93,16 @@ impl Typer<'_> {
     }
 
     pub fn term(&mut self, expr: &Expr) -> Option<Typed> {
+        let typed = self.bare_term(expr)?;
+        if matches!(expr.kind, ExprKind::If(..) | ExprKind::Let(..) | ExprKind::Call(..)) || !typed.0.ends_in_call() {
+            return Some(typed);
+        }
+        // The call in `a || f(x)` or `int(f(x))` is not in tail position, and must count towards the depth.
+        let result = self.environment.variable(typed.1)?;
+        Some(with_bindings(vec![(result, typed.0)], Typed(Term::Variable(result), typed.1)))
+    }
+
+    fn bare_term(&mut self, expr: &Expr) -> Option<Typed> {
         with_stack(|| match &expr.kind {
             ExprKind::Literal(literal) => self.value(&literal.to_value()),
             ExprKind::Local(slot) => self.locals[*slot].clone(),
@@ -97,8 +111,13 @@ impl Typer<'_> {
                 self.value(&value)
             }
             ExprKind::Unary(op, operand) => apply(Operation::Unary(*op), vec![self.term(operand)?], expr.span),
-            ExprKind::Binary(BinaryOp::Index, ..) => self.element(expr),
-            ExprKind::Builtin(Builtin::Length, operands) => self.length(operands.first()?),
+            ExprKind::Binary(BinaryOp::Index, ..) => self.element(expr).or_else(|| self.compound(expr)),
+            ExprKind::Builtin(Builtin::Length, operands) => {
+                self.length(operands.first()?).or_else(|| self.compound(expr))
+            }
+            ExprKind::Binary(BinaryOp::Concat, ..) | ExprKind::Builtin(Builtin::Sum | Builtin::Contains, _) => {
+                self.compound(expr)
+            }
             ExprKind::Binary(op, a, b) => apply(Operation::Binary(*op), vec![self.term(a)?, self.term(b)?], expr.span),
             ExprKind::Builtin(builtin, operands) => {
                 apply(Operation::Builtin(*builtin), self.terms(operands)?, expr.span)
@@ -119,26 +138,26 @@ impl Typer<'_> {
                 Some(Typed(choice(condition, then, self.of_type(otherwise, found)?), found))
             }
             ExprKind::Let(pattern, value, body) => {
-                if let PatternKind::Tuple(parts) = &pattern.kind {
+                if let (PatternKind::Tuple(parts), ExprKind::Binary(BinaryOp::Index, table, _)) =
+                    (&pattern.kind, &value.kind)
+                    && matches!(table.kind, ExprKind::Constant(_))
+                {
                     return self.take_row_apart(parts, value, body);
                 }
                 let value = self.term(value)?;
-                let register = self.bind(pattern, value.1)?;
-                let body = self.term(body)?;
-                Some(Typed(Term::Let(register, Box::new([value.0, body.0])), body.1))
+                let bindings = self.take_apart(std::slice::from_ref(pattern), vec![value])?;
+                Some(with_bindings(bindings, self.term(body)?))
             }
             ExprKind::Call(index, arguments) => {
                 let arguments = self.terms(arguments)?;
-                let types: Vec<Type> = arguments.iter().map(|argument| argument.1).collect();
-                let Some((function, result)) = self.environment.function(*index, &types) else {
+                let kinds = arguments.iter().map(Typed::kind).collect::<Option<Vec<_>>>()?;
+                let Some((function, result)) = self.environment.function(*index, &kinds) else {
                     return self.inline(*index, arguments);
                 };
-                Some(Typed(
-                    Term::Call(function, arguments.into_iter().map(|argument| argument.0).collect(), expr.span),
-                    result,
-                ))
+                let arguments = arguments.into_iter().map(|argument| argument.0).collect();
+                Some(Typed::of_kind(Term::Call(function, arguments, expr.span), result))
             }
-            _ => None,
+            _ => self.compound(expr),
         })
     }
 

@@ -183,19 +183,23 @@ fn compare(op: Op, a: &Lanes, b: &Lanes) -> Option<u64> {
             Some(bits(a, b, |a, b| $op.apply(a, b, || 0) != Some(0)))
         };
     }
+    // Seeing that no lane holds is cheaper than making a bit of each.
+    if op == Op::Equal && !a.iter().zip(b).fold(false, |any, (a, b)| any | (a == b)) {
+        return Some(0);
+    }
     specialise!(op, each, [Equal, NotEqual, Less, LessOrEqual, Greater, GreaterOrEqual], _ => None)
 }
 
 /// Fills `out`, and returns the lanes whose result is not to be trusted.
 #[inline(always)]
 fn fill(a: &Lanes, b: &Lanes, out: &mut Lanes, apply: impl Fn(i64, i64) -> (i64, bool)) -> u64 {
-    let mut doubts = 0;
+    let mut has_doubts = false;
     for lane in 0..LANES {
         let (value, doubtful) = apply(a[lane], b[lane]);
         out[lane] = value;
-        doubts |= u64::from(doubtful) << lane;
+        has_doubts |= doubtful;
     }
-    doubts
+    if has_doubts { bits(a, b, |a, b| apply(a, b).1) } else { 0 }
 }
 
 /// Quotient and remainder by way of Floats, which is exact from 0 to 2^52. The flag says that the operands are not.

@@ -2,10 +2,10 @@
 
 use foldhash::HashMap;
 use language::value::Type;
+use wasm_encoder::BlockType;
 use wasm_encoder::Instruction::{self, *};
-use wasm_encoder::{BlockType, MemArg};
 
-use super::super::emit::{Emitter, word_at};
+use super::super::emit::{Emitter, store_at, word_at};
 use super::{COUNTS, Design, ENDS, HEADS, LIMIT, Move, NEAR_TURNS, Outlet, STARTS, Station};
 use crate::scalar::{Code, Op, Register};
 
@@ -18,10 +18,6 @@ const OUTER: usize = 2;
 
 /// A block, as the number of those that are open around it.
 type Label = u32;
-
-fn store_at(words: usize) -> Instruction<'static> {
-    I64Store(MemArg { offset: 8 * words as u64, align: 3, memory_index: 0 })
-}
 
 struct Writer<'w, 'e> {
     emitter: &'w mut Emitter<'e>,

@@ -35,7 +35,7 @@ fn on_columns(term: &Term, row: &Range<Register>) -> Option<Term> {
         Term::Variable(register) => row.contains(register).then(|| Term::Variable(register - row.start)),
         Term::Apply(op, operands, signature, span) => Some(Term::Apply(*op, all(operands)?, *signature, *span)),
         Term::If(parts) => Some(Term::If(all(&parts[..])?.try_into().ok()?)),
-        Term::Let(..) | Term::Element(..) | Term::Call(..) => None,
+        Term::Let(..) | Term::Element(..) | Term::Call(..) | Term::Compound(..) => None,
     }
 }
 

@@ -168,6 +168,72 @@ fn native_code_gives_the_values_errors_and_work_of_the_evaluator() {
     }
 }
 
+/// The same with `L` for a list of Ints and `P` for a list of pairs, on the further variables `l` and `t`.
+fn with_lists(random: &mut Rng, wanted: char, depth: u32) -> String {
+    let forms: &[&str] = match wanted {
+        'I' if depth == 0 => &["a", "b", "t[0]", "2", "length(l)"],
+        'L' if depth == 0 => &["l", "l", "[]", "[a, 3, b]"],
+        'P' if depth == 0 => &["[t]", "[for e in l yield e:x]"],
+        'I' => &[
+            "sum(L)",
+            "length(P)",
+            "L[I mod 3]",
+            "P[0][0]",
+            "I + I",
+            "I / I",
+            "twice(I)",
+            "if contains(L, I) then I else I",
+            "let p:q = t in p - I",
+        ],
+        'L' => &[
+            "L @ L",
+            "[I, if I < I then I else nothing]",
+            "[for e in L if e != I yield I + e]",
+            "[for i in I mod 5..I mod 150 yield i / I]",
+            "[for i in I..b mod 9 yield twice(i mod 2)]",
+            "[for p:q in P yield let r = int(q) in (p, r)]",
+            "if I > 0 then L else L",
+            "evens(L, 0, [])",
+        ],
+        _ => &["P @ P", "[for e in L yield for f in L if e < f yield f:x * e]", "[I:0.5, t]"],
+    };
+    let form = pick(random, forms).replace("I..b", "max(I, -9)..b");
+    let fill = |part: char| if "ILP".contains(part) { with_lists(random, part, depth - 1) } else { part.into() };
+    format!("({})", form.chars().map(fill).collect::<String>())
+}
+
+#[test]
+fn native_code_builds_the_tuples_and_lists_of_the_evaluator() {
+    let mut compiled = 0;
+    for seed in 0..sample_count(150) {
+        let mut random = Rng::with_seed(seed);
+        let body = with_lists(&mut random, ['I', 'L', 'P'][seed as usize % 3], 1 + seed as u32 % 4 % 3);
+        let text = format!(
+            "{PRELUDE} let evens(l, i, found) = if i == length(l) then found else evens(l, i + 1, if l[i] mod 2 == 0 then found @ [l[i]] else found) in
+             let f(a, b, l, t) = let _:x = t in {body} in let g(a:b, l, t, n) = if n == 0 then f(a, b, l, t) else g(b:a, l, t, n - 1) in
+             < (replace a::Int:b:x by Done:str(try(g(a:b, [for i in 0..a mod 4 yield b / (i + 1)], a:x, 3)))),
+               for i in 1..20 yield i:i + 2:1.5, {} >",
+            rows(&mut random, 30)
+        );
+        let machine = machine(&text);
+        assert_eq!(both_ways(&machine, &text).0, Reducer::new(machine.program()).result(0).unwrap(), "{text}");
+        let outermost = machine.program().functions.iter().position(|function| &*function.name == "g").unwrap();
+        compiled += usize::from(machine.callee(outermost).native.has_code());
+    }
+    assert!(compiled > 50, "only {compiled} ran natively to the end");
+}
+
+#[test]
+fn lists_too_long_for_native_code_are_left_to_the_evaluator() {
+    let text = "let upto(n, l) = if n == 0 then length(l) else upto(n - 1, l @ [n]) in
+        let turn(p:q, n) = if n == 0 then p else turn(q:p + 1, n - 1) in let grid(n) = [for i in 1..n yield [for j in 1..n yield j]] in
+        < (replace-one Go by upto(600, []), turn(0:0, 300_000), sum([for n in [1, 9, 9, 300] yield length(grid(n))]), wide(20_000)), Go >";
+    let text = format!(
+        "let wide(n) = sum([for i in 1..n yield 1]) + (if n > 0 then wide(n / 200 * 100 - 9_900) else 0) in {text}"
+    );
+    assert_eq!(both_ways(&machine(&text), &text).0, [319, 600, 20_100, 150_000].map(Value::Int));
+}
+
 #[test]
 fn register_code_makes_the_products_of_the_evaluator() {
     for seed in 0..sample_count(150) {
@@ -231,8 +297,9 @@ fn recursion_ends_at_one_depth_whether_or_not_it_is_compiled() {
     let text = format!(
         "let down(n) = if n == 1 then 1 else 1 + down(n - 1) in
          let even(n) = if n == 0 then true else odd(n - 1) in let odd(n) = if n == 0 then false else even(n - 1) in
-         < (replace Down:n by down(n)), (replace Even:n by even(n)), Down:{depth}, Down:{depth} + 1, Even:{depth} * 2 >"
+         let any(n) = n == 0 || any(n - 1) in let whole(n) = if n == 0 then 0 else int(whole(n - 1)) in
+         < (replace Deep:n by any(n)), (replace Deeper:n by whole(n)), Deep:{depth}, Deeper:{depth}, (replace Down:n by down(n)), (replace Even:n by even(n)), Down:{depth}, Down:{depth} + 1, Even:{depth} * 2 >"
     );
     let (left, failures) = both_ways(&machine(&text), &text);
-    assert_eq!((&left[..2], failures), (&[Value::Bool(true), Value::Int(depth)][..], 1));
+    assert_eq!((&left[..2], failures), (&[Value::Bool(true), Value::Int(depth)][..], 3));
 }
