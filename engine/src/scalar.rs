@@ -2,7 +2,9 @@
 //! are all made from.
 
 mod code;
+mod compound;
 mod grid;
+mod kind;
 mod lookups;
 mod typing;
 mod vector;
@@ -11,10 +13,13 @@ use std::rc::Rc;
 
 use language::ir::Span;
 use language::number;
-use language::value::{Type, Value};
+use language::value::{Type, Value, with_stack};
 
 pub(crate) use code::{Code, Register, Registers, Verdict};
+pub(crate) use compound::{Compound, Over, Yield};
 pub(crate) use grid::Grid;
+pub(crate) use kind::{Kind, LONGEST_LIST};
+pub(crate) use lookups::with_bindings;
 pub(crate) use typing::{Environment, Typed, Typer, on_two_ints};
 pub(crate) use vector::{LANES, Lanes, Sieve};
 
@@ -117,6 +122,9 @@ pub(crate) enum Op {
     FloatGreaterOrEqual,
     ToFloat,
     Truncate,
+    Floor,
+    Ceil,
+    Round,
     /// The first operand if the third is true, or else the second.
     Select,
     /// A cell, by row and column, of the table that [`Code`] has at this place.
@@ -126,6 +134,10 @@ pub(crate) enum Op {
 }
 
 impl Op {
+    pub fn makes_float_whole(self) -> bool {
+        matches!(self, Self::Truncate | Self::Floor | Self::Ceil | Self::Round)
+    }
+
     /// `None` where the language has an error.
     #[inline(always)]
     pub fn apply(self, a: i64, b: i64, c: impl FnOnce() -> i64) -> Option<i64> {
@@ -170,6 +182,9 @@ impl Op {
             Self::FloatGreaterOrEqual => i64::from(float(a) >= float(b)),
             Self::ToFloat => word(a as f64),
             Self::Truncate => number::to_int(float(a))?,
+            Self::Floor => number::to_int(float(a).floor())?,
+            Self::Ceil => number::to_int(float(a).ceil())?,
+            Self::Round => number::to_int(float(a).round())?,
             Self::Select => std::hint::select_unpredictable(c() != 0, a, b),
             Self::Element(_) => return None,
             Self::General(signature) => signature.apply([a, b, c()], Span::default()).ok()?,
@@ -192,10 +207,21 @@ pub(crate) enum Term {
     Element(Rc<Grid>, Box<[Term; 2]>, [Span; 2]),
     /// A function as [`Environment::function`] numbered it.
     Call(usize, Vec<Term>, Span),
+    /// With the kind of its value.
+    Compound(Box<Compound>, Kind),
 }
 
 impl Term {
-    /// The value of a term without `Let`, `Element` or `Call`.
+    /// Whether a call may be the last thing that it does.
+    fn ends_in_call(&self) -> bool {
+        with_stack(|| match self {
+            Self::If(parts) => parts[1..].iter().any(Self::ends_in_call),
+            Self::Let(_, parts) => parts[1].ends_in_call(),
+            _ => matches!(self, Self::Call(..)),
+        })
+    }
+
+    /// The value of a term that has only operations and choices.
     pub fn evaluate(&self, variable: &impl Fn(Register) -> i64) -> Option<i64> {
         match self {
             Self::Word(word) => Some(*word),
@@ -206,7 +232,7 @@ impl Term {
                 op.apply(a, b, || c)
             }
             Self::If(parts) => parts[if parts[0].evaluate(variable)? != 0 { 1 } else { 2 }].evaluate(variable),
-            Self::Let(..) | Self::Element(..) | Self::Call(..) => None,
+            Self::Let(..) | Self::Element(..) | Self::Call(..) | Self::Compound(..) => None,
         }
     }
 }

@@ -9,6 +9,8 @@ pub(crate) struct Survey {
     pub reads: Vec<Slot>,
     /// Whether it calls a function or a kernel, and so may never end.
     pub calls: bool,
+    /// Whether it builds a list or a solution.
+    pub has_items: bool,
     nodes: u64,
 }
 
@@ -28,6 +30,11 @@ impl Survey {
     /// The work of one evaluation, leaving out calls and loops.
     pub fn cost(&self) -> u64 {
         1 + self.nodes / 2
+    }
+
+    /// The work of each element of a `for`.
+    pub fn cost_of_turn(filter: Option<&Expr>, body: &[Item]) -> u64 {
+        2 * Self::of_items(body).cost() + filter.map_or(0, |filter| 3 * Self::of(filter).cost())
     }
 
     fn expression(&mut self, expr: &Expr) {
@@ -56,6 +63,7 @@ impl Survey {
     }
 
     fn items(&mut self, items: &[Item]) {
+        self.has_items = true;
         for item in items {
             self.nodes += 8;
             with_stack(|| match item {

@@ -13,9 +13,11 @@ use wasm_encoder::{
     FunctionSection, ImportSection, MemArg, MemorySection, MemoryType, Module, TypeSection, ValType,
 };
 
-use super::arithmetic::can_speculate;
+use super::arena;
+use super::choice::is_short;
+use super::circuit::Design;
 use super::unit::Unit;
-use crate::scalar::{Grid, LANES, Op, Register, Signature, Term, float};
+use crate::scalar::{Compound, Grid, Kind, LANES, Op, Register, Signature, Term, float};
 
 /// The arguments that the module's entry takes, used or not.
 pub(super) const ENTRY_WORDS: usize = 10;
@@ -24,8 +26,6 @@ const ASSIST: u32 = 1;
 const IMPORTS: u32 = 2;
 const FUEL: u32 = 0;
 const CALLS_LEFT: u32 = 1;
-/// The arms of a choice are both evaluated, to spare a branch, if together they have at most this many operations.
-const SHORT_ARMS: usize = 6;
 
 /// A place at which native code calls on the host.
 #[derive(Clone)]
@@ -38,11 +38,13 @@ pub(super) enum Site {
 }
 
 /// What the module's one export does with the unit's first function.
-pub(super) enum Entry {
+pub(super) enum Entry<'a> {
     Call,
     /// Takes a set of rows, and gives those for which it is true. The memory starts with a block for each parameter:
     /// a word for each row if the parameter is one of these registers, and otherwise one word.
     Scan(Range<Register>),
+    /// Makes no use of the unit.
+    Circuit(Design<'a>),
 }
 
 /// What a module needs of its host.
@@ -54,8 +56,12 @@ pub(super) struct Needs {
     words: usize,
 }
 
-fn word_at(words: usize) -> Instruction<'static> {
+pub(super) fn word_at(words: usize) -> Instruction<'static> {
     I64Load(MemArg { offset: 8 * words as u64, align: 3, memory_index: 0 })
+}
+
+pub(super) fn store_at(words: usize) -> Instruction<'static> {
+    I64Store(MemArg { offset: 8 * words as u64, align: 3, memory_index: 0 })
 }
 
 pub(super) fn value_type(found: Type) -> ValType {
@@ -67,14 +73,14 @@ pub(super) fn value_type(found: Type) -> ValType {
 }
 
 pub(super) struct Emitter<'a> {
-    unit: &'a Unit,
+    pub unit: &'a Unit,
     instance: usize,
     needs: &'a mut Needs,
     code: Vec<u8>,
     /// Where in the code the branches lie that are seldom taken.
     rare: Vec<usize>,
     locals: Vec<ValType>,
-    variables: HashMap<Register, u32>,
+    pub variables: HashMap<Register, u32>,
     /// While both arms of a choice are evaluated: the local that says that an operation needs the slow way.
     pub doubt: Option<u32>,
 }
@@ -86,10 +92,13 @@ pub(super) fn module(unit: &Unit, entry: &Entry) -> (Vec<u8>, Needs) {
     imports.import("", "poll", EntityType::Function(POLL)).import("", "assist", EntityType::Function(ASSIST));
     let (mut code, mut hints) = (CodeSection::new(), BranchHints::new());
     let mut needs = Needs { words: LANES * unit.instances[0].parameters.len(), ..Needs::default() };
+    if unit.builds() {
+        needs.words = arena::END;
+    }
     for instance in 0..=unit.instances.len() {
         let (arguments, result) = match unit.instances.get(instance) {
-            Some(typed) => (&typed.arguments[..], typed.result),
-            None => (&[Type::Int; ENTRY_WORDS][..], Type::Int),
+            Some(typed) => (typed.arguments.iter().map(Kind::outer).collect(), typed.result.outer()),
+            None => (vec![Type::Int; ENTRY_WORDS], Type::Int),
         };
         let locals: Vec<_> =
             [ValType::I64, ValType::I32].into_iter().chain(arguments.iter().copied().map(value_type)).collect();
@@ -102,6 +111,10 @@ pub(super) fn module(unit: &Unit, entry: &Entry) -> (Vec<u8>, Needs) {
             _ if instance < unit.instances.len() => emitter.function(),
             Entry::Call => emitter.entry(),
             Entry::Scan(row) => emitter.scan(row),
+            Entry::Circuit(design) => {
+                emitter.needs.words = design.words();
+                design.emit(&mut emitter);
+            }
         }
         let mut function = Function::new_with_locals_types(emitter.locals.split_off(2 + arguments.len()));
         let hint =
@@ -173,10 +186,10 @@ impl Emitter<'_> {
         self.emit([LocalGet(FUEL), LocalGet(CALLS_LEFT)]);
         for (local, found) in (2..).zip(&first.arguments) {
             self.emit([LocalGet(local)]);
-            self.unpack(*found);
+            self.unpack(found.outer());
         }
         self.emit([Call(IMPORTS), LocalSet(FUEL)]);
-        self.pack(first.result);
+        self.pack(first.result.outer());
         self.emit([LocalGet(FUEL)]);
     }
 
@@ -194,7 +207,7 @@ impl Emitter<'_> {
         for (place, (register, found)) in first.parameters.iter().zip(&first.arguments).enumerate() {
             let stride = if row.contains(register) { 8 } else { 0 };
             self.emit([LocalGet(lane), I32WrapI64, I32Const(stride), I32Mul, word_at(LANES * place)]);
-            self.unpack(*found);
+            self.unpack(found.outer());
         }
         self.emit([
             Call(IMPORTS),
@@ -248,13 +261,20 @@ impl Emitter<'_> {
         self.unpack(found);
     }
 
+    /// Counts the work that these instructions give, and polls the host if that is due.
+    pub fn charge<'i>(&mut self, work: impl IntoIterator<Item = Instruction<'i>>) {
+        self.emit([LocalGet(FUEL)].into_iter().chain(work).chain([I64Sub, LocalTee(FUEL), I64Const(0), I64LeS]));
+        self.rarely(BlockType::Empty);
+        self.emit([LocalGet(FUEL), Call(POLL), LocalSet(FUEL), End]);
+    }
+
     fn function(&mut self) {
         let instance = &self.unit.instances[self.instance];
         self.variables.extend(instance.parameters.iter().copied().zip(2..));
-        self.emit([Loop(BlockType::Empty), LocalGet(FUEL), I64Const(instance.cost as i64), I64Sub, LocalTee(FUEL)]);
-        self.emit([I64Const(0), I64LeS]);
-        self.rarely(BlockType::Empty);
-        self.emit([LocalGet(FUEL), Call(POLL), LocalSet(FUEL), End]);
+        let mark = self.mark_arena(instance.arguments.iter().all(Kind::is_word));
+        self.emit([Loop(BlockType::Empty)]);
+        self.release_arena(mark);
+        self.charge([I64Const(instance.cost as i64)]);
         self.tail(&instance.body, 0);
         self.emit([End, Unreachable]);
     }
@@ -273,6 +293,7 @@ impl Emitter<'_> {
                 self.assign(*variable, &parts[0]);
                 self.tail(&parts[1], blocks);
             }
+            Term::Compound(compound, _) if let Compound::Same(inner) = &**compound => self.tail(inner, blocks),
             Term::Call(callee, arguments, _) => {
                 let held = self.arguments(*callee, arguments);
                 if *callee == self.instance {
@@ -284,7 +305,7 @@ impl Emitter<'_> {
                 }
             }
             _ => {
-                self.term(term, self.unit.instances[self.instance].result);
+                self.term(term, self.unit.instances[self.instance].result.outer());
                 self.emit([LocalGet(FUEL), Return]);
             }
         });
@@ -298,7 +319,7 @@ impl Emitter<'_> {
         local
     }
 
-    fn assign(&mut self, variable: Register, value: &Term) {
+    pub fn assign(&mut self, variable: Register, value: &Term) {
         let local = self.hold(value, self.unit.variables[&variable]);
         self.variables.insert(variable, local);
     }
@@ -307,7 +328,7 @@ impl Emitter<'_> {
         arguments
             .iter()
             .zip(&self.unit.instances[callee].arguments)
-            .map(|(term, found)| self.hold(term, *found))
+            .map(|(term, kind)| self.hold(term, kind.outer()))
             .collect()
     }
 
@@ -327,59 +348,17 @@ impl Emitter<'_> {
                 self.assign(*variable, &parts[0]);
                 self.term(&parts[1], found);
             }
+            Term::Compound(compound, _) => self.compound(compound, found),
             Term::Call(callee, arguments, span) => {
+                let mark = self.mark_arena(self.unit.instances[*callee].result.is_word());
                 let held = self.arguments(*callee, arguments);
                 self.emit([LocalGet(CALLS_LEFT), I32Eqz]);
                 self.rarely(BlockType::Empty);
                 self.assist(Site::Call(self.unit.instances[*callee].function, *span), &[]);
                 self.emit([Unreachable, End, LocalGet(FUEL), LocalGet(CALLS_LEFT), I32Const(1), I32Sub]);
                 self.emit(held.into_iter().map(LocalGet).chain([Call(IMPORTS + *callee as u32), LocalSet(FUEL)]));
+                self.release_arena(mark);
             }
         });
     }
-
-    fn choice(&mut self, parts: &[Term; 3], found: Type) {
-        let condition = self.hold(&parts[0], Type::Bool);
-        let block = BlockType::Result(value_type(found));
-        let branch = |this: &mut Self| {
-            this.emit([LocalGet(condition), If(block)]);
-            this.term(&parts[1], found);
-            this.emit([Else]);
-            this.term(&parts[2], found);
-            this.emit([End]);
-        };
-        if !is_short(parts) {
-            return branch(self);
-        }
-        let (outer, doubt) = (self.doubt, self.doubt.unwrap_or_else(|| self.local(Type::Bool)));
-        if outer.is_none() {
-            self.emit([I32Const(0), LocalSet(doubt)]);
-        }
-        self.doubt = Some(doubt);
-        let arms = [self.hold(&parts[1], found), self.hold(&parts[2], found)];
-        self.doubt = outer;
-        let select = [LocalGet(arms[0]), LocalGet(arms[1]), LocalGet(condition), Select];
-        if outer.is_some() {
-            return self.emit(select);
-        }
-        self.emit([LocalGet(doubt)]);
-        self.rarely(block);
-        branch(self);
-        self.emit([Else].into_iter().chain(select).chain([End]));
-    }
-}
-
-/// The number of operations in a term, if it is harmless to evaluate in vain.
-fn speculative_size(term: &Term) -> Option<usize> {
-    let all = |terms: &[Term]| with_stack(|| terms.iter().map(speculative_size).sum::<Option<usize>>());
-    match term {
-        Term::Word(_) | Term::Variable(_) => Some(0),
-        Term::Apply(op, operands, ..) if can_speculate(*op, operands) => Some(1 + all(operands)?),
-        Term::If(parts) => Some(1 + all(&parts[..])?),
-        _ => None,
-    }
-}
-
-fn is_short(parts: &[Term; 3]) -> bool {
-    speculative_size(&parts[1]).zip(speculative_size(&parts[2])).is_some_and(|(a, b)| a + b <= SHORT_ARMS)
 }

@@ -8,12 +8,14 @@ use super::memory::{Memory, REMINDER};
 use super::plan::{Level, Make, Plan};
 use super::pot::Bench;
 use super::{Ledger, Reaction};
-use crate::eval::{Context, Fault, FaultKind, Matcher, Outcome};
-use crate::scalar::{Code, Verdict};
+use crate::batch::Batch;
+use crate::eval::{BULK, Context, Fault, FaultKind, Matcher, Outcome};
+use crate::scalar::{Code, Registers, Verdict};
 use crate::shape::{assemble, parts};
 
 const REACTION_COST: u64 = 6;
 const BOXED_COST: u64 = 20;
+const SLICE_COST: u64 = 10;
 
 pub(super) enum Attempt {
     Reacted,
@@ -93,7 +95,7 @@ impl Bench {
         if !from_words {
             self.make_boxed(plan, mark, context)?;
         }
-        if plan.may_return {
+        if plan.may_return && self.bulk.is_none() {
             self.find_returned(plan, mark);
         }
         Ok(self.made > 0 || self.returned.len() < plan.takes)
@@ -108,11 +110,19 @@ impl Bench {
     #[inline(always)]
     fn make(&mut self, makes: &[Make], context: &mut Context) -> Outcome<bool> {
         for make in makes {
-            let Make::Row { code, store, fields } = make else {
-                if self.make_several(make, context)? {
+            let (code, store, fields) = match make {
+                Make::Row { code, store, fields } => (code, store, fields),
+                Make::Slice { code, text, bounds, result } if self.holds(code) => {
+                    let Memory { heap, registers: Registers(registers), .. } = &mut self.memory;
+                    let Some(part) = heap.slice(registers[*text], bounds.map(|at| registers[at])) else {
+                        return Ok(false);
+                    };
+                    registers[*result] = part;
+                    context.work += SLICE_COST;
                     continue;
                 }
-                return Ok(false);
+                _ if self.make_several(make, context)? => continue,
+                _ => return Ok(false),
             };
             if !self.holds(code) {
                 return Ok(false);
@@ -131,12 +141,17 @@ impl Bench {
     fn make_several(&mut self, make: &Make, context: &mut Context) -> Outcome<bool> {
         match make {
             Make::Let(code) => Ok(self.holds(code)),
+            Make::Length { value, found, result } => {
+                let Memory { heap, registers: Registers(registers), .. } = &mut self.memory;
+                Ok(heap.length(registers[*value], *found).map(|length| registers[*result] = length as i64).is_some())
+            }
             Make::If { code, condition, then, otherwise } if self.holds(code) => {
                 self.make(if self.memory.registers.0[*condition] != 0 { then } else { otherwise }, context)
             }
-            Make::Range { code, first, last, variable, body } if self.holds(code) => {
+            Make::Range { code, first, last, variable, body, tabular } if self.holds(code) => {
                 let (first, last) = (self.memory.registers.0[*first], self.memory.registers.0[*last]);
-                if range_length(first, last).is_err() {
+                if range_length(first, last).map_or(true, |length| *tabular && length >= BULK && self.agenda.is_empty())
+                {
                     return Ok(false);
                 }
                 for number in first..=last {
@@ -170,6 +185,10 @@ impl Bench {
         let mut output = std::mem::take(&mut self.output);
         output.span = plan.span;
         items.run(context, &mut output)?;
+        if self.agenda.is_empty() && plan.takes < BULK && self.nesting + 2 < MAX_DEPTH {
+            self.bulk = output.take_bulk();
+            self.made = self.bulk.as_ref().map_or(0, Batch::len);
+        }
         self.memory.heap.warm(&output.cells);
         output.each(|cells| self.release(cells, plan, context))?;
         output.clear();
@@ -305,7 +324,11 @@ impl Bench {
     fn react(&mut self, plan: &Plan, mark: usize, ledger: &mut Ledger) {
         ledger.count(plan.rule, 1, 0);
         if let Some(log) = &mut ledger.log {
-            log.push(self.describe(plan, &self.returned, self.products(mark).collect::<Vec<_>>().into_iter().rev()));
+            let stacked = self.products(mark).collect::<Vec<_>>().into_iter().rev();
+            log.push(self.describe(plan, &self.returned, stacked.chain(self.bulk.iter().flat_map(Batch::iter))));
+        }
+        if self.bulk.is_some() {
+            self.agenda.feed.groups.extend(self.bulk.take().into_iter().flat_map(Batch::into_groups));
         }
         self.turn.resume = 0;
         for (depth, level) in plan.levels.iter().enumerate() {

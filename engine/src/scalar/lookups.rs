@@ -2,10 +2,12 @@
 
 use std::rc::Rc;
 
-use language::ir::{BinaryOp, Expr, ExprKind, Pattern};
+use language::ir::{BinaryOp, Builtin, Expr, ExprKind, Pattern};
 use language::value::Type;
 
+use super::compound::Bindings;
 use super::{Grid, Term, Typed, Typer};
+use crate::eval::Operation;
 
 /// `a[i]`, as `a` and `i`.
 fn indexing(expr: &Expr) -> Option<(&Expr, &Expr)> {
@@ -13,7 +15,7 @@ fn indexing(expr: &Expr) -> Option<(&Expr, &Expr)> {
 }
 
 /// Binds variables in order, and then gives the body.
-fn with_bindings(bindings: Vec<(usize, Term)>, Typed(body, found): Typed) -> Typed {
+pub(crate) fn with_bindings(bindings: Bindings, Typed(body, found): Typed) -> Typed {
     Typed(
         bindings.into_iter().rfold(body, |body, (variable, value)| Term::Let(variable, Box::new([value, body]))),
         found,
@@ -26,6 +28,21 @@ impl Typer<'_> {
         let (Expr { kind: ExprKind::Constant(constant), .. }, index) = indexing(expr)? else { return None };
         let (grid, index) = (self.environment.grid(*constant)?, self.of_type(index, Type::Int)?);
         Some((grid, (self.environment.variable(Type::Int)?, index)))
+    }
+
+    pub(super) fn length(&mut self, sequence: &Expr) -> Option<Typed> {
+        match &sequence.kind {
+            ExprKind::Constant(index) => {
+                let constant = self.environment.constant(*index)?;
+                self.value(&Operation::Builtin(Builtin::Length).apply(&[constant], sequence.span).ok()?)
+            }
+            ExprKind::Local(slot)
+                if let Some(Typed(Term::Variable(value), found @ (Type::String | Type::List))) = self.locals[*slot] =>
+            {
+                Some(Typed(Term::Variable(self.environment.length(value, found)?), Type::Int))
+            }
+            _ => None,
+        }
     }
 
     /// `table[i]` or `table[i][j]`.
@@ -72,9 +89,7 @@ impl Typer<'_> {
         self.inline_allowance = self.inline_allowance.checked_sub(1)?;
         let function = &self.program.functions[function];
         let caller = std::mem::replace(&mut self.locals, vec![None; function.body.slots]);
-        let variables = self.bind_all(&function.parameters, arguments.iter().map(|argument| argument.1));
-        let bindings =
-            variables.map(|all| all.into_iter().zip(arguments.into_iter().map(|argument| argument.0)).collect());
+        let bindings = self.take_apart(&function.parameters, arguments);
         let body = bindings.and_then(|bindings| Some(with_bindings(bindings, self.term(&function.body.expr)?)));
         self.locals = caller;
         body

@@ -5,10 +5,10 @@ use std::rc::Rc;
 use language::ir::{BinaryOp, Builtin, Expr, ExprKind, Filter, Pattern, PatternKind, Program, Span, UnaryOp};
 use language::value::{Type, Value, with_stack};
 
-use super::{Grid, Op, Register, Signature, Term, unbox, word};
+use super::{Grid, Kind, Op, Register, Signature, Term, unbox, with_bindings, word};
 use crate::eval::Operation;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Typed(pub Term, pub Type);
 
 /// What a term may refer to. `None` means that it cannot be a word here.
@@ -17,10 +17,22 @@ pub(crate) trait Environment {
     /// A constant that is a table of numbers.
     fn grid(&mut self, index: usize) -> Option<Rc<Grid>>;
     /// The word of a string or symbol.
-    fn intern(&mut self, text: &Value) -> Option<i64>;
+    fn intern(&mut self, _text: &Value) -> Option<i64> {
+        None
+    }
+    /// A register with the length of the string or list in another.
+    fn length(&mut self, _value: Register, _found: Type) -> Option<Register> {
+        None
+    }
     fn variable(&mut self, found: Type) -> Option<Register>;
-    /// A number for the function on arguments of these types, and the type of its result.
-    fn function(&mut self, index: usize, arguments: &[Type]) -> Option<(usize, Type)>;
+    /// A number for the function on arguments of these kinds, and the kind of its result.
+    fn function(&mut self, _index: usize, _arguments: &[Kind]) -> Option<(usize, Kind)> {
+        None
+    }
+    /// Makes room for tuples and lists, if it can.
+    fn make_room(&mut self) -> bool {
+        false
+    }
 }
 
 pub(crate) struct Typer<'a> {
@@ -37,7 +49,11 @@ fn is_number(found: Type) -> bool {
 }
 
 fn choice(condition: Term, then: Term, otherwise: Term) -> Term {
-    Term::If(Box::new([condition, then, otherwise]))
+    match condition {
+        Term::Word(0) => otherwise,
+        Term::Word(_) => then,
+        _ => Term::If(Box::new([condition, then, otherwise])),
+    }
 }
 
 impl Typer<'_> {
@@ -77,6 +93,16 @@ impl Typer<'_> {
     }
 
     pub fn term(&mut self, expr: &Expr) -> Option<Typed> {
+        let typed = self.bare_term(expr)?;
+        if matches!(expr.kind, ExprKind::If(..) | ExprKind::Let(..) | ExprKind::Call(..)) || !typed.0.ends_in_call() {
+            return Some(typed);
+        }
+        // The call in `a || f(x)` or `int(f(x))` is not in tail position, and must count towards the depth.
+        let result = self.environment.variable(typed.1)?;
+        Some(with_bindings(vec![(result, typed.0)], Typed(Term::Variable(result), typed.1)))
+    }
+
+    fn bare_term(&mut self, expr: &Expr) -> Option<Typed> {
         with_stack(|| match &expr.kind {
             ExprKind::Literal(literal) => self.value(&literal.to_value()),
             ExprKind::Local(slot) => self.locals[*slot].clone(),
@@ -85,11 +111,12 @@ impl Typer<'_> {
                 self.value(&value)
             }
             ExprKind::Unary(op, operand) => apply(Operation::Unary(*op), vec![self.term(operand)?], expr.span),
-            ExprKind::Binary(BinaryOp::Index, ..) => self.element(expr),
+            ExprKind::Binary(BinaryOp::Index, ..) => self.element(expr).or_else(|| self.compound(expr)),
             ExprKind::Builtin(Builtin::Length, operands) => {
-                let [Expr { kind: ExprKind::Constant(index), .. }] = operands[..] else { return None };
-                let constant = self.environment.constant(index)?;
-                self.value(&Operation::Builtin(Builtin::Length).apply(&[constant], expr.span).ok()?)
+                self.length(operands.first()?).or_else(|| self.compound(expr))
+            }
+            ExprKind::Binary(BinaryOp::Concat, ..) | ExprKind::Builtin(Builtin::Sum | Builtin::Contains, _) => {
+                self.compound(expr)
             }
             ExprKind::Binary(op, a, b) => apply(Operation::Binary(*op), vec![self.term(a)?, self.term(b)?], expr.span),
             ExprKind::Builtin(builtin, operands) => {
@@ -111,41 +138,40 @@ impl Typer<'_> {
                 Some(Typed(choice(condition, then, self.of_type(otherwise, found)?), found))
             }
             ExprKind::Let(pattern, value, body) => {
-                if let PatternKind::Tuple(parts) = &pattern.kind {
+                if let (PatternKind::Tuple(parts), ExprKind::Binary(BinaryOp::Index, table, _)) =
+                    (&pattern.kind, &value.kind)
+                    && matches!(table.kind, ExprKind::Constant(_))
+                {
                     return self.take_row_apart(parts, value, body);
                 }
                 let value = self.term(value)?;
-                let register = self.bind(pattern, value.1)?;
-                let body = self.term(body)?;
-                Some(Typed(Term::Let(register, Box::new([value.0, body.0])), body.1))
+                let bindings = self.take_apart(std::slice::from_ref(pattern), vec![value])?;
+                Some(with_bindings(bindings, self.term(body)?))
             }
             ExprKind::Call(index, arguments) => {
                 let arguments = self.terms(arguments)?;
-                let types: Vec<Type> = arguments.iter().map(|argument| argument.1).collect();
-                let Some((function, result)) = self.environment.function(*index, &types) else {
+                let kinds = arguments.iter().map(Typed::kind).collect::<Option<Vec<_>>>()?;
+                let Some((function, result)) = self.environment.function(*index, &kinds) else {
                     return self.inline(*index, arguments);
                 };
-                Some(Typed(
-                    Term::Call(function, arguments.into_iter().map(|argument| argument.0).collect(), expr.span),
-                    result,
-                ))
+                let arguments = arguments.into_iter().map(|argument| argument.0).collect();
+                Some(Typed::of_kind(Term::Call(function, arguments, expr.span), result))
             }
-            _ => None,
+            _ => self.compound(expr),
         })
     }
 
-    fn terms(&mut self, exprs: &[Expr]) -> Option<Vec<Typed>> {
+    pub fn terms(&mut self, exprs: &[Expr]) -> Option<Vec<Typed>> {
         exprs.iter().map(|expr| self.term(expr)).collect()
     }
 }
 
 fn node(op: Op, operation: Operation, operands: Vec<Typed>, result: Type, span: Span) -> Typed {
     let signature = Signature { operation, operands: std::array::from_fn(|at| operands.get(at).map(|one| one.1)) };
-    let terms = operands.into_iter().map(|one| one.0).collect();
-    Typed(
-        Term::Apply(if let Op::General(_) = op { Op::General(signature) } else { op }, terms, signature, span),
-        result,
-    )
+    let terms: Vec<_> = operands.into_iter().map(|one| one.0).collect();
+    let is_constant = terms.iter().all(|term| matches!(term, Term::Word(_)));
+    let term = Term::Apply(if let Op::General(_) = op { Op::General(signature) } else { op }, terms, signature, span);
+    Typed(is_constant.then(|| term.evaluate(&|_| 0)).flatten().map_or(term, Term::Word), result)
 }
 
 fn to_float(operand: Typed, span: Span) -> Typed {
@@ -233,8 +259,10 @@ fn apply(operation: Operation, mut operands: Vec<Typed>, span: Span) -> Option<T
         (Call(B::Exp | B::Log | B::Sin | B::Cos | B::Tan), 1) | (Call(B::Atan2), 2) => (general, Type::Float),
         (Call(B::Float), 1) => return operands.pop().map(|only| to_float(only, span)),
         (Call(B::Floor | B::Ceil | B::Round | B::Int), 1) if ints => return operands.pop(),
-        (Call(B::Int), 1) => return Some(node(Op::Truncate, operation, operands, Type::Int, span)),
-        (Call(B::Floor | B::Ceil | B::Round), 1) => (general, Type::Int),
+        (Call(B::Int), 1) => (Op::Truncate, Type::Int),
+        (Call(B::Floor), 1) => (Op::Floor, Type::Int),
+        (Call(B::Ceil), 1) => (Op::Ceil, Type::Int),
+        (Call(B::Round), 1) => (Op::Round, Type::Int),
         _ if !ints => return None,
         (Call(B::MulMod), 3) => (Op::MulMod, Type::Int),
         (Call(B::PowMod), 3) => (general, Type::Int),

@@ -5,17 +5,23 @@ use std::borrow::Cow;
 use super::InputError;
 use super::columns::Columns;
 use super::layout::Layout;
+use super::plain;
 use super::source::Document;
 
 /// What a spreadsheet calls the row that adds up the others.
 const TOTAL_LABELS: [&str; 6] = ["Total", "TOTAL", "Totals", "Total:", "Grand Total", "Sum"];
 
-pub(super) fn read(document: &Document, table: &mut Columns) -> Result<(), InputError> {
-    let layout = Layout::find(document, table.fields, table.is_text)?;
+/// `first_row` is where this file's rows start in the table.
+pub(super) fn read(
+    document: &Document,
+    layout: &Layout,
+    first_row: usize,
+    table: &mut Columns,
+) -> Result<(), InputError> {
     let text = check_quotes(document, layout.start, layout.separator)?;
     let document = &Document { text: &text, ..*document };
-    let (first_row, mut last_offset) = (table.rows, 0);
-    each_row(&text, layout.start, layout.separator, |offset, cells| {
+    let (mut last_offset, start) = plain::read(&text, layout, table);
+    each_row(&text, start, layout.separator, |offset, cells| {
         if cells.iter().all(|cell| cell.is_empty()) || layout.repeats_header(cells) {
             return Ok(());
         }
@@ -46,7 +52,7 @@ pub(super) fn read(document: &Document, table: &mut Columns) -> Result<(), Input
 }
 
 #[inline]
-fn trim(cell: &str) -> &str {
+pub(super) fn trim(cell: &str) -> &str {
     match cell.as_bytes() {
         [b'!'..=b'~', .., b'!'..=b'~'] | [b'!'..=b'~'] => cell,
         _ => cell.trim(),

@@ -8,7 +8,7 @@ use crate::ir::{Field, Filter};
 use crate::value::Type;
 
 /// The header must be within this many lines of the top.
-const SAMPLE_LINES: usize = 100;
+pub(super) const SAMPLE_LINES: usize = 100;
 
 /// A row near the top of a file.
 struct Row {
@@ -157,7 +157,7 @@ pub(super) struct Layout {
     /// For each field, its position in a row.
     pub positions: Vec<usize>,
     /// The cells of a row. Further ones must be empty.
-    width: usize,
+    pub width: usize,
 }
 
 impl Layout {
