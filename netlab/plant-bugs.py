@@ -21,6 +21,7 @@ BUGS = [
     ("two-writers-of-one-shared-version", "model/src/state.rs", "writes == 0 || current", "true"),
     ("inert-marks-outlive-their-version", "model/src/planner/survey.rs", "meta.version != self.shared.version",
      "false"),
+    ("reads-a-partner-that-has-changed", "model/src/state.rs", "self.check_partners(step)?", "()"),
     ("ends-before-buckets-have-met", "protocol/src/book.rs", "self.state.is_inert()",
      "self.state.live().all(|meta| !matches!(meta.role, model::Role::Free | model::Role::Placeholder))"),
     ("orders-not-written", "protocol/src/job/steward.rs",

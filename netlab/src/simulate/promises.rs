@@ -135,7 +135,7 @@ fn redundancy_runs_each_step_twice_and_counts_it_once() {
     let status = lab.status(0, 0);
     assert_eq!((status.state, status.tally.reactions()), (JobState::Done, 599));
     let ratio = lab.grid.census.get("steps begun") as f64 / status.tally.steps as f64;
-    assert!(ratio >= 1.6, "{ratio}");
+    assert!(ratio >= 1.8, "{ratio}");
 }
 
 #[test]

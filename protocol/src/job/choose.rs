@@ -32,6 +32,9 @@ pub struct Chooser {
     lying: Option<(BucketId, Duration)>,
     steal_at: Duration,
     shadows: VecDeque<Step>,
+    has_shadowed: bool,
+    /// Until when it takes no step but another's.
+    shadow_due: Duration,
     turns: u32,
     /// As of the last look.
     pub threads: u32,
@@ -116,11 +119,13 @@ impl Job {
     }
 
     fn look(&mut self, world: &mut World) -> bool {
-        while let Some(step) = self.chooser.shadows.pop_front() {
-            if self.ledger.view().check_step(&step).is_ok() && !self.steps.spends_any(&step.spent) {
-                self.begin(world, step, None, false);
-                return true;
-            }
+        if self.take_shadow(world) {
+            return true;
+        }
+        if world.now < self.chooser.shadow_due {
+            self.chooser.poll_at = Some(self.chooser.shadow_due);
+            world.due(self.chooser.shadow_due);
+            return false;
         }
         // Those who join a large job together wait for the seal that seats them, so that they deal from one roster.
         if !self.is_small()
@@ -290,6 +295,26 @@ impl Job {
         }
         let rule = self.capture.choose_rule(&rules)?;
         tasks.iter().copied().find(|task| task.rule == rule)
+    }
+
+    /// Begins a step that another member has asked for.
+    fn take_shadow(&mut self, world: &mut World) -> bool {
+        // A request can overtake the receipt that makes its buckets.
+        let is_known = |job: &Self, step: &Step| step.inputs().all(|id| job.meta(id).is_some());
+        while let Some(place) = self.chooser.shadows.iter().position(|step| is_known(self, step))
+            && let Some(step) = self.chooser.shadows.remove(place)
+        {
+            if self.ledger.view().check_step(&step).is_ok() && !self.steps.spends_any(&step.spent) {
+                self.begin(world, step, None, false);
+                self.chooser.has_shadowed = true;
+                return true;
+            }
+        }
+        // Its partner's next request is on its way, and a step begun meanwhile would leave both without a second.
+        if std::mem::take(&mut self.chooser.has_shadowed) {
+            self.chooser.shadow_due = world.now + self.patience(world);
+        }
+        false
     }
 
     /// Has the least loaded others take the step too, where the job asks for that.

@@ -126,12 +126,14 @@ mod linux {
         for program in GROWING {
             let node = Node::new(1, "");
             node.ok(&format!("config set memory {CAP_BYTES} B"));
+            // Molecules that need no partner go to the disk, whose cap they meet instead.
+            node.ok("config set disk 1 GB");
             node.write("grow.hocl", format!("{PRELUDE} < ({program}), Next:0:0 >"));
             let job = node.submit("grow.hocl");
             eventually("the cap to be met", || {
-                let is_met = node.ok(&format!("status {job}")).contains("more memory");
+                let status = node.ok(&format!("status {job}"));
                 assert!(peak_bytes(&node) < CAP_BYTES, "{program} took {} bytes", peak_bytes(&node));
-                is_met
+                status.contains("more memory") || status.contains("`disk` setting")
             });
             assert_eq!(node.ok("submit job.hocl --wait"), sum_of_squares(100), "{program}");
         }
