@@ -41,6 +41,8 @@ enum Case {
     Sieve,
     /// 64 peers, and 40% of steps die with their worker
     Dying,
+    /// The same, but a new machine with an empty disk takes each one's place
+    Vanishing,
     /// 100 peers that each stay 10 minutes on average
     Churn,
     /// 60 honest strangers with a good record, and 4 members that check them
@@ -103,7 +105,7 @@ pub fn run(args: Args) -> Result<()> {
             Case::Thousand => efficiency >= 0.9 && control <= 250.0,
             Case::Tsp | Case::Nqueens | Case::Montecarlo | Case::Sieve => speed_up >= 32.0,
             Case::Churn => efficiency >= 0.9,
-            Case::Ten | Case::Hundred | Case::ThreeHundred | Case::Dying => true,
+            Case::Ten | Case::Hundred | Case::ThreeHundred | Case::Dying | Case::Vanishing => true,
         };
         println!(
             "{:<12} {peers:>4} {:>10.1} {:>8.1} {speed_up:>9.1} {:>10.1}% {control:>13.1} {steps:>7} {deaths:>7} {:>4.0}s{}",
@@ -134,6 +136,10 @@ impl Case {
         }
     }
 
+    fn is_deadly(self) -> bool {
+        matches!(self, Self::Dying | Self::Vanishing)
+    }
+
     fn is_open(self) -> bool {
         matches!(self, Self::Checking | Self::Turncoats | Self::Forgers)
     }
@@ -158,7 +164,7 @@ impl Case {
                 blocks(self.cpu().as_secs())
             }
             Self::Checking | Self::Turncoats | Self::Forgers => Workload::blocks(self.cpu().as_secs(), 8000),
-            Self::Dying => Workload::blocks(1000, 20_000),
+            Self::Dying | Self::Vanishing => Workload::blocks(1000, 20_000),
             Self::Nqueens => Workload::case("jobs/nqueens", "n=11 split=4"),
             Self::Montecarlo => Workload::case("jobs/montecarlo", "blocks=5000 darts=4000"),
             Self::Sieve => Workload::case("classic/sieve", "n=500000"),
@@ -185,7 +191,7 @@ fn simulate(case: Case, seed: u64) -> Result<Figures> {
     workload.worker.borrow_mut().stretch = (work_nanos as u64).max(1);
     let links = Links { latency: Duration::from_millis(50), bytes_a_second: Some(20_000_000 / 8), ..Links::default() };
     let mut grid = Grid::new(seed, links, work_nanos);
-    grid.deadly_steps = if case == Case::Dying { 0.4 } else { 0.0 };
+    grid.deadly_steps = if case.is_deadly() { 0.4 } else { 0.0 };
 
     let peers = case.peers();
     grid.add(Class::Submitter, 0, 1.0);
@@ -213,7 +219,7 @@ fn simulate(case: Case, seed: u64) -> Result<Figures> {
     let (began, mut deaths, mut logged) = (grid.now, 0, grid.now);
     let mut user = User::new(&mut grid, 0, workload.clone(), JobOptions::default(), peers as u32);
     while user.result.is_none() {
-        let least_speed_up = if case.is_open() || case == Case::Dying { 1 } else { peers as u32 / 4 };
+        let least_speed_up = if case.is_open() || case.is_deadly() { 1 } else { peers as u32 / 4 };
         ensure!(grid.now - began < case.cpu() / least_speed_up, "its speed-up is under {least_speed_up}");
         user.act(&mut grid)?;
         grid.run_until(leaving.iter().map(|&(time, _)| time).fold(grid.now + Duration::from_secs(1), Duration::min));
@@ -233,7 +239,8 @@ fn simulate(case: Case, seed: u64) -> Result<Figures> {
         leaving.extend(std::mem::take(&mut grid.fallen).into_iter().map(|index| (grid.now + REPLACEMENT, index)));
         for (_, index) in leaving.extract_if(.., |(time, _)| *time <= grid.now).collect::<Vec<_>>() {
             grid.crash(index);
-            let heir = if case == Case::Churn { grid.add(Class::Keeper, 1, grid.machines[index].speed) } else { index };
+            let is_gone = matches!(case, Case::Churn | Case::Vanishing);
+            let heir = if is_gone { grid.add(Class::Keeper, 1, grid.machines[index].speed) } else { index };
             grid.start(heir);
             leaving.extend((case == Case::Churn).then(|| (stay(&mut grid), heir)));
             deaths += 1;

@@ -94,6 +94,8 @@ pub enum Reason {
     Relay,
     /// Likewise, and run their steps again if need be.
     Rebuild,
+    /// I have made them again; take a copy, since whoever needs them next may outlive me.
+    Remade,
     /// Keep a copy on disk, and say so in the ledger.
     Keep,
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use model::{BucketId, Description, Meta, PeerId, Plan, Receipt, ReceiptId, Role, SolutionId, Step};
+use model::{Description, Meta, PeerId, Plan, Receipt, ReceiptId, Role, SolutionId, State, Step};
 
 use super::Job;
 use super::steps::Purpose;
@@ -206,7 +206,7 @@ impl Job {
                 let Some((id, _)) = entry.receipt() else { return };
                 if receipt.as_ref().is_some_and(|receipt| receipt.id() == id) {
                     self.judge(world, entry, true, false);
-                    self.offer_rebuilt(world, id, entry);
+                    self.offer_rebuilt(world, entry);
                 } else if receipt.is_none() && self.doubt_makers(world, inputs) {
                     self.rest_from(world, id);
                 } else {
@@ -217,13 +217,14 @@ impl Job {
     }
 
     /// Says that lost buckets are here again, so that the keeper has them copied.
-    fn offer_rebuilt(&mut self, world: &mut World, step: ReceiptId, entry: &Entry) {
-        let outputs = (0..entry.report().map_or(0, |report| report.receipt.made.len() as u32))
-            .map(|index| BucketId { step, index });
-        let wanted = |bucket: &BucketId| {
-            self.ledger.book().state.get(*bucket).is_some_and(|meta| self.supply.wanted().any(|hash| hash == meta.hash))
-        };
-        let buckets: Vec<_> = outputs.filter(wanted).collect();
+    fn offer_rebuilt(&mut self, world: &mut World, entry: &Entry) {
+        let mut outputs = entry.receipt().map_or_else(Vec::new, |(id, receipt)| State::metas_made_by(id, receipt));
+        let is_wanted = |job: &Self, meta: &Meta| job.supply.wanted().any(|hash| hash == meta.hash);
+        if outputs.iter().any(|meta| is_wanted(self, meta)) {
+            self.lodge_remade(world, &outputs);
+        }
+        outputs.retain(|meta| self.ledger.book().state.get(meta.id).is_some() && is_wanted(self, meta));
+        let buckets: Vec<_> = outputs.iter().map(|meta| meta.id).collect();
         if !buckets.is_empty() && self.may_keep(world, &world.me) {
             self.state_that(world, Deed::Copied { buckets, package: false });
         }
@@ -266,7 +267,7 @@ impl Job {
 }
 
 /// The shared bucket, then as many of the others as one step can take, with all that their makers said of them unsaid.
-fn sample_of_result(state: &model::State) -> Vec<Meta> {
+fn sample_of_result(state: &State) -> Vec<Meta> {
     let mut bytes = 0u64;
     let inert = state.live().filter(|meta| meta.role == Role::Inert).take_while(|meta| {
         let first = bytes == 0;

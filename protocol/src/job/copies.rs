@@ -14,6 +14,8 @@ use crate::{Ask, Deed, Entry, Hold, JobState, Reason, Refusal, Reply, Response, 
 
 /// The copies of a live bucket that the keeper restores.
 const COPIES: usize = 2;
+/// At twenty steps a second, outputs of this size take little of one link.
+const FEW_BYTES: u64 = 8 << 10;
 const MOST_BUCKETS: usize = 1024;
 const MOST_HOLDS_A_PEER: usize = 64;
 const MOST_REPAIRS: usize = 256;
@@ -133,7 +135,11 @@ impl Job {
 
     /// Returns whether nothing more will come.
     fn pursue(&mut self, world: &mut World, holding: &mut Holding) -> bool {
+        let known = holding.missing.len();
         holding.unknown.retain(|&bucket| self.meta(bucket).map(|meta| holding.missing.push(meta)).is_none());
+        if holding.hold.reason == Reason::Remade {
+            holding.missing[known..].iter().for_each(|meta| self.supply.suggest(meta.hash, holding.from));
+        }
         let rebuild = holding.hold.reason == Reason::Rebuild;
         let coming = self.work_through(&mut holding.missing, |job, meta| {
             if rebuild { job.obtain(world, meta) } else { job.fetch_copy(world, meta) }
@@ -208,9 +214,24 @@ impl Job {
     }
 
     /// Where a step's outputs will be: here, and on two others if they are worth it.
-    pub(super) fn places_for_outputs(&self, world: &World, worth_copying: bool) -> Arc<[PeerId]> {
-        let backups = if worth_copying { self.keepers_after(world, world.me) } else { Vec::new() };
+    pub(super) fn places_for_outputs(&self, world: &World, worth_copying: bool, bytes: u64) -> Arc<[PeerId]> {
+        let mut backups = if worth_copying { self.keepers_after(world, world.me) } else { Vec::new() };
+        // Workers may all come and go, while the submitter will want these for its next checkpoint anyway.
+        if let Some(place) = backups.iter().position(|&peer| peer == self.spec.submitter && bytes <= FEW_BYTES) {
+            backups[..=place].rotate_right(1);
+        }
         [world.me].into_iter().chain(backups.into_iter().take(2)).collect()
+    }
+
+    /// Without this, a chain of lost steps is made again only by a worker that outlasts all of it.
+    pub(super) fn lodge_remade(&mut self, world: &mut World, outputs: &[Meta]) {
+        let submitter = self.spec.submitter;
+        let bytes = outputs.iter().fold(0u64, |sum, meta| sum.saturating_add(meta.bytes));
+        if bytes <= FEW_BYTES && submitter != world.me && world.is_reachable(&submitter) {
+            let hold =
+                Hold { buckets: outputs.iter().map(|meta| meta.id).collect(), package: false, reason: Reason::Remade };
+            world.ask(self.id, submitter, Ask::Hold(hold), Awaited::Nothing);
+        }
     }
 
     pub(super) fn ask_to_keep(&mut self, world: &mut World, peer: PeerId, buckets: Vec<BucketId>, package: bool) {

@@ -69,6 +69,11 @@ impl Supply {
         }
     }
 
+    /// Has a member asked next that says that it has the blob.
+    pub fn suggest(&mut self, hash: BlobHash, peer: PeerId) {
+        self.wants.entry(hash).or_default().sources.get_or_insert_default().push(peer);
+    }
+
     /// A member that was asked to get a blob for us has answered.
     pub fn on_help(&mut self, world: &mut World, token: Token, from: PeerId, hash: BlobHash, held: bool) {
         let Some(want) = self.wants.get_mut(&hash) else { return };

@@ -221,7 +221,7 @@ impl Job {
                 .filter(|meta| self.as_made(meta.id).as_ref() != Some(meta))
                 .cloned()
                 .collect(),
-            places: self.places_for_outputs(world, worth_copying),
+            places: self.places_for_outputs(world, worth_copying, bytes),
             doubted: !self.trusts(world, &world.me),
             millis: in_millis(took),
             traffic: Traffic {
