@@ -87,7 +87,7 @@ impl Worker {
         &self.machine
     }
 
-    /// Takes a step. `inputs` has the buckets of [`Step::inputs`], in that order.
+    /// Takes a step. `inputs` has the buckets of [`Step::inputs`], in that order; a partner may have another id.
     pub fn step(
         &self,
         step: &Step,
@@ -118,10 +118,13 @@ impl Worker {
         mut pace: Pace,
         supervisor: &mut dyn Supervisor,
     ) -> Result<Outcome, Trouble> {
-        if shared.meta.id != step.shared || !inputs.iter().map(|input| input.meta.id).eq(step.inputs()) {
-            return Err(Trouble::damaged("these are not the step's buckets"));
-        }
-        let (spent, read) = inputs.split_at(step.spent.len());
+        let named = |(spent, read): &(&[Input], &[Input])| {
+            shared.meta.id == step.shared
+                && spent.iter().map(|input| &input.meta.id).eq(&step.spent)
+                && read.len() == step.plan.read.len()
+        };
+        let inputs_apart = inputs.split_at_checked(step.spent.len()).filter(named);
+        let (spent, read) = inputs_apart.ok_or_else(|| Trouble::damaged("these are not the step's buckets"))?;
         let partners = self.partners(&step, read)?;
         let shared = Shared::new(&self.job.analysis, self.decode(shared)?, &shared.meta.summary);
         let batches = match step.plan.kind {

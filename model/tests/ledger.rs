@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use brownian_model::{
-    BucketId, Description, Home, JobSpec, Made, Plan, Receipt, Rejection, Role, SolutionId, State, Step, StepKind,
+    BlobHash, BucketId, Description, Home, JobSpec, Made, Marks, Partner, Plan, Receipt, Rejection, Role, SolutionId,
+    State, Step, StepKind,
 };
 
 fn made(home: Home, role: Role) -> Made {
@@ -93,4 +94,29 @@ fn an_injection_applies_once() {
 fn a_state_survives_its_encoding() {
     let state = state();
     assert_eq!(cbor4ii::serde::from_slice::<State>(&brownian_model::canonical_bytes(&state)).unwrap(), state);
+}
+
+#[test]
+fn a_partner_may_be_read_for_as_long_as_one_like_it_lives() {
+    let marked = |spent, contents: &[u8], lineage| {
+        let marks = Some(Marks { lineage, ..Marks::default() });
+        let description = Description { hash: BlobHash::of(contents), role: Role::Inert, marks, ..<_>::default() };
+        let made = vec![Made { home: Home::Own, description: Arc::new(description) }];
+        Receipt { made, ..receipt((first(0), 0), &[spent], &[]) }
+    };
+    let mut state = state();
+    let bucket = apply(&mut state, &marked(first(1), b"whole", 7)).unwrap()[0];
+    let partner = Partner::of(state.get(bucket).unwrap()).unwrap();
+    let reading = |spent, read: &[Partner]| {
+        let mut reading = receipt((first(0), 0), &[spent], &[]);
+        reading.step.plan = Plan { kind: StepKind::Meet, read: read.to_vec(), ..Plan::default() };
+        reading
+    };
+    assert_eq!(state.check(&reading(bucket, &[partner])), Err(Rejection::NotLive(bucket)));
+    assert!(matches!(state.check(&reading(first(2), &[partner; 2])), Err(Rejection::Malformed(_))));
+    for (contents, lineage, applies) in [(b"whole", 7, true), (b"shorn", 7, false), (b"whole", 8, false)] {
+        let mut state = state.clone();
+        apply(&mut state, &marked(bucket, contents, lineage)).unwrap();
+        assert_eq!(state.check(&reading(first(2), &[partner])).is_ok(), applies);
+    }
 }

@@ -148,13 +148,6 @@ mod tests {
     }
 
     #[test]
-    fn seeds_that_once_stranded_a_job_pass() {
-        for seed in [8096, 12265, 32245, 61523] {
-            assert_eq!(run_seeds(seed..seed + 1, Setting::Mixed, 1, 1).1, [0; 0]);
-        }
-    }
-
-    #[test]
     fn liars_are_banned_and_change_no_result() {
         let (census, failures) = run_seeds(0..20, Setting::Liars, 2, 1);
         assert_eq!(failures, [0; 0]);

@@ -138,6 +138,14 @@ impl Ledger {
         })
     }
 
+    /// The bucket that a step read or, if the step that made that one turned out void, the first that is like it.
+    pub fn partner(&self, partner: &Partner, version: u32) -> Option<Meta> {
+        let made = self.entries_after(0).filter_map(|entry| entry.receipt());
+        let made = made.flat_map(|(id, receipt)| State::metas_made_by(id, receipt));
+        let mut known = self.meta(partner.bucket).into_iter().chain(self.base.book.state.live().cloned()).chain(made);
+        known.find(|meta| partner.is(meta, version))
+    }
+
     /// Who is said to have a bucket, its maker first.
     pub fn places(&self, bucket: BucketId) -> &[PeerId] {
         let made = || self.entry_of(bucket.step)?.report().map(|report| &report.places);

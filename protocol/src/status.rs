@@ -149,6 +149,8 @@ pub struct StepRecord {
     pub kind: StepKind,
     pub read: BucketId,
     pub spent: Vec<BucketId>,
+    /// The buckets that it met without spending them.
+    pub partners: Vec<BucketId>,
     /// The outputs by index, each with its number of molecules.
     pub made: Vec<(Blob, u64)>,
     pub reactions: u64,

@@ -18,7 +18,7 @@ use protocol::{Action, Event, Gossip, Request, Token};
 use super::census::Census;
 use super::journal::Journal;
 use super::programs::Workload;
-pub use keys::Class;
+pub use keys::{Class, Keys};
 pub use machine::{Life, Machine};
 pub use network::Links;
 use network::Network;

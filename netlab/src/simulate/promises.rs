@@ -4,10 +4,10 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use model::{JobOptions, SolutionId};
-use protocol::{Action, Event, JobState, JobStatus};
+use protocol::{Action, Ask, Deed, Entry, Event, JobState, JobStatus, Request, SyncAsk};
 
 use super::faults::Repair;
-use super::grid::{Class, Grid, Links};
+use super::grid::{Class, Grid, Keys, Lie, Links};
 use super::journal::Journal;
 use super::programs::Workload;
 use super::user::{User, Wish};
@@ -160,4 +160,88 @@ fn an_injected_rule_reaches_every_busy_member_within_a_second() {
         let state = machine.member.as_ref().unwrap().state(lab.users[0].job).unwrap();
         assert_eq!(state.shared(SolutionId::ROOT).unwrap().version, 1);
     }
+}
+
+#[test]
+fn a_holder_takes_back_what_it_leased_to_a_silent_hoarder() {
+    let mut lab = Lab::new(1, 1);
+    lab.grid.network.links.gossip_loss = 1.0;
+    lab.grid.machines[2].lie = Some(Lie::HoardsLeases);
+    lab.submit(0, 20, JobOptions::default());
+    lab.pass(120.0);
+    assert!(lab.grid.census.get("steps cancelled") > 0);
+    assert_eq!(lab.status(0, 0).state, JobState::Done);
+}
+
+#[test]
+fn a_stranger_leaves_a_job_that_its_keeper_and_submitter_have_both_lost() {
+    let mut lab = Lab::new(0, 1);
+    let stranger = lab.grid.add(Class::Stranger, 1, 1.0);
+    lab.grid.start(stranger);
+    lab.grid.crash(1);
+    lab.submit(0, 3000, JobOptions::default());
+    lab.pass(3.0);
+    lab.users.clear();
+    for lost in [0, 2] {
+        lab.grid.crash(lost);
+        lab.grid.machines[lost].disk = Default::default();
+        lab.pass(20.0);
+    }
+    [0, 2].into_iter().for_each(|lost| lab.grid.start(lost));
+    lab.pass(30.0);
+    assert!(!lab.grid.machines[stranger].is_quiet());
+    lab.pass(60.0);
+    assert!(lab.grid.machines[stranger].is_quiet() && lab.grid.machines[stranger].disk.blobs.is_empty());
+}
+
+#[test]
+fn a_step_whose_honest_receipt_was_struck_is_taken_with_another() {
+    let mut lab = Lab::new(0, 1);
+    lab.submit(0, 1, JobOptions { open: true, ..JobOptions::default() });
+    lab.pass(1.0);
+    let (job, checker) = (lab.users[0].job, lab.grid.machines[1].id);
+    let history = |lab: &Lab| lab.grid.machines[0].member.as_ref().unwrap().history(job).unwrap();
+    let (receipt, maker) = (history(&lab)[0].receipt, history(&lab)[0].peer);
+    let verdict = Entry::new(job, checker, Deed::Refuted { receipt, maker, ban: false }, &Keys(checker));
+    let ask = Ask::Sync(Box::new(SyncAsk { offers: vec![verdict], ..SyncAsk::default() }));
+    lab.grid.send_request(1, u64::MAX, lab.grid.machines[0].id, Request { version: 1, job, ask });
+    lab.pass(5.0);
+    assert_eq!(lab.status(0, 0).state, JobState::Waiting);
+    assert!(history(&lab).iter().all(|step| step.receipt != receipt));
+}
+
+#[test]
+fn a_crash_anywhere_in_a_resumption_costs_no_result() {
+    for actions in 0..40 {
+        let mut lab = Lab::new(0, 2);
+        lab.submit(0, 400, JobOptions::default());
+        lab.pass(12.0);
+        lab.users[0]
+            .wishes
+            .extend([(Duration::ZERO, Wish::Cancel), (lab.grid.now + Duration::from_secs(3), Wish::Resume)]);
+        lab.pass(2.0);
+        assert_eq!(lab.status(0, 0).state, JobState::Cancelled);
+        lab.grid.machines[0].crash_after = Some(actions);
+        lab.pass(3.0);
+        lab.grid.machines[0].crash_after = None;
+        lab.grid.start(0);
+        lab.pass(90.0);
+        let status = lab.status(0, 0);
+        assert_eq!((status.state, status.tally.reactions()), (JobState::Done, 799), "after {actions} actions");
+    }
+}
+
+#[test]
+fn a_job_whose_data_is_lost_everywhere_keeps_no_worker_from_the_next() {
+    let mut lab = Lab::new(0, 1);
+    lab.submit(0, 3000, JobOptions::default());
+    lab.pass(0.9);
+    lab.users.clear();
+    lab.grid.crash(0);
+    lab.grid.machines[0].disk = Default::default();
+    lab.grid.start(0);
+    lab.submit(1, 20, JobOptions::default());
+    lab.pass(90.0);
+    assert_eq!(lab.status(1, 0).state, JobState::Done);
+    assert!(lab.grid.machines[2].is_quiet());
 }

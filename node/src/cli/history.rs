@@ -76,6 +76,7 @@ fn step_json(step: &StepRecord, names: &Names) -> serde_json::Value {
         "kind": kind_of(step),
         "read": step.read.to_string(),
         "spent": step.spent.iter().map(BucketId::to_string).collect::<Vec<_>>(),
+        "partners": step.partners.iter().map(BucketId::to_string).collect::<Vec<_>>(),
         "made": made.collect::<Vec<_>>(),
         "reactions": step.reactions,
         "work": step.work,
@@ -94,6 +95,9 @@ fn write_graph(out: &mut dyn Write, steps: &[StepRecord], names: &Names) -> io::
         let label = format!("{peer}\\n{}: {}", kind_of(step), count(step.reactions, "reaction"));
         writeln!(out, "  \"{}\" [shape=box, style=filled, fillcolor={colour}, label=\"{label}\"]", step.receipt)?;
         step.spent.iter().try_for_each(|bucket| writeln!(out, "  \"{bucket}\" -> \"{}\"", step.receipt))?;
+        for bucket in &step.partners {
+            writeln!(out, "  \"{bucket}\" -> \"{}\" [style=dashed]", step.receipt)?;
+        }
         for (index, (_, molecules)) in (0..).zip(&step.made) {
             let bucket = BucketId { step: step.receipt, index };
             writeln!(out, "  \"{bucket}\" [label=\"{}\"]", count(*molecules, "molecule"))?;

@@ -1,21 +1,19 @@
 //! What a free thread does next: its own outputs, its share of the deal, a theft, or a straggler's step.
 
-use std::cmp::Reverse;
+mod join_in;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use model::{BucketId, Demand, Meta, PeerId, Role, Step, Task};
 
 use super::Job;
-use super::claims::{BucketSet, Claimed};
-use crate::Ask;
+use super::claims::BucketSet;
 use crate::deal::shared_hand;
 use crate::pace::{self, HEARTBEAT, millis};
-use crate::world::{Awaited, World};
+use crate::world::World;
 
 const MOST_SHADOWS: usize = 16;
-/// A step is run by its taker and by two more at most, unless they are not to be trusted.
-const MOST_RUNNERS: usize = 3;
 const MOST_FAILURES: u32 = 8;
 const ROUND_MS: u64 = 10_000;
 
@@ -153,7 +151,7 @@ impl Job {
         let crowded =
             redundancy > 1 && floor.steps > 0 && (floor.steps + 1).saturating_mul(redundancy) > self.chooser.threads;
         if let Some(task) = if crowded { None } else { self.pick(world, &floor, &tasks) } {
-            let step = task.step(&self.spec.options);
+            let step = self.step_for(task);
             self.cast_shadows(world, &floor, &step);
             self.begin(world, step, Some(task.rule), floor.demand.idle as usize > tasks.len());
             return true;
@@ -171,16 +169,6 @@ impl Job {
         }
         self.chooser.poll_at = Some(world.after((idle_for / 4).min(HEARTBEAT).max(self.patience(world))));
         self.duplicate_straggler(world, &floor)
-    }
-
-    /// A lease granted here is nobody's refusal, and its claim may never be heard. Its step can straggle all the same.
-    fn note_own_grants(&mut self, world: &World, floor: &Floor) {
-        let (wait, unclaimed) = (self.patience(world), |id: &BucketId| !floor.taken.contains(id));
-        for id in self.ledger.view().live().map(|meta| meta.id).filter(unclaimed) {
-            if self.capture.is_held(world.now, &id) {
-                self.claims.avoid(world.now, id, wait);
-            }
-        }
     }
 
     fn floor(&mut self, world: &World) -> Floor {
@@ -275,6 +263,12 @@ impl Job {
         self.by_rule(&hand.into_iter().map(|index| dealt[index]).collect::<Vec<_>>())
     }
 
+    /// An honest receipt that could not be checked is struck too, and the same step would only give it again.
+    fn step_for(&self, task: &Task) -> Step {
+        let step = task.step(&self.spec.options);
+        Step { seed: step.seed.wrapping_add(self.ledger.book().checks.refuted.len() as u64), ..step }
+    }
+
     fn duration_of(&self, task: &Task) -> Duration {
         let book = self.ledger.book();
         let work =
@@ -295,91 +289,5 @@ impl Job {
         }
         let rule = self.capture.choose_rule(&rules)?;
         tasks.iter().copied().find(|task| task.rule == rule)
-    }
-
-    /// Begins a step that another member has asked for.
-    fn take_shadow(&mut self, world: &mut World) -> bool {
-        // A request can overtake the receipt that makes its buckets.
-        let is_known = |job: &Self, step: &Step| step.inputs().all(|id| job.meta(id).is_some());
-        while let Some(place) = self.chooser.shadows.iter().position(|step| is_known(self, step))
-            && let Some(step) = self.chooser.shadows.remove(place)
-        {
-            if self.ledger.view().check_step(&step).is_ok() && !self.steps.spends_any(&step.spent) {
-                self.begin(world, step, None, false);
-                self.chooser.has_shadowed = true;
-                return true;
-            }
-        }
-        // Its partner's next request is on its way, and a step begun meanwhile would leave both without a second.
-        if std::mem::take(&mut self.chooser.has_shadowed) {
-            self.chooser.shadow_due = world.now + self.patience(world);
-        }
-        false
-    }
-
-    /// Has the least loaded others take the step too, where the job asks for that.
-    fn cast_shadows(&mut self, world: &mut World, floor: &Floor, step: &Step) {
-        let count = self.spec.options.redundancy.saturating_sub(1) as usize;
-        if count == 0 {
-            return;
-        }
-        let mut others: Vec<_> = floor.free.iter().filter(|(peer, _)| **peer != world.me).collect();
-        world.rng.shuffle(&mut others);
-        others.sort_by_key(|&(_, &free)| Reverse(free));
-        for (&peer, _) in others.into_iter().take(count) {
-            world.ask(self.id, peer, Ask::Shadow(step.clone()), Awaited::Nothing);
-        }
-    }
-
-    /// Asks for a share of one of the steps that have the most work left.
-    fn steal(&mut self, world: &mut World, floor: &Floor, idle_for: Duration) {
-        if self.steps.offer_to_own_threads() || world.now < self.chooser.steal_at {
-            return;
-        }
-        let view = self.ledger.view();
-        let weight = |claimed: &Claimed| {
-            let free = claimed.buckets.iter().filter_map(|&id| view.get(id)).filter(|meta| meta.role == Role::Free);
-            free.map(|meta| if meta.cost == 0 { u64::MAX } else { meta.cost.saturating_mul(meta.molecules) }).max()
-        };
-        let victim =
-            |claimed: &Claimed| Some((Reverse(weight(claimed)?), claimed.buckets[0], claimed.workers(world).next()?));
-        let mut victims: Vec<_> = self.claims.standing(world, view).filter_map(victim).collect();
-        victims.sort_unstable();
-        let rank = floor.idle().partition_point(|&peer| peer < world.me);
-        if let Some(&(_, bucket, peer)) = victims.get(rank % victims.len().max(1)) {
-            self.chooser.steal_at =
-                world.now + (self.shortest_step(world) * 2).max(idle_for / 2).min(self.longest_step());
-            world.ask(self.id, peer, Ask::Steal(bucket), Awaited::Nothing);
-        }
-    }
-
-    /// Takes a step that has outlasted any that could be wrapped up, without a lease.
-    fn duplicate_straggler(&mut self, world: &mut World, floor: &Floor) -> bool {
-        let (view, delay, patience) =
-            (self.ledger.view(), self.longest_step().max(HEARTBEAT) * 3, self.patience(world));
-        let overdue = |claimed: &'_ Claimed| {
-            let runners = claimed.workers(world).count().clamp(1, MOST_RUNNERS);
-            let enough = claimed.workers(world).filter(|peer| self.trusts(world, peer)).count() >= MOST_RUNNERS;
-            let late = (world.now - claimed.since).checked_sub(delay * ((1 << runners) - 1))?;
-            (!enough && !self.steps.spends_any(&claimed.buckets)).then(|| (late, claimed.buckets.clone()))
-        };
-        let stragglers: Vec<_> = self.claims.standing(world, view).filter_map(overdue).collect();
-        let Some(latest) = stragglers.iter().map(|&(late, _)| late).max() else { return false };
-        let doublings = (latest.as_micros() / (patience + HEARTBEAT).as_micros()).min(32) as u32;
-        let idle = floor.idle();
-        let rank = idle.partition_point(|&peer| peer < world.me);
-        let Some(&index) = shared_hand(stragglers.len(), idle.len(), rank, self.round(), doublings).first() else {
-            return false;
-        };
-        // A refusal names only some of a step's buckets, so whatever is not taken may be needed too.
-        let buckets = &stragglers[index].1;
-        let late = |id: &BucketId| stragglers.iter().any(|(_, buckets)| buckets.contains(id));
-        let tasks = view.tasks(&floor.demand, |meta| late(&meta.id) || !floor.taken.contains(&meta.id));
-        let Some(task) = tasks.iter().find(|task| task.spend.iter().any(|id| buckets.contains(id))) else {
-            return false;
-        };
-        tracing::debug!(job = %self.id, buckets = ?task.spend, "duplicating a straggler's step");
-        self.begin(world, task.step(&self.spec.options), None, false);
-        true
     }
 }

@@ -98,6 +98,7 @@ pub fn step_record(entry: &Entry) -> Option<Arc<StepRecord>> {
         kind: receipt.step.plan.kind,
         read: receipt.step.shared,
         spent: receipt.step.spent.clone(),
+        partners: receipt.step.plan.read.iter().map(|partner| partner.bucket).collect(),
         made: made.map(|made| (Blob { hash: made.hash, bytes: made.bytes }, made.molecules)).collect(),
         reactions: receipt.tally.reactions(),
         work: receipt.tally.work,

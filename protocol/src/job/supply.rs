@@ -229,7 +229,9 @@ impl Job {
                 .find(|moved| (moved.id, moved.hash, moved.bytes) == (meta.id, meta.hash, meta.bytes));
             Some(moved.cloned().or_else(|| self.as_made(bucket)).unwrap_or(meta))
         };
-        [report.receipt.step.shared].into_iter().chain(report.receipt.step.inputs()).map(as_seen).collect()
+        let step = &report.receipt.step;
+        let partners = step.plan.read.iter().map(|partner| self.ledger.partner(partner, step.version));
+        [step.shared].into_iter().chain(step.spent.iter().copied()).map(as_seen).chain(partners).collect()
     }
 
     /// A bucket as its maker described it, while its receipt is at hand.

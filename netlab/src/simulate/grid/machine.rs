@@ -7,10 +7,10 @@ use model::{JobId, PeerId};
 use protocol::{Capacity, Event, Member, Record, Token};
 
 use super::disk::Disk;
-use super::keys::{Keys, identity};
+use super::keys::identity;
 use super::network::mangle;
 use super::steps::{Lie, Running};
-use super::{Class, Grid, Occurrence};
+use super::{Class, Grid, Keys, Occurrence};
 
 /// A machine between one start and the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -164,7 +164,7 @@ impl Grid {
         life
     }
 
-    pub(super) fn send_request(&mut self, index: usize, token: Token, to: PeerId, request: Request) {
+    pub fn send_request(&mut self, index: usize, token: Token, to: PeerId, request: Request) {
         let (to, (request, bytes)) = (self.address_of(&to), self.carry(request));
         assert!(bytes <= MOST_REQUEST_BYTES, "a request of {bytes} bytes");
         let from = self.await_answer(index, token, to, false, Duration::ZERO);
