@@ -15,6 +15,10 @@ const SHORT_ARMS: usize = 6;
 impl Emitter<'_> {
     pub(super) fn choice(&mut self, parts: &[Term; 3], found: Type) {
         let condition = self.hold(&parts[0], Type::Bool);
+        if self.is_strict {
+            parts[1..].iter().for_each(|arm| self.term(arm, found));
+            return self.emit([LocalGet(condition), Select]);
+        }
         let block = BlockType::Result(value_type(found));
         let branch = |this: &mut Self| {
             this.emit([LocalGet(condition), If(block)]);

@@ -83,6 +83,8 @@ pub(super) struct Emitter<'a> {
     pub variables: HashMap<Register, u32>,
     /// While both arms of a choice are evaluated: the local that says that an operation needs the slow way.
     pub doubt: Option<u32>,
+    /// Whether an arm that is not taken fails as it does in register code, which charges for the row that it then keeps.
+    pub is_strict: bool,
 }
 
 pub(super) fn module(unit: &Unit, entry: &Entry) -> (Vec<u8>, Needs) {
@@ -105,8 +107,17 @@ pub(super) fn module(unit: &Unit, entry: &Entry) -> (Vec<u8>, Needs) {
         types.ty().function(locals.clone(), [value_type(result), ValType::I64]);
         functions.function(IMPORTS + instance as u32);
         let (variables, needs) = (HashMap::default(), &mut needs);
-        let mut emitter =
-            Emitter { unit, instance, needs, code: Vec::new(), rare: Vec::new(), locals, variables, doubt: None };
+        let mut emitter = Emitter {
+            unit,
+            instance,
+            needs,
+            code: Vec::new(),
+            rare: Vec::new(),
+            locals,
+            variables,
+            doubt: None,
+            is_strict: matches!(entry, Entry::Scan(_)),
+        };
         match entry {
             _ if instance < unit.instances.len() => emitter.function(),
             Entry::Call => emitter.entry(),

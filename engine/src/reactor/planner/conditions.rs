@@ -179,7 +179,8 @@ impl Planner<'_, '_> {
             self.conditions[place].hoisted_to = Some(depth);
             hoisted.push(term);
         }
-        Ok(hoisted.into_iter().reduce(|earlier, later| Term::If(Box::new([earlier, later, Term::Word(0)]))))
+        let all_hold = |later, first| Term::If(Box::new([first, later, Term::Word(0)]));
+        Ok((!hoisted.is_empty()).then(|| hoisted.into_iter().rfold(Term::Word(1), all_hold)))
     }
 
     /// Whether this is `<` or its kin on values that it never compares.

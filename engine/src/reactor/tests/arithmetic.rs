@@ -263,6 +263,15 @@ fn scans_and_indexes_miss_no_partner() {
 }
 
 #[test]
+fn a_scan_costs_the_same_when_an_arm_that_is_not_taken_would_fail() {
+    for condition in ["hash(a) < (if b > 0 then 0 else 1 / (a mod 2))", "!(hash(a) >= b || 1 / (a mod 2) > 0)"] {
+        let text =
+            format!("< (replace Probe:b, a::Int by Probe:b if {condition}), 1..200, for b in 1..9 yield Probe:b >");
+        assert_eq!(both_ways(&machine(&text), &text).0.len(), 210);
+    }
+}
+
+#[test]
 fn streaks_take_the_turns_that_would_be_taken_one_by_one() {
     for seed in 0..sample_count(60) {
         let mut random = Rng::with_seed(seed);
