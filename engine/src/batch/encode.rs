@@ -60,7 +60,8 @@ fn runs(list: &List) -> Vec<Group> {
 
 /// Codes into a dictionary of just the entries that are used, each once, in order of first use.
 fn renumber<'d>(codes: &[u32], dictionary: &'d [Value]) -> (Vec<i64>, Vec<&'d Value>) {
-    let (mut known, mut places, mut used) = (vec![None; dictionary.len()], HashMap::default(), Vec::new());
+    let (mut known, mut used) = (vec![None; dictionary.len()], Vec::new());
+    let mut places = HashMap::with_capacity_and_hasher(dictionary.len().min(codes.len()), Default::default());
     let mut place_of = |entry: &'d Value| {
         let text = if let Value::String(text) | Value::Symbol(text) = entry { &**text } else { "" };
         *places.entry((text, matches!(entry, Value::Bool(true)))).or_insert_with(|| {

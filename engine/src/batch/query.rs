@@ -54,7 +54,7 @@ impl Group {
             Some((column, path)) => {
                 map_cells(column, rows, |cell| field_at(cell, path).map_or(0, Value::portable_hash))
             }
-            None if path.is_empty() => (0..rows).map(|row| self.table.get(row).portable_hash()).collect(),
+            None if path.is_empty() => self.table.row_hashes(0..rows),
             None => vec![0; rows],
         }
     }

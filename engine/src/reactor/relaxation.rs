@@ -161,6 +161,10 @@ impl Bench {
         let mut indexes = Vec::new();
         indexes.resize_with(memory.stores.len(), || None);
         for store in family {
+            let shape = &memory.stores[*store].layout.shape;
+            let unread =
+                agenda.feed.waiting().filter(|(group, _)| group.shape == *shape).map(|(_, rows)| rows.len()).sum();
+            memory.stores[*store].reserve(unread);
             memory.stores[*store].orders.clear();
             indexes[*store] = Some(std::mem::take(&mut memory.stores[*store].indexes));
         }

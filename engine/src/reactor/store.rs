@@ -128,7 +128,15 @@ impl Store {
     /// Adds a row with the first words of `fields`, and takes over their boxes.
     #[inline]
     pub fn insert(&mut self, fields: &[i64], heap: &Heap) -> u32 {
-        let row = self.free.pop().unwrap_or_else(|| self.extend(heap));
+        let row = match self.free.pop() {
+            Some(row) => row,
+            // The columns grow by the block, and an index has room for a power of two.
+            None if self.extent.is_multiple_of(LANES) || self.extent.is_power_of_two() => self.extend(heap),
+            None => {
+                self.extent += 1;
+                self.extent as u32 - 1
+            }
+        };
         for (column, field) in self.columns.iter_mut().zip(fields) {
             column[row as usize] = *field;
         }
@@ -144,6 +152,11 @@ impl Store {
             self.orders[place].entries.insert(entry);
         }
         row
+    }
+
+    /// Makes room for the molecules that are queued, and for this many more.
+    pub fn reserve(&mut self, more: usize) {
+        self.columns.iter_mut().for_each(|column| column.reserve(self.queued + more + LANES));
     }
 
     #[inline(never)]

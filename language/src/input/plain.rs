@@ -92,34 +92,69 @@ fn read_other(cell: &str, column: usize, table: &mut Columns, place: (usize, usi
     (!cell.is_empty() && !cell.contains(',') && table.push(column, cell, place).is_ok()).then_some(())
 }
 
-/// Reads the row that starts here, and says where the next one does. `columns` has an entry for each of its cells.
+/// Reads the row that starts here, and says where the next one does. `read_cell` gets a cell's position and offset.
 #[inline(always)]
-fn read_row(text: &str, start: usize, separator: u8, columns: &[Option<usize>], table: &mut Columns) -> Option<usize> {
-    let (bytes, mut at) = (text.as_bytes(), start);
-    for (position, column) in columns.iter().enumerate() {
-        let end = read_cell(text, at, separator, *column, table, (start, position))?;
-        at = end + 1;
-        match (*bytes.get(end)?, position + 1 == columns.len()) {
-            (b'\n', true) => {}
-            (b'\r', true) if bytes.get(at) == Some(&b'\n') => at += 1,
-            (found, false) if found == separator => {}
-            _ => return None,
-        }
+fn read_row(
+    bytes: &[u8],
+    start: usize,
+    (separator, width): (u8, usize),
+    mut read_cell: impl FnMut(usize, usize) -> Option<usize>,
+) -> Option<usize> {
+    let mut at = start;
+    for position in 0..width - 1 {
+        at = read_cell(position, at).filter(|end| bytes.get(*end) == Some(&separator))? + 1;
     }
-    Some(at)
+    let end = read_cell(width - 1, at)?;
+    match bytes.get(end..)? {
+        [b'\n', ..] => Some(end + 1),
+        [b'\r', b'\n', ..] => Some(end + 2),
+        _ => None,
+    }
+}
+
+/// Reads up to `most` rows. Gives their number, and the offsets of the last and of the next.
+#[inline(always)]
+fn read_rows(start: usize, most: usize, mut read_row: impl FnMut(usize) -> Option<usize>) -> (usize, usize, usize) {
+    let (mut rows, mut last, mut next) = (0, 0, start);
+    while rows < most
+        && let Some(after) = read_row(next)
+    {
+        (rows, last, next) = (rows + 1, next, after);
+    }
+    (rows, last, next)
+}
+
+/// The same for a table of nothing but a few Ints, in the file's order.
+#[inline(never)]
+fn read_ints<const WIDTH: usize>(
+    bytes: &[u8],
+    layout: &Layout,
+    most: usize,
+    table: &mut Columns,
+) -> Option<(usize, usize, usize)> {
+    let is_in_order = layout.positions.iter().copied().eq(0..layout.width);
+    let cells = table.cells.as_mut_array::<WIDTH>().filter(|_| is_in_order)?.each_mut();
+    let columns = cells.into_iter().map(|cells| if let Cells::Ints(numbers) = cells { Some(numbers) } else { None });
+    let columns: [&mut Vec<i64>; WIDTH] = columns.collect::<Option<Vec<_>>>()?.try_into().ok()?;
+    Some(read_rows(layout.start, most, |start| {
+        read_row(bytes, start, (layout.separator, WIDTH), |position, at| {
+            let (number, end) = int_at(bytes, at)?;
+            columns[position].push(number);
+            Some(end)
+        })
+    }))
 }
 
 /// Reads the plain rows at the top of a table. Gives the offsets of the last of them, and of the first that is left.
 pub(super) fn read(text: &str, layout: &Layout, table: &mut Columns) -> (usize, usize) {
-    let (mut last, mut next) = (0, layout.start);
-    let quote = memchr::memchr(b'"', &text.as_bytes()[next..]);
-    let text = quote.map_or(text, |quote| &text[..next + quote]);
+    let quote = memchr::memchr(b'"', &text.as_bytes()[layout.start..]);
+    let text = quote.map_or(text, |quote| &text[..layout.start + quote]);
     let columns: Vec<_> =
         (0..layout.width).map(|position| layout.positions.iter().position(|at| *at == position)).collect();
     let is_sound = columns.iter().flatten().count() == layout.positions.len() && !layout.positions.is_empty();
     if !is_sound || !(layout.separator == b'\t' || layout.separator.is_ascii_punctuation() && layout.separator != b'-')
     {
-        return (last, next);
+        return (0, layout.start);
     }
     let first_name = layout.header.as_ref().filter(|_| layout.width > 1).map(|header| header[0].as_str());
     let may_be_header = |row: &str, name: &str| {
@@ -130,14 +165,28 @@ pub(super) fn read(text: &str, layout: &Layout, table: &mut Columns) -> (usize, 
     // A name that is no Int stops the reading by itself.
     let has_ints = table.cells.iter().any(|cells| matches!(cells, Cells::Ints(_)));
     let first_name = first_name.filter(|_| !has_ints);
-    let most = MAX_BOXED_ELEMENTS - table.rows;
-    for _ in 0..most {
-        if first_name.is_some_and(|name| may_be_header(&text[next..], name)) {
-            break;
-        }
-        let Some(after) = read_row(text, next, layout.separator, &columns, table) else { break };
-        (last, next, table.rows) = (next, after, table.rows + 1);
-    }
+    let (bytes, most) = (text.as_bytes(), MAX_BOXED_ELEMENTS - table.rows);
+    let ints = match layout.width {
+        1 => read_ints::<1>(bytes, layout, most, table),
+        2 => read_ints::<2>(bytes, layout, most, table),
+        3 => read_ints::<3>(bytes, layout, most, table),
+        _ => None,
+    };
+    let (rows, last, next) = ints.unwrap_or_else(|| {
+        read_rows(layout.start, most, |start| {
+            if first_name.is_some_and(|name| may_be_header(&text[start..], name)) {
+                return None;
+            }
+            read_row(
+                bytes,
+                start,
+                (layout.separator, layout.width),
+                #[inline(always)]
+                |position, at| read_cell(text, at, layout.separator, columns[position], table, (start, position)),
+            )
+        })
+    });
+    table.rows += rows;
     table.prepare_for(0);
     (last, next)
 }

@@ -167,6 +167,9 @@ impl List {
         if self.0.hash_sum.get() == 0 {
             self.0.hash_sum.set(self.contents().descend(|| match self.halves() {
                 Some((left, right)) => left.hash_sum().wrapping_add(right.hash_sum()),
+                None if let Some(Leaf::Rows(table, rows)) = self.leaves().next() => {
+                    table.row_hashes(rows).into_iter().fold(0, u64::wrapping_add)
+                }
                 None => self.iter().fold(0, |sum: u64, value| sum.wrapping_add(value.portable_hash())),
             }));
         }

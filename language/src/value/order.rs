@@ -2,8 +2,9 @@
 
 use std::cmp::Ordering;
 use std::hash::{Hash, Hasher};
+use std::ops::Range;
 
-use super::{List, Type, Value};
+use super::{Column, List, Table, Type, Value};
 
 /// Compares by exact value. NaN is above everything.
 pub fn compare_int_float(int: i64, float: f64) -> Ordering {
@@ -55,6 +56,26 @@ fn hash_bytes(seed: u64, bytes: &[u8]) -> u64 {
     let start = mix(seed, (bytes.len() as u64) << 8);
     let hash = words.iter().fold(start, |hash, word| mix(hash, u64::from_le_bytes(*word)));
     mix(mix(hash, tail.iter().fold(0, |word, byte| word << 8 | u64::from(*byte))), seed)
+}
+
+impl Table {
+    /// [`Value::portable_hash`] of each of these rows.
+    pub fn row_hashes(&self, rows: Range<usize>) -> Vec<u64> {
+        let mut hashes = vec![Type::Tuple as u64; rows.len()];
+        let add = |hash: &mut u64, cell: u64| *hash = if self.columns.len() == 1 { cell } else { mix(*hash, cell) };
+        for column in &self.columns {
+            let cells = hashes.iter_mut().zip(rows.clone());
+            match &**column {
+                Column::Int(numbers) => cells.for_each(|(hash, row)| add(hash, hash_int(numbers[row]))),
+                Column::Same(value) => {
+                    let cell = value.portable_hash();
+                    cells.for_each(|(hash, _)| add(hash, cell));
+                }
+                _ => cells.for_each(|(hash, row)| add(hash, column.get(row).portable_hash())),
+            }
+        }
+        hashes
+    }
 }
 
 impl Value {

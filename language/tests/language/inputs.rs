@@ -233,6 +233,19 @@ fn plain_rows_read_as_they_do_after_a_quoted_one() {
 }
 
 #[test]
+fn ints_of_every_length_read_exactly() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for (width, declaration) in (1..).zip(["(a::Int)", "(a::Int, b::Int)", "(a::Int, b::Int, c::Int)"]) {
+        let mut numbers: Vec<_> = (0..600).map(|_| random.i64(..) >> random.u8(..64)).collect();
+        numbers.sort_by_key(|number| number.unsigned_abs());
+        let row = |row: &[i64], separator| row.iter().map(i64::to_string).collect::<Vec<_>>().join(separator);
+        let all =
+            |between, separator| numbers.chunks(width).map(|one| row(one, separator)).collect::<Vec<_>>().join(between);
+        assert_eq!(read(declaration, all("\n", ",")), format!("[{}]", all(", ", ":")));
+    }
+}
+
+#[test]
 fn a_long_file_keeps_its_rows_and_its_line_numbers() {
     let rows: String = (0..30_000).map(|row| format!("cité {},{row}\r\n", row % 7)).collect();
     let expected = Value::list(
