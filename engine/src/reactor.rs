@@ -13,6 +13,7 @@ mod heap;
 mod index;
 mod lanes;
 mod ledger;
+mod line;
 mod memory;
 mod nest;
 mod outline;

@@ -7,8 +7,9 @@
 
 use std::collections::VecDeque;
 
-use language::value::{Column, Value};
+use language::value::Column;
 
+use super::line::{Line, copy};
 use super::memory::{Memory, REMINDER};
 use super::store::{Layout, Store};
 use crate::batch::Group;
@@ -19,78 +20,6 @@ const CHUNK: usize = 1024;
 /// Turns that the stack and the near line may take in a row. It grows by as much each time that it is reached.
 const PATIENCE: usize = 4096;
 const UNKNOWN: u32 = u32::MAX;
-
-#[inline(always)]
-fn copy(from: &[i64], to: &mut [i64]) {
-    // Most molecules are short, and a call to `memcpy` would cost more than the rest of a turn.
-    match (from, to) {
-        ([a], [x, ..]) => *x = *a,
-        ([a, b], [x, y, ..]) => (*x, *y) = (*a, *b),
-        ([a, b, c], [x, y, z, ..]) => (*x, *y, *z) = (*a, *b, *c),
-        (_, to) => to[..from.len()].copy_from_slice(from),
-    }
-}
-
-/// First in, first out. Each molecule is its store's number, then its fields.
-#[derive(Default)]
-pub(super) struct Line {
-    pub words: Vec<i64>,
-    head: usize,
-}
-
-impl Line {
-    #[inline]
-    pub fn push(&mut self, store: usize, fields: &[i64]) {
-        self.words.push(store as i64);
-        fields.iter().for_each(|field| self.words.push(*field));
-    }
-
-    pub fn push_value(&mut self, molecule: &Value, memory: &mut Memory) {
-        let start = self.words.len();
-        self.words.push(0);
-        let store = memory.take_in(molecule, &mut self.words);
-        self.words[start] = store as i64;
-        memory.stores[store].queued += 1;
-    }
-
-    /// Makes the first molecule the active one of its store.
-    #[inline(always)]
-    pub fn pop(&mut self, memory: &mut Memory) -> Option<usize> {
-        let number = *self.words.get(self.head)? as usize;
-        let store = &mut memory.stores[number];
-        copy(&self.words[self.head + 1..][..store.width], &mut memory.registers.0[store.base..]);
-        store.queued -= 1;
-        self.skip(1 + store.width);
-        Some(number)
-    }
-
-    #[inline(always)]
-    pub fn skip(&mut self, words: usize) {
-        self.head += words;
-        if self.head == self.words.len() {
-            self.clear();
-        } else if self.head > 4 * CHUNK && 2 * self.head > self.words.len() {
-            self.words.drain(..std::mem::take(&mut self.head));
-        }
-    }
-
-    pub fn waiting(&self) -> &[i64] {
-        &self.words[self.head..]
-    }
-
-    fn clear(&mut self) {
-        self.words.clear();
-        self.head = 0;
-    }
-
-    pub fn iter<'a>(&'a self, stores: &'a [Store]) -> impl Iterator<Item = (usize, &'a [i64])> {
-        let mut words = self.waiting();
-        std::iter::from_fn(move || {
-            let store = *words.split_off_first()? as usize;
-            Some((store, words.split_off(..stores[store].width)?))
-        })
-    }
-}
 
 /// The molecules of a stack, from the top down. Each is its fields, then its store's number.
 pub(super) fn from_top<'a>(mut stack: &'a [i64], stores: &'a [Store]) -> impl Iterator<Item = (usize, &'a [i64])> {
@@ -114,7 +43,7 @@ pub(super) struct Feed {
 impl Feed {
     #[inline(always)]
     pub fn pop(&mut self, memory: &mut Memory) -> Option<usize> {
-        if self.ready.words.is_empty() && !self.groups.is_empty() {
+        if self.ready.is_empty() && !self.groups.is_empty() {
             self.refill(memory);
         }
         self.ready.pop(memory)
@@ -130,10 +59,11 @@ impl Feed {
             let store = memory.store_for(Layout { shape: group.shape.clone(), rule: None });
             let stride = 1 + group.fields().len();
             memory.stores[store].queued += rows.len();
-            self.ready.words.resize(rows.len() * stride, store as i64);
+            let words = self.ready.end();
+            words.resize(rows.len() * stride, store as i64);
             self.translations.resize(stride - 1, Vec::new());
             for (position, (column, known)) in group.fields().iter().zip(&mut self.translations).enumerate() {
-                let cells = self.ready.words.chunks_exact_mut(stride).map(|molecule| &mut molecule[1 + position]);
+                let cells = words.chunks_exact_mut(stride).map(|molecule| &mut molecule[1 + position]);
                 match &**column {
                     Column::Int(numbers) => cells.zip(&numbers[rows.clone()]).for_each(|(cell, n)| *cell = *n),
                     Column::Float(numbers) => cells.zip(&numbers[rows.clone()]).for_each(|(cell, n)| *cell = word(*n)),
@@ -241,7 +171,7 @@ impl Agenda {
             .iter(stores)
             .chain(from_top(&self.stack, stores))
             .for_each(|(store, fields)| self.far.push(store, fields));
-        self.near.clear();
+        self.near = Line::default();
         self.stack.clear();
         self.extra_patience += PATIENCE;
     }
@@ -262,7 +192,7 @@ impl Agenda {
     }
 
     pub fn is_feeding(&self) -> bool {
-        !self.feed.ready.words.is_empty() || !self.feed.groups.is_empty()
+        !self.feed.ready.is_empty() || !self.feed.groups.is_empty()
     }
 
     /// The line whose molecules come after those of the stack.
@@ -274,8 +204,8 @@ impl Agenda {
     /// The store of the next molecule, unless that is crossing or not in words yet.
     #[inline(always)]
     pub fn upcoming(&mut self) -> Option<usize> {
-        let near = self.near.waiting().first().or(self.stack.last()).copied();
-        let store = near.or_else(|| self.outer_line().waiting().first().copied())?;
+        let near = self.near.front().first().or(self.stack.last()).copied();
+        let store = near.or_else(|| self.outer_line().front().first().copied())?;
         self.crossing.is_empty().then_some(store as usize)
     }
 
@@ -296,7 +226,7 @@ impl Agenda {
         mut take: impl FnMut(&[i64]) -> bool,
     ) -> usize {
         let (from_stack, stride, mut taken) = (!self.stack.is_empty(), 1 + width, 0);
-        let words = if from_stack { &self.stack[..] } else { self.outer_line().waiting() };
+        let words = if from_stack { &self.stack[..] } else { self.outer_line().front() };
         // The places of a molecule's number and fields, and the way to the next molecule.
         let (mut start, number, fields, step) = if from_stack {
             (words.len().wrapping_sub(stride), width, 0, stride.wrapping_neg())
@@ -322,7 +252,7 @@ impl Agenda {
     }
 
     pub fn is_empty(&self) -> bool {
-        let lines = [&self.near, &self.feed.ready, &self.far].iter().all(|line| line.words.is_empty());
+        let lines = [&self.near, &self.feed.ready, &self.far].iter().all(|line| line.is_empty());
         lines && self.stack.is_empty() && self.feed.groups.is_empty() && self.crossing.is_empty()
     }
 
@@ -342,6 +272,6 @@ impl Agenda {
     }
 
     pub fn words(&self) -> usize {
-        self.stack.len() + self.near.waiting().len() + self.far.waiting().len() + self.crossed.waiting().len()
+        self.stack.len() + self.near.words() + self.far.words() + self.crossed.words()
     }
 }

@@ -175,7 +175,7 @@ impl Bench {
                 (circuits.compiled, is_valid) = (Some(Box::new(compiled)), true);
             }
         }
-        if is_valid && most > 0 && self.agenda.near.waiting().len() <= WINDOWS.1 {
+        if is_valid && most > 0 && self.agenda.near.whole().is_some_and(|near| near.len() <= WINDOWS.1) {
             self.run_circuit(most, catalog, ledger, context)
         } else {
             0
@@ -198,12 +198,12 @@ impl Bench {
         while floor > 0 && agenda.stack.len() - floor < WINDOWS.0 {
             floor -= 1 + stores[agenda.stack[floor - 1] as usize].width;
         }
-        let line = if agenda.is_feeding() { &agenda.feed.ready } else { &agenda.far }.waiting();
-        let outer = &line[..if floor == 0 { line.len().min(WINDOWS.1) } else { 0 }];
-        let is_whole = floor == 0 && !agenda.is_feeding() && outer.len() == line.len();
+        let line = if agenda.is_feeding() { &agenda.feed.ready } else { &agenda.far };
+        let outer = &line.front()[..if floor == 0 { line.front().len().min(WINDOWS.1) } else { 0 }];
+        let is_whole = floor == 0 && !agenda.is_feeding() && line.whole().is_some_and(|all| all.len() == outer.len());
         let queues = Queues {
             stack: &agenda.stack[floor..],
-            near: agenda.near.waiting(),
+            near: agenda.near.front(),
             outer,
             is_whole,
             near_turns: agenda.near_turns,
@@ -214,8 +214,8 @@ impl Bench {
         agenda.stack.extend(lap.stack());
         agenda.near.skip(lap.taken()[0]);
         agenda.outer_line().skip(lap.taken()[1]);
-        agenda.near.words.extend(lap.added(0));
-        agenda.far.words.extend(lap.added(1));
+        agenda.near.end().extend(lap.added(0));
+        agenda.far.end().extend(lap.added(1));
         agenda.near_turns = lap.near_turns();
         let outlets = || compiled.outlets.iter().zip(lap.reactions()).filter(|(_, reactions)| *reactions > 0);
         for (&(_, place, exchange), reactions) in outlets() {

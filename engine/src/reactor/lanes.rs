@@ -88,10 +88,6 @@ impl Block {
         let producing = || self.fired.iter().filter(|fired| fired.lanes != 0 && !fired.outputs.is_empty());
         let (start, mut left) = (line.len(), producing().fold(0, |all, fired| all | fired.lanes));
         let words: usize = producing().map(|fired| fired.lanes.count_ones() as usize * fired.outputs.len()).sum();
-        if line.capacity() < start + words {
-            // Room that is never touched costs nothing, and a copy touches twice.
-            line.reserve(words.max(7 * start));
-        }
         if let (Some(only), None) = (producing().next(), producing().nth(1))
             && left == u64::MAX
         {
@@ -131,7 +127,7 @@ impl Bench {
     fn take_block(&mut self, store: usize, most: usize, catalog: &Catalog, ledger: &mut Ledger) -> usize {
         let (memory, block, line) = (&mut self.memory, &mut self.streaks.block, self.agenda.outer_line());
         let stride = 1 + memory.stores[store].width;
-        let words = &line.waiting()[..line.waiting().len().min(most * stride)];
+        let words = &line.front()[..line.front().len().min(most * stride)];
         if words.len() < SHORT * stride || words[0] != store as i64 {
             return 0;
         }
@@ -160,7 +156,7 @@ impl Bench {
             let products = role.shortcut.iter().flat_map(|shortcut| &shortcut.exchanges[fired.exchange].products);
             products.for_each(|(store, _)| memory.stores[*store].queued += reactions as usize);
         }
-        block.append_products(&mut self.agenda.far.words);
+        block.append_products(self.agenda.far.end());
         count
     }
 }

@@ -212,8 +212,7 @@ impl Bench {
             *untidy |= store.is_sparse();
         }
         exchange.products.iter().for_each(|(store, _)| stores[*store].queued += 1);
-        let queue =
-            if exchange.waits_in_line { &mut self.agenda.line_for(origin).words } else { &mut self.agenda.stack };
+        let queue = if exchange.waits_in_line { self.agenda.line_for(origin).end() } else { &mut self.agenda.stack };
         exchange.words.iter().for_each(|register| queue.push(registers[*register]));
         Tried::Reacted(exchange)
     }

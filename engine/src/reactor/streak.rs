@@ -35,7 +35,7 @@ impl Bench {
         let (most, mut taken) = (most.min(self.agenda.patience()), 0);
         let next = self.agenda.upcoming().filter(|store| *store > REMINDER && catalog.is_current(*store, &self.memory));
         if let Some(store) = next.filter(|_| most > 0) {
-            if self.cursors.vectors && self.agenda.near.words.is_empty() {
+            if self.cursors.vectors && self.agenda.near.is_empty() {
                 taken = self.take_alike(store, most, catalog, ledger);
             }
             if taken < SHORT && context.native {

@@ -141,5 +141,5 @@ fn tables_of_products_agree_with_the_reference() {
              < (replace-one Go:k by {items}), Go:3 >"
         )
     });
-    check_all(&programs.each_ref().map(|text| (&text[..], true)), |bench| !bench.agenda.feed.ready.words.is_empty());
+    check_all(&programs.each_ref().map(|text| (&text[..], true)), |bench| !bench.agenda.feed.ready.is_empty());
 }
