@@ -14,8 +14,9 @@ use self::amendment::Amended;
 pub(super) use self::amendment::Amendment;
 use self::wave::Join;
 use super::Ledger;
-use super::agenda::{Line, Origin};
+use super::agenda::Origin;
 use super::catalog::Catalog;
+use super::line::Line;
 use super::memory::{Memory, REMINDER};
 use super::pot::{Bench, Pot};
 use crate::eval::{Context, Outcome};
@@ -161,6 +162,10 @@ impl Bench {
         let mut indexes = Vec::new();
         indexes.resize_with(memory.stores.len(), || None);
         for store in family {
+            let shape = &memory.stores[*store].layout.shape;
+            let unread =
+                agenda.feed.waiting().filter(|(group, _)| group.shape == *shape).map(|(_, rows)| rows.len()).sum();
+            memory.stores[*store].reserve(unread);
             memory.stores[*store].orders.clear();
             indexes[*store] = Some(std::mem::take(&mut memory.stores[*store].indexes));
         }
