@@ -72,7 +72,9 @@ fn run(lab: &Lab, [internet, first, second]: [IpAddr; 3]) -> Result<()> {
     }
     homes[1].router.filter("forward", &homes[0].face().is("saddr"), "direct", "accept")?;
 
-    let [mut founder, submitter, worker] = connect(lab, &public, &homes, "punched")?;
+    // Without translation the hole lies at a node's own address, so `peers` cannot tell it from an open port.
+    let punched = if first.is_ipv6() { "direct" } else { "punched" };
+    let [mut founder, submitter, worker] = connect(lab, &public, &homes, punched)?;
     founder.kill()?;
     lab.say("the public node is killed");
     job.run(lab, &submitter)?;

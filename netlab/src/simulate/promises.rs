@@ -201,13 +201,15 @@ fn a_step_whose_honest_receipt_was_struck_is_taken_with_another() {
     lab.pass(1.0);
     let (job, checker) = (lab.users[0].job, lab.grid.machines[1].id);
     let history = |lab: &Lab| lab.grid.machines[0].member.as_ref().unwrap().history(job).unwrap();
-    let (receipt, maker) = (history(&lab)[0].receipt, history(&lab)[0].peer);
-    let verdict = Entry::new(job, checker, Deed::Refuted { receipt, maker, ban: false }, &Keys(checker));
-    let ask = Ask::Sync(Box::new(SyncAsk { offers: vec![verdict], ..SyncAsk::default() }));
-    lab.grid.send_request(1, u64::MAX, lab.grid.machines[0].id, Request { version: 1, job, ask });
-    lab.pass(5.0);
-    assert_eq!(lab.status(0, 0).state, JobState::Waiting);
-    assert!(history(&lab).iter().all(|step| step.receipt != receipt));
+    for token in 0..5 {
+        let (receipt, maker) = (history(&lab)[0].receipt, history(&lab)[0].peer);
+        let verdict = Entry::new(job, checker, Deed::Refuted { receipt, maker, ban: false }, &Keys(checker));
+        let ask = Ask::Sync(Box::new(SyncAsk { offers: vec![verdict], ..SyncAsk::default() }));
+        lab.grid.send_request(1, u64::MAX - token, lab.grid.machines[0].id, Request { version: 1, job, ask });
+        lab.pass(5.0);
+        assert_eq!(lab.status(0, 0).state, JobState::Waiting);
+        assert!(history(&lab).iter().all(|step| step.receipt != receipt));
+    }
 }
 
 #[test]
