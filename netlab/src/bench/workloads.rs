@@ -75,18 +75,19 @@ pub const THREADS: &[Workload] = &[
 
 pub const JOBS: &[Workload] = &[
     Workload::job("components")
-        .with(&[("n", 400_000)])
-        .reading(600_000, |_, _, random| format!("{},{}", random.u32(..400_000), random.u32(..400_000))),
+        .with(&[("n", 1_000_000)])
+        .reading(1_500_000, |_, _, random| format!("{},{}", random.u32(..1_000_000), random.u32(..1_000_000))),
     Workload::job("kmers")
         .with(&[("k", 8)])
-        .reading(80_000, |_, _, random| (0..100).map(|_| ['a', 'c', 'g', 't'][random.usize(..4)]).collect()),
-    Workload::job("life").with(&[("size", 200), ("generations", 150)]),
+        .reading(160_000, |_, _, random| (0..100).map(|_| ['a', 'c', 'g', 't'][random.usize(..4)]).collect()),
+    Workload::job("life").with(&[("size", 200), ("generations", 400)]),
     Workload::job("montecarlo").with(&[("blocks", 100), ("darts", 30_000)]),
-    Workload::job("nqueens").with(&[("n", 12)]),
+    Workload::job("nqueens").with(&[("n", 13)]),
     Workload::job("tsp")
-        .with(&[("n", 11)])
-        .reading(11, |_, _, random| format!("{},{}", random.u32(..1000), random.u32(..1000))),
-    Workload::job("workflow").with(&[("width", 2_000_000)]),
+        .with(&[("n", 12)])
+        .reading(12, |_, _, random| format!("{},{}", random.u32(..1000), random.u32(..1000))),
+    // Any wider, and its total overflows.
+    Workload::job("workflow").with(&[("width", 3_000_000)]),
 ];
 
 pub const LIMITS: &[Workload] = &[
