@@ -4,6 +4,7 @@
 
 mod pool;
 
+use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use model::{Failure, JobOptions, JobSpec, Profile, RuleId, Spread, Tally};
@@ -14,6 +15,10 @@ use pool::Pool;
 
 /// A job that ends sooner than this never starts a second thread.
 const TIME_IN_ONE_PIECE: Duration = Duration::from_millis(40);
+/// So few molecules are cut into buckets in no time, however cheap their reactions.
+const FEW_MOLECULES: usize = 4096;
+/// More are cut up once they and their reactions have taken this long each, which is about what it costs to move one.
+const NANOS_TO_MOVE: u128 = 250;
 const REPORT_INTERVAL: Duration = Duration::from_millis(100);
 const FIRST_BUCKETS_A_THREAD: u32 = 2;
 
@@ -89,7 +94,9 @@ impl Draft {
         let mut reactor = worker.reactor(options.seed, options.keep_going);
         reactor.add(solution);
         let mut ending = None;
+        let most_in_hand = Cell::new(reactor.in_hand());
         let mut report = |reactor: &mut Reactor| {
+            most_in_hand.set(most_in_hand.get().max(reactor.in_hand()));
             trace.iter_mut().for_each(|trace| reactor.take_log().iter().for_each(trace));
             false
         };
@@ -97,7 +104,9 @@ impl Draft {
             ending = ending.take().or_else(|| clock.check(|| progress.into()));
             match ending {
                 Some(_) => Verdict::StopNow { ways },
-                None if may_spread && start.elapsed() >= TIME_IN_ONE_PIECE => Verdict::WrapUp { ways },
+                None if may_spread && repays_cutting(start.elapsed(), most_in_hand.get(), progress) => {
+                    Verdict::WrapUp { ways }
+                }
                 None => Verdict::Continue,
             }
         })?;
@@ -115,6 +124,11 @@ impl Draft {
         let contents = Contents::new(searched, set_aside);
         Ok(Finished { ending, threads: vec![tally.reactions()], tally, at_work: Vec::from_iter(at_work), contents })
     }
+}
+
+fn repays_cutting(elapsed: Duration, molecules: usize, progress: Progress) -> bool {
+    let moves = molecules as u128 + u128::from(progress.reactions);
+    elapsed >= TIME_IN_ONE_PIECE && (molecules <= FEW_MOLECULES || elapsed.as_nanos() >= moves * NANOS_TO_MOVE)
 }
 
 /// Whether buckets could ever react side by side.

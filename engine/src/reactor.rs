@@ -243,6 +243,11 @@ impl Reactor {
         self.pots[0].bench.count(|_| true) + self.pots[0].bench.unread()
     }
 
+    /// Those, and the molecules of the inner solutions that are reacting now.
+    pub fn in_hand(&self) -> usize {
+        self.pots[..=self.depth].iter().map(|pot| pot.bench.count(|_| true) + pot.bench.unread()).sum()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }

@@ -20,6 +20,8 @@ enum Table {
     Growth,
     /// Two threads against one
     Threads,
+    /// The same, on the jobs
+    JobThreads,
     /// Start-up, a long countdown, bystanders and rests
     Limits,
 }
@@ -55,6 +57,7 @@ impl Table {
                 ("Workload | Size, then ten times it | Time grows | Rust's | Memory grows | Rust's", GROWTH, growth)
             }
             Self::Threads => ("Workload | Size | One thread, s | Two, s | Speed-up", THREADS, two_threads),
+            Self::JobThreads => ("Job | Size | One thread, s | Two, s | Speed-up", JOBS, two_threads),
             Self::Limits => ("Workload | Size | Wall s | MiB", LIMITS, alone),
         }
     }

@@ -125,10 +125,18 @@ impl Pace {
                 verdict: Verdict::Continue,
             };
             let stop = reactor.run(until, watch.pace.max_reactions, &mut watch);
+            let seen = watch.verdict;
+            if matches!(stop, Stop::Budget)
+                && self.discretion.is_some()
+                && wrote_at.is_none()
+                && changed_shared(reactor)
+            {
+                wrote_at = Some(reactor.work());
+            }
             let verdict = match stop {
                 Stop::OutOfMemory => return Err(Trouble::OutOfMemory),
                 Stop::Inert | Stop::Failed(_) => return Ok(stop),
-                Stop::Abandoned => watch.verdict,
+                Stop::Abandoned => seen,
                 Stop::Budget if reactor.work() >= self.budget || reactor.reactions() >= self.max_reactions => {
                     return Ok(stop);
                 }
@@ -138,9 +146,6 @@ impl Pace {
                 return Err(Trouble::Cancelled);
             }
             let Some(discretion) = &self.discretion else { continue };
-            if wrote_at.is_none() && changed_shared(reactor) {
-                wrote_at = Some(reactor.work());
-            }
             let progressed = reactor.reactions() > 0 || (reactor.pending() as u64) < discretion.free_molecules;
             let worthwhile = progressed && reactor.work() >= discretion.least_work;
             let others_need_write = wrote_at.is_some_and(|at| reactor.work() - at >= discretion.work_after_write);
