@@ -213,7 +213,7 @@ pub fn main() -> ExitCode {
     // Even parsing the arguments would touch some.
     crate::huge_pages::allow(false);
     let command = Cli::parse().command;
-    crate::huge_pages::allow(!matches!(command, Command::Node(_)));
+    crate::huge_pages::allow(matches!(command, Command::Run(_) | Command::Resume(_)));
     let Err(problem) = command.run() else { return ExitCode::SUCCESS };
     if !problem.text.is_empty() {
         terminal::say(&problem.text);

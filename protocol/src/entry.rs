@@ -206,12 +206,12 @@ impl Entry {
         800 + items + self.report().map_or(0, |report| report.moved.len() * 1024)
     }
 
-    /// Whether another member may offer this: its signer has the right to say it, and did.
-    pub(crate) fn is_authentic(&self, job: JobId, spec: &JobSpec, trust: &dyn Trust) -> bool {
+    /// Whether another member may offer this: its signer has the right to say it.
+    pub(crate) fn is_allowed(&self, spec: &JobSpec, trust: &dyn Trust) -> bool {
         let clearance = trust.clearance(&self.signer);
         let submits = self.signer == spec.submitter;
         let keeps = submits || (clearance.trusted && clearance.rights.contains(Rights::KEEP));
-        let allowed = match &self.deed {
+        match &self.deed {
             Deed::Step(report) => {
                 (submits || clearance.rights.contains(Rights::WORK))
                     && (submits || clearance.trusted || report.doubted)
@@ -227,7 +227,10 @@ impl Entry {
             Deed::Refuted { .. } => submits || clearance.trusted,
             // A keeper writes these itself.
             Deed::Seats(_) | Deed::Halt(_) => false,
-        };
-        allowed && trust.verifies(&self.signature, &self.signer, ENTRY_PURPOSE, &[job.0, self.id().0].concat())
+        }
+    }
+
+    pub(crate) fn verifies(&self, job: JobId, trust: &dyn Trust) -> bool {
+        trust.verifies(&self.signature, &self.signer, ENTRY_PURPOSE, &[job.0, self.id().0].concat())
     }
 }

@@ -177,7 +177,7 @@ impl Job {
         match gossip {
             Gossip::Work { steps, claims, .. } => {
                 for entry in steps.iter().filter(|entry| entry.report().is_some()) {
-                    self.receive(world, entry);
+                    self.receive(world, entry, author);
                 }
                 if !self.ledger.book().is_banned(&author) {
                     self.claims.hear(world.now, author, claims);
@@ -217,7 +217,7 @@ impl Job {
     }
 
     /// Takes in an entry from another member, if it is authentic. Returns whether it is in the ledger or the view.
-    fn receive(&mut self, world: &mut World, entry: &Arc<Entry>) -> bool {
+    fn receive(&mut self, world: &mut World, entry: &Arc<Entry>, from: PeerId) -> bool {
         let known = entry.receipt().and_then(|(id, _)| self.ledger.entry_of(id)).is_some();
         if known && self.keeper.is_none() {
             return true;
@@ -228,7 +228,9 @@ impl Job {
         if world.is_banned(&entry.signer()) || entry.report().is_some_and(|report| report.run != self.run()) {
             return false;
         }
-        if !entry.is_authentic(self.id, &self.spec, &*world.trust) {
+        // The host has authenticated the sender, so a follower saves a second check on a trusted member's own word.
+        let vouched = from == entry.signer() && self.keeper.is_none() && self.trusts(world, &from);
+        if !(entry.is_allowed(&self.spec, &*world.trust) && (vouched || entry.verifies(self.id, &*world.trust))) {
             tracing::debug!(job = %self.id, signer = %entry.signer(), "dropped an entry that is forged or not allowed");
             return false;
         }

@@ -11,7 +11,7 @@ use super::{platform, sensors};
 
 /// No thread fills fresh memory faster than this many bytes a second, which bounds how seldom it may look.
 const FILL_RATE: f64 = 4e9;
-const LONGEST_GAP: Duration = Duration::from_millis(100);
+const LONGEST_GAP: Duration = Duration::from_millis(500);
 /// A step that has taken no more than this is never the one to blame.
 const HARMLESS: u64 = 1 << 20;
 

@@ -266,11 +266,15 @@ impl Job {
                     // A step that is over in a moment needs no claim.
                     let claim_at = world.now + if self.is_small() { millis(15) } else { Duration::ZERO };
                     let slot = &mut self.steps.slots[place];
-                    (slot.phase, slot.since, slot.claim_at) = (Phase::Gathering, world.now, claim_at);
+                    (slot.phase, slot.since) = (Phase::Gathering, world.now);
+                    if !slot.claimed {
+                        slot.claim_at = claim_at;
+                    }
                 }
                 Output::Aborted { attempt, refusal } => {
                     let Some(place) = place(attempt) else { continue };
-                    let spent = self.steps.slots.remove(place).step.spent;
+                    let Slot { step: Step { spent, .. }, claimed, .. } = self.steps.slots.remove(place);
+                    self.steps.withdrawn.extend(claimed.then(|| Claim { buckets: spent.clone(), millis: 0 }));
                     self.follower.exchange.wanted |= matches!(refusal, Refusal::Removed(_)) && self.is_small();
                     let refused = match refusal {
                         Refusal::Taken(buckets) | Refusal::Removed(buckets)

@@ -259,7 +259,7 @@ impl Job {
         }
         let mut accepted = true;
         for entry in &ask.offers {
-            accepted &= self.receive(world, entry) || entry.report().is_none();
+            accepted &= self.receive(world, entry, from) || entry.report().is_none();
         }
         // A pull that was meant for any member says nothing of its sender's threads.
         if ask.threads.is_some() || ask.seal.is_some_and(|seal| seal.authority.keeper == world.me) {

@@ -155,6 +155,10 @@ fn gossip(key: &Keypair) -> Result<gossipsub::Behaviour, String> {
         .validation_mode(gossipsub::ValidationMode::Strict)
         .validate_messages()
         .flood_publish(true)
+        // A member pulls what it has missed from the ledger, so gossip about gossip would only wake it.
+        .gossip_lazy(0)
+        .gossip_factor(0.0)
+        .idontwant_message_size_threshold(16 << 10)
         .connection_handler_queue_len(1024)
         .build()
         .map_err(|error| error.to_string())?;

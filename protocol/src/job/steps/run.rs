@@ -133,8 +133,10 @@ impl Job {
         }
         let (longest, slack) = (self.longest_step(), self.silence() - ANSWER / 2);
         let (steps, mut claims) = (std::mem::take(&mut self.steps.news), std::mem::take(&mut self.steps.withdrawn));
-        for slot in self.steps.slots.iter_mut().filter(|slot| slot.is_work() && slot.phase != Phase::Capturing) {
-            if (!steps.is_empty() && !slot.claimed) || world.due(slot.claim_at) {
+        // A capture seldom fails, and a claim of its own would wake every member once more.
+        let speaks_anyway = !steps.is_empty() || !claims.is_empty();
+        for slot in self.steps.slots.iter_mut().filter(|slot| slot.is_work()) {
+            if (speaks_anyway && !slot.claimed) || (slot.phase != Phase::Capturing && world.due(slot.claim_at)) {
                 let lasts = longest.mul_f64(slot.stretch) + slack;
                 claims.push(Claim { buckets: slot.step.spent.clone(), millis: in_millis(lasts) });
                 (slot.claimed, slot.claim_at) = (true, world.after(lasts - slack / 2));
