@@ -30,6 +30,7 @@ use std::time::{Duration, Instant};
 use config::Settings;
 use futures::StreamExt;
 use libp2p::core::transport::OptionalTransport;
+use libp2p::core::upgrade::Version;
 use libp2p::identity::Keypair;
 use libp2p::swarm::{self, SwarmEvent};
 use libp2p::{Swarm, identify, mdns, ping, relay};
@@ -121,6 +122,8 @@ impl Network {
         let behaviour = Behaviour::new(&keypair, &settings, store, circuits)?;
         // Connections to members are kept until a ping fails.
         let config = swarm::Config::with_tokio_executor().with_idle_connection_timeout(Duration::from_secs(1 << 30));
+        // Members speak the same protocols, so a request need not wait a round trip to hear that its own is known.
+        let config = config.with_substream_upgrade_protocol_override(Version::V1Lazy);
         let swarm = Swarm::new(transport::gated(open, gate.clone(), meter.clone()), behaviour, me, config);
 
         let ((reports, rendezvous), (announced, addresses)) = (mpsc::channel(64), watch::channel(Vec::new()));

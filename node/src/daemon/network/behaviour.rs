@@ -22,7 +22,8 @@ pub const KADEMLIA: StreamProtocol = StreamProtocol::new("/brownian/kad/1");
 /// Both transports may connect from both ends at once, beside a relayed connection and a reachability probe.
 const CONNECTIONS_PER_PEER: u32 = 8;
 const PENDING_CONNECTIONS: u32 = 256;
-const PING_PERIOD: Duration = Duration::from_secs(5);
+const PING_PERIOD: Duration = Duration::from_secs(10);
+const PING_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub type Exchange = request_response::Behaviour<Codec>;
 
@@ -104,7 +105,7 @@ impl Behaviour {
                 membership: exchange(Lane::Membership),
             },
             grid: Grid {
-                ping: ping::Behaviour::new(ping::Config::new().with_interval(PING_PERIOD).with_timeout(PING_PERIOD)),
+                ping: ping::Behaviour::new(ping::Config::new().with_interval(PING_PERIOD).with_timeout(PING_TIMEOUT)),
                 identify: identify::Behaviour::new(identify),
                 kademlia: kademlia(me, store),
                 gossip: gossip(key).map_err(io::Error::other)?,
