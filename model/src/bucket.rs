@@ -1,4 +1,6 @@
 //! What is known of a bucket without its bytes.
+//!
+//! Every member hears of every bucket several times over, so the commonest fields have short names on the wire.
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -25,7 +27,9 @@ pub enum Role {
 /// The molecules of a bucket that may fill one slot.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Fill {
+    #[serde(rename = "s")]
     pub slot: SlotId,
+    #[serde(rename = "n")]
     pub count: u64,
     /// The least and the greatest hash of the slot's key.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -65,19 +69,23 @@ pub struct Marks {
 /// The part of a meta-molecule that its maker states.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Description {
+    #[serde(rename = "h")]
     pub hash: BlobHash,
+    #[serde(rename = "b")]
     pub bytes: u64,
+    #[serde(rename = "n")]
     pub molecules: u64,
     #[serde(default, skip_serializing_if = "is_default")]
     pub role: Role,
+    #[serde(rename = "s")]
     pub summary: Summary,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub marks: Option<Marks>,
     /// Work as its maker measured it: per molecule of a free bucket, per pair of an inert one. 0 where unknown.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(rename = "c", default, skip_serializing_if = "is_default")]
     pub cost: u64,
     /// How many steps in a row have left these molecules unfinished.
-    #[serde(default, skip_serializing_if = "is_default")]
+    #[serde(rename = "r", default, skip_serializing_if = "is_default")]
     pub rounds: u32,
     /// A bucket that it met has lost molecules, so it is no use for it to read another.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -99,6 +107,7 @@ pub enum Home {
 pub struct Made {
     #[serde(default, skip_serializing_if = "is_default")]
     pub home: Home,
+    #[serde(rename = "d")]
     pub description: Arc<Description>,
 }
 

@@ -95,9 +95,12 @@ impl Step {
 pub struct RuleTally {
     #[serde(default, skip_serializing_if = "is_default")]
     pub rule: RuleId,
+    #[serde(rename = "n")]
     pub reactions: u64,
+    #[serde(rename = "w")]
     pub work: u64,
     /// Whether its condition has met values of the right types, and of the wrong ones.
+    #[serde(rename = "t")]
     pub well_typed: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub mistyped: bool,

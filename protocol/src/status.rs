@@ -45,14 +45,14 @@ impl fmt::Display for JobState {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Traffic {
     /// Captures, by how they went.
-    #[serde(default, skip_serializing_if = "model::is_default")]
+    #[serde(rename = "o", default, skip_serializing_if = "model::is_default")]
     pub optimistic: u64,
-    #[serde(default, skip_serializing_if = "model::is_default")]
+    #[serde(rename = "p", default, skip_serializing_if = "model::is_default")]
     pub pessimistic: u64,
-    #[serde(default, skip_serializing_if = "model::is_default")]
+    #[serde(rename = "a", default, skip_serializing_if = "model::is_default")]
     pub aborted: u64,
     /// The size of the blobs that crossed the network.
-    #[serde(default, skip_serializing_if = "model::is_default")]
+    #[serde(rename = "b", default, skip_serializing_if = "model::is_default")]
     pub bytes: u64,
 }
 

@@ -17,6 +17,7 @@ use crate::simulate::programs::Workload;
 
 /// Threads, decoding and encoding, whatever the step.
 const OVERHEAD: Duration = Duration::from_millis(1);
+const MOST_INVENTED: u64 = 64;
 const FIRST_HORIZON: Duration = Duration::from_millis(2100);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,7 +53,8 @@ impl Lie {
         let plain = receipt.made.iter().rposition(|made| matches!(made.description.role, Role::Free | Role::Inert));
         match (self, plain) {
             (Self::DropsProducts, Some(place)) if place + 1 == blobs.len() => drop((receipt.made.pop(), blobs.pop())),
-            (Self::InventsProducts, Some(place)) => {
+            // A liar that nobody hears would otherwise double its own solution without end.
+            (Self::InventsProducts, Some(place)) if receipt.made[place].description.molecules <= MOST_INVENTED => {
                 receipt.made.push(receipt.made[place].clone());
                 blobs.push(blobs[place].clone());
             }
