@@ -87,7 +87,7 @@ pub struct Description {
     /// How many steps in a row have left these molecules unfinished.
     #[serde(rename = "r", default, skip_serializing_if = "is_default")]
     pub rounds: u32,
-    /// A bucket that it met has lost molecules, so it is no use for it to read another.
+    /// A meeting of its has changed more than itself, so it is no use for it to read another.
     #[serde(default, skip_serializing_if = "is_default")]
     pub harms: bool,
 }

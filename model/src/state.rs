@@ -160,6 +160,9 @@ impl State {
             return ensure(!self.has_injected(nonce), Rejection::Repeated);
         }
         ensure(writes <= 1, Rejection::Malformed("two shared buckets for one solution"))?;
+        // It would come last among the steps of its version, and yet before one of them that spends its partner.
+        let may_write = writes == 0 || step.plan.read.is_empty();
+        ensure(may_write, Rejection::Malformed("it reads a partner and changes the shared bucket"))?;
         self.check_step(step)?;
         let current = self.shared(step.solution).is_some_and(|shared| shared.id == step.shared);
         ensure(writes == 0 || current, Rejection::Stale)

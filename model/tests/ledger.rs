@@ -114,6 +114,8 @@ fn a_partner_may_be_read_for_as_long_as_one_like_it_lives() {
     };
     assert_eq!(state.check(&reading(bucket, &[partner])), Err(Rejection::NotLive(bucket)));
     assert!(matches!(state.check(&reading(first(2), &[partner; 2])), Err(Rejection::Malformed(_))));
+    let writing = Receipt { made: vec![made(Home::Own, Role::Shared)], ..reading(first(2), &[partner]) };
+    assert!(matches!(state.check(&writing), Err(Rejection::Malformed(_))));
     for (contents, lineage, applies) in [(b"whole", 7, true), (b"shorn", 7, false), (b"whole", 8, false)] {
         let mut state = state.clone();
         apply(&mut state, &marked(bucket, contents, lineage)).unwrap();

@@ -154,7 +154,9 @@ impl Job {
                 self.note_presence(world, from);
                 self.consider(world, from, &seal);
             }
-            (Awaited::Nudge, Some(Response::Unknown)) if from == self.spec.submitter && self.keeper.is_none() => {
+            (Awaited::Nudge, Some(Response::Unknown | Response::Noted))
+                if from == self.spec.submitter && self.keeper.is_none() =>
+            {
                 self.follower.disowned_since.get_or_insert(world.now);
             }
             (Awaited::Nudge, response) => self.on_unanswered_nudge(world, from, response),

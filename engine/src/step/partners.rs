@@ -15,15 +15,16 @@ pub(super) struct Partners {
 
 impl Partners {
     /// Takes the partners' molecules out of what a step has left. Returns the lineages that its searched molecules
-    /// have met, or `None` if it has consumed something that it only read.
+    /// have met, or `None` if it has changed a partner or the shared bucket, which is then not given.
     pub fn take_from(self, reacted: &mut Reacted, shared: Option<&Shared>) -> Option<Vec<u64>> {
         if self.lineages.is_empty() {
             return Some(Vec::new());
         }
+        let shared = shared?;
         let [searched, pending] = Stock::of(&self.molecules).take_from_both(reacted);
         // A partner's molecule may have been mistaken for an equal one of the shared bucket.
-        let intact = shared.is_none_or(|shared| shared.is_among([&reacted.searched, &reacted.pending]));
-        let met = if pending == 0 && shared.is_some() { self.lineages } else { Vec::new() };
+        let intact = shared.is_among([&reacted.searched, &reacted.pending]);
+        let met = if pending == 0 { self.lineages } else { Vec::new() };
         (intact && searched + pending == self.molecules.len()).then_some(met)
     }
 }
@@ -50,7 +51,7 @@ impl Worker {
         Ok(Partners { molecules, lineages: step.plan.read.iter().map(|partner| partner.lineage).collect() })
     }
 
-    /// Undoes a meeting that changed a partner. The spent buckets come back whole, and will read no partner again.
+    /// Undoes a meeting that changed what it read. The spent buckets come back whole, and will read no partner again.
     pub(super) fn undo(&self, step: Step, spent: &[Input], tally: Tally) -> Outcome {
         let mut outputs = Outputs::new(&self.job.analysis, &step);
         for Input { meta, bytes } in spent {

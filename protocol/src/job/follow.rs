@@ -206,10 +206,10 @@ impl Job {
         }
     }
 
-    /// Whether nobody is left who could take this member's work. A stranger's word cannot bring the job back to its
-    /// submitter, and it counts as no copy, so it may leave; a keeper that turns up will invite it again.
+    /// Whether nobody is left who could take this member's work, and the submitter has not taken the job back from it.
+    /// One that may not keep counts as no copy, so it may leave; a keeper that turns up will invite it again.
     pub fn is_forsaken(&self, world: &mut World) -> bool {
-        let since = self.follower.disowned_since.filter(|_| !self.trusts(world, &world.me));
+        let since = self.follower.disowned_since.filter(|_| !self.may_keep(world, &world.me));
         since.is_some_and(|since| world.due(since.max(self.follower.heard) + FORSAKEN))
     }
 

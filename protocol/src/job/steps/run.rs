@@ -164,6 +164,8 @@ impl Job {
         match (outcome, std::mem::replace(&mut slot.purpose, Purpose::Work)) {
             _ if cancelled => {}
             (StepOutcome::Cancelled, _) => {}
+            // A damaged input is got again, and is no reason to keep this machine out of the job.
+            (StepOutcome::Trouble(_), _) if slot.metas.iter().any(|meta| !self.held.contains(&meta.hash)) => {}
             (StepOutcome::Trouble(trouble), _) => self.note_trouble(world, trouble),
             (StepOutcome::Finished(receipt), Purpose::Work) => {
                 let slot = self.steps.slots.remove(place);
