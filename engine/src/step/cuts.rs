@@ -13,10 +13,13 @@ pub(super) const MOST_PIECES: usize = 4096;
 const LARGEST_BUCKET: usize = 4 << 20;
 
 /// A batch with its bytes or, if those are too many, the pieces that `cut` makes when told how many there should be.
+/// It makes none of a batch that must stay whole.
 pub(super) fn encode_or_cut(batch: &Batch, cut: impl FnOnce(usize) -> Vec<Batch>) -> Vec<(Batch, Bytes)> {
     let bytes = batch.encode();
     let count = bytes.len().div_ceil(LARGEST_BUCKET).min(batch.len());
-    if count <= 1 {
+    let mut pieces = if count > 1 { cut(count) } else { Vec::new() };
+    pieces.retain(|piece| !piece.is_empty());
+    if pieces.len() <= 1 {
         return vec![(batch.clone(), bytes.into())];
     }
     drop(bytes);
@@ -24,7 +27,7 @@ pub(super) fn encode_or_cut(batch: &Batch, cut: impl FnOnce(usize) -> Vec<Batch>
         let bytes = piece.encode().into();
         (piece, bytes)
     };
-    cut(count).into_iter().filter(|piece| !piece.is_empty()).map(encoded).collect()
+    pieces.into_iter().map(encoded).collect()
 }
 
 /// Neighbours stay together, which keeps value ranges narrow.

@@ -96,7 +96,7 @@ impl<'o, 'a> Layout<'o, 'a> {
             self.add_pending(home, shared, piece, |count| in_runs(piece, count));
         }
         for piece in together.iter().filter(|piece| !piece.is_empty()) {
-            self.add_pending(home, shared, piece, |_| vec![piece.clone()]);
+            self.add_pending(home, shared, piece, |_| Vec::new());
         }
         // Reactions within the shared bucket alone are looked for by whichever step reads it next, so one must follow.
         let followed =
@@ -135,11 +135,7 @@ impl<'o, 'a> Layout<'o, 'a> {
         };
         let gathered = analysis.profile.rules.iter().filter(may_gather).flat_map(RuleProfile::participants);
         let cut = |count| {
-            if analysis.rows_of_any(piece, gathered).contains(&true) {
-                vec![piece.clone()]
-            } else {
-                in_runs(piece, count)
-            }
+            if analysis.rows_of_any(piece, gathered).contains(&true) { Vec::new() } else { in_runs(piece, count) }
         };
         for (piece, bytes) in encode_or_cut(piece, cut) {
             self.add_marked(home, &piece, bytes);

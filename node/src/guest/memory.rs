@@ -50,9 +50,8 @@ impl Cap {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Room {
-    #[default]
     Enough,
     /// The step should end soon.
     Tight,
