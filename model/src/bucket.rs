@@ -73,6 +73,9 @@ pub struct Description {
     pub hash: BlobHash,
     #[serde(rename = "b")]
     pub bytes: u64,
+    /// The size of the stored files that its molecules refer to, which travel with it.
+    #[serde(rename = "f", default, skip_serializing_if = "is_default")]
+    pub files: u64,
     #[serde(rename = "n")]
     pub molecules: u64,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -90,6 +93,13 @@ pub struct Description {
     /// A meeting of its has changed more than itself, so it is no use for it to read another.
     #[serde(default, skip_serializing_if = "is_default")]
     pub harms: bool,
+}
+
+impl Description {
+    /// What it takes to move or store the bucket: its own bytes and its files.
+    pub fn size(&self) -> u64 {
+        self.bytes.saturating_add(self.files)
+    }
 }
 
 /// The solution that a step's output belongs to.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BlobHash, JobId, Made, PeerId, Profile};
+use crate::{BlobHash, JobId, Made, PeerId, Profile, is_default};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Blob {
@@ -33,6 +33,34 @@ pub struct JobOptions {
     pub verify_all: bool,
     /// The most molecules that a step is given before it has to, where the planner's own choice is not wanted.
     pub bucket_molecules: Option<u64>,
+    /// The submitter fetches each inert bucket as soon as it is made, so that results can be read while the job runs.
+    #[serde(skip_serializing_if = "is_default")]
+    pub stream: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub needs: Needs,
+}
+
+/// What a machine must have to make one of the job's calls.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Needs {
+    /// The [`platform`] that the job's native commands were made for. None if it has no native command.
+    pub platform: Option<String>,
+    /// In bytes.
+    pub memory: Option<u64>,
+    /// 0 means one.
+    pub cores: u32,
+}
+
+impl Needs {
+    /// A native call may give other bytes each time, so the steps of such a job can never be replayed.
+    pub fn is_native(&self) -> bool {
+        self.platform.is_some()
+    }
+}
+
+/// This machine's system and processor, such as `linux-x86_64`.
+pub fn platform() -> String {
+    format!("{}-{}", std::env::consts::OS, std::env::consts::ARCH)
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -43,7 +71,7 @@ pub struct JobSpec {
     pub submitted: u64,
     /// Tells two submissions of the same job apart.
     pub nonce: u64,
-    /// The version of the engine that fixes the steps' bytes.
+    /// The version of the engine that began the job.
     pub engine: u32,
     pub options: JobOptions,
     /// What a peer needs before its first step: the program, the constants that its rules use, and its kernels.

@@ -16,7 +16,7 @@ pub mod trust;
 
 pub use bucket::{Description, Fill, Home, Made, Marks, Meta, Role, Summary};
 pub use id::{BadId, BlobHash, BucketId, JobId, PeerId, ReceiptId, RuleId, SlotId, SolutionId};
-pub use job::{Blob, JobOptions, JobSpec};
+pub use job::{Blob, JobOptions, JobSpec, Needs, platform};
 pub use planner::{Demand, Task};
 pub use profile::{HandsOn, Order, Profile, RuleProfile, Slot, Spread};
 pub use receipt::{Failure, Partner, Plan, Receipt, RuleTally, Step, StepKind, Tally};

@@ -38,7 +38,7 @@ pub(super) fn key_bits(survey: &Survey, demand: &Demand) -> u8 {
     let keyed = |meta: &&&Meta| survey.rules(Spread::Keyed).any(|need| need.rule.involves(&meta.summary));
     let (bytes, molecules) = (survey.buckets.iter().filter(keyed))
         .filter(|meta| !survey.is_free(meta))
-        .fold((0u64, 0u64), |sum, meta| (sum.0.saturating_add(meta.bytes), sum.1.saturating_add(meta.molecules)));
+        .fold((0u64, 0u64), |sum, meta| (sum.0.saturating_add(meta.size()), sum.1.saturating_add(meta.molecules)));
     let cells = bytes.div_ceil(demand.step_bytes.max(1)).max(molecules.div_ceil(demand.step_molecules.max(1)));
     cells.min(1 << MOST_KEY_BITS).next_power_of_two().ilog2() as u8
 }

@@ -75,7 +75,7 @@ impl<'a> Round<'a> {
     }
 
     pub fn fits_a_step(&self, group: &[&Meta]) -> bool {
-        total(group, |meta| meta.bytes) <= self.demand.step_bytes
+        total(group, |meta| meta.size()) <= self.demand.step_bytes
             && total(group, |meta| meta.molecules) <= self.demand.step_molecules
     }
 
@@ -144,7 +144,7 @@ impl<'a> Round<'a> {
         if !need.rule.has_enough(present) {
             ready.retain(|meta| !survey.has_solo_work(meta));
         }
-        ready.sort_by_key(|meta| meta.bytes);
+        ready.sort_by_key(|meta| meta.size());
         for group in ready.chunks(LARGEST_GROUP).filter(|group| group.len() > 1) {
             self.take(need.id, StepKind::React, group);
         }
@@ -161,7 +161,7 @@ impl<'a> Round<'a> {
         };
         let small = self.demand.step_bytes / LARGEST_GROUP as u64;
         let leftovers: Vec<_> = (survey.buckets.iter().copied())
-            .filter(|meta| meta.bytes <= small && !survey.is_free(meta) && !must_meet(meta) && self.is_available(meta))
+            .filter(|meta| meta.size() <= small && !survey.is_free(meta) && !must_meet(meta) && self.is_available(meta))
             .collect();
         for group in leftovers.chunks_exact(LARGEST_GROUP) {
             self.take(RuleId::default(), StepKind::React, group);
@@ -209,7 +209,7 @@ pub(super) fn task(shared: &Meta, spend: &[&Meta], plan: Plan) -> Task {
         spend: spend.iter().map(|meta| meta.id).collect(),
         plan,
         rule: RuleId::default(),
-        bytes: total(spend, |meta| meta.bytes),
+        bytes: total(spend, |meta| meta.size()),
         work: None,
     }
 }

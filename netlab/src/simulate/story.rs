@@ -157,6 +157,7 @@ impl Story {
             redundancy: if rng.u32(..10) == 0 { rng.u32(2..=3) } else { 0 },
             verify_all: verify_all || rng.u32(..30) == 0,
             bucket_molecules: rng.choice([Some(1), Some(1), Some(2), Some(5), None]).flatten(),
+            ..JobOptions::default()
         };
         let mut user = User::new(&mut self.grid, machine, workload.clone(), options, rng.u32(1..5));
         user.wishes[0].0 = self.grid.network.links.latency * rng.u32(..4);
