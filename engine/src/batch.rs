@@ -12,7 +12,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use foldhash::HashMap;
-use language::value::{Column, Leaf, List, Solution, Table, Type, Value};
+use language::value::{Column, Leaf, List, Solution, Table, Traits, Type, Value};
 
 pub use decode::{DecodeError, decode_value};
 pub use encode::encode_value;
@@ -135,6 +135,11 @@ impl Batch {
 
     pub fn is_empty(&self) -> bool {
         self.groups.is_empty()
+    }
+
+    pub(crate) fn has_files(&self) -> bool {
+        let mut columns = self.groups.iter().flat_map(Group::fields);
+        columns.any(|column| matches!(&**column, Column::Any(values) if Traits::of(values).has_file()))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Value> + '_ {

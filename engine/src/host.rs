@@ -1,13 +1,9 @@
 //! What the engine asks of its caller, and how an evaluation can end early.
 
+pub use kernels::Poll;
+pub(crate) use kernels::{ExternError, Externs, Meter};
 use language::ir::Span;
 use language::value::Value;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Poll {
-    Continue,
-    Abandon,
-}
 
 /// Is asked about once a millisecond whether to go on, and may block to pause the work.
 pub trait Host {
@@ -47,30 +43,7 @@ pub enum Halt {
     Abandoned,
     #[error(transparent)]
     Failed(Failure),
-}
-
-/// Why a kernel gave no value.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum ExternError {
-    /// The [`Meter`] said so.
-    Abandoned,
-    /// This machine's trouble, which is no error of the job.
-    OutOfMemory,
-    Failed(String),
-}
-
-/// Takes a kernel's work, and polls the host when that is due.
-pub trait Meter {
-    fn spend(&mut self, work: u64) -> Poll;
-
-    /// The bytes that this machine lends.
-    fn memory_cap(&self) -> usize {
-        usize::MAX
-    }
-}
-
-/// Runs a program's kernels. The value and the work spent must depend on the arguments alone.
-pub trait Externs {
-    /// `index` is the kernel's place in `Program::externs`.
-    fn call(&mut self, index: usize, arguments: &[Value], meter: &mut dyn Meter) -> Result<Value, ExternError>;
+    /// This machine's trouble, such as a full disk.
+    #[error("{0}")]
+    Host(String),
 }

@@ -6,11 +6,13 @@ mod package;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use files::Files;
+use kernels::Kernels;
 use language::ir::Program;
 
 use crate::analysis::Analysis;
 use crate::step::Worker;
-use crate::{Compiled, Kernels, Machine};
+use crate::{Compiled, Machine};
 pub use draft::{Draft, Prepared};
 use package::Package;
 
@@ -26,6 +28,9 @@ pub enum Trouble {
     OutOfMemory,
     #[error("the job's data is damaged: {0}")]
     Damaged(String),
+    /// Such as a missing file or a full disk.
+    #[error("{0}")]
+    Host(String),
 }
 
 impl Trouble {
@@ -44,11 +49,15 @@ pub struct Job {
 }
 
 impl Job {
-    /// From the blobs of [`model::JobSpec::package`], in that order.
-    pub fn load(blobs: &[Bytes]) -> Result<Self, Trouble> {
+    /// From the blobs of [`model::JobSpec::package`], in that order. `files` holds the files that blobs attach, and takes
+    /// those that steps make.
+    pub fn load(blobs: &[Bytes], files: Files) -> Result<Self, Trouble> {
         let package = Package::decode(blobs)?;
         let program = language::compile(&package.source_name, &package.source).map_err(Trouble::damaged)?.program;
-        let kernels = Kernels::load(&program, &package.kernels).map_err(Trouble::damaged)?;
+        let kernels = Kernels::load(&program, &package.kernels, files).map_err(|error| match error {
+            kernels::LoadError::Host(why) => Trouble::Host(why),
+            unfit => Trouble::damaged(unfit),
+        })?;
         let program = Arc::new(program);
         Ok(Self::assemble(Compiled::new(program.clone()), program, package, kernels))
     }
@@ -64,6 +73,15 @@ impl Job {
 
     pub fn program(&self) -> &Program {
         &self.analysis.program
+    }
+
+    pub fn files(&self) -> &Files {
+        self.kernels.files()
+    }
+
+    /// The same job, for a worker that is to read and write other files.
+    pub fn with_files(&self, files: Files) -> Self {
+        Self { kernels: self.kernels.clone().with_files(files), ..self.clone() }
     }
 
     pub fn kernels(&self) -> &Kernels {
@@ -84,7 +102,10 @@ impl Job {
                 .constants
                 .get(*index)
                 .ok_or_else(|| Trouble::damaged("a constant that the program lacks"))?;
-            machine.set_constant(*index, crate::decode_value(bytes, self.program()).map_err(Trouble::damaged)?);
+            machine.set_constant(
+                *index,
+                crate::decode_value(bytes, self.program(), self.files()).map_err(Trouble::damaged)?,
+            );
         }
         Ok(Worker::new(self.clone(), machine))
     }

@@ -4,8 +4,10 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
+use kernels::StepTerms;
 use language::ir::{self, Definition, Program, Span};
 use language::value::Value;
+use model::CallRecord;
 
 use crate::batch::Batch;
 use crate::eval::{Callee, Context, Fault, Outcome, Scope, matches_alone};
@@ -69,6 +71,14 @@ impl Machine {
 
     pub fn set_externs(&self, externs: Box<dyn Externs>) {
         self.0.externs.replace(Some(externs));
+    }
+
+    /// Takes a step with the kernels on these terms, and gives what they recorded.
+    pub(crate) fn recording_calls<T>(&self, terms: StepTerms, step: impl FnOnce() -> T) -> (T, Vec<CallRecord>) {
+        if let Some(externs) = &mut *self.0.externs.borrow_mut() {
+            externs.begin_step(terms);
+        }
+        (step(), self.0.externs.borrow_mut().as_mut().map(|externs| externs.end_step()).unwrap_or_default())
     }
 
     pub fn constant(&self, index: usize, host: &mut dyn Host) -> Result<Value, Halt> {

@@ -71,6 +71,8 @@ pub enum Stop {
     Abandoned,
     /// The host's trouble, not the job's.
     OutOfMemory,
+    /// Any other trouble of this machine, such as a full disk.
+    Host(String),
     Failed(Failure),
 }
 
@@ -140,6 +142,7 @@ impl Reactor {
             match fault.kind {
                 FaultKind::Abandoned => Stop::Abandoned,
                 FaultKind::OutOfMemory => Stop::OutOfMemory,
+                FaultKind::Host => Stop::Host(fault.message),
                 _ => Stop::Failed(
                     self.ledger.fatal.take().unwrap_or_else(|| fault.into_failure(self.interrupted, Vec::new())),
                 ),

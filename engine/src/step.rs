@@ -3,7 +3,7 @@
 //! Its receipt and bytes are a pure function of the [`Step`] and the inputs. A [`Supervisor`] only chooses the budget
 //! and the number of pieces, and the receipt records both.
 
-mod cuts;
+pub(crate) mod cuts;
 mod hand_on;
 mod hole;
 mod layout;
@@ -16,6 +16,7 @@ mod read;
 mod shared;
 
 use bytes::Bytes;
+use kernels::StepTerms;
 use model::{Home, JobOptions, Meta, Receipt, Role, RuleId, RuleTally, Step, StepKind, Tally};
 
 use crate::{Batch, Failure, Job, Machine, Options, Reaction, Reactor, Stop, Trouble, VERSION};
@@ -59,6 +60,10 @@ pub struct Worker {
     pub max_reactions: u64,
     /// How many times longer than usual a unit of work takes, beside encoding. Only a simulator has more than 1.
     pub stretch: u64,
+    /// Whether no other machine lends more. A command that outgrows this one then fails, as if at its own limit.
+    pub last_resort: bool,
+    /// The bytes that one call of a command may write to the disk.
+    pub disk_cap: Option<u64>,
 }
 
 /// A reactor's state when it has stopped.
@@ -76,7 +81,16 @@ pub(crate) struct Reacted {
 
 impl Worker {
     pub(crate) fn new(job: Job, machine: Machine) -> Self {
-        Self { job, machine, options: Options::default(), slice: 200_000, max_reactions: u64::MAX, stretch: 1 }
+        Self {
+            job,
+            machine,
+            options: Options::default(),
+            slice: 200_000,
+            max_reactions: u64::MAX,
+            stretch: 1,
+            last_resort: false,
+            disk_cap: None,
+        }
     }
 
     pub fn job(&self) -> &Job {
@@ -96,7 +110,7 @@ impl Worker {
         supervisor: &mut dyn Supervisor,
     ) -> Result<Outcome, Trouble> {
         let pace = Pace::of_step(step, inputs, self);
-        self.take(step.clone(), shared, inputs, pace, supervisor)
+        self.take(step.clone(), shared, inputs, pace, None, supervisor)
     }
 
     /// Takes a receipt's step again. If its maker was honest, the outcome has the same receipt.
@@ -107,7 +121,8 @@ impl Worker {
         inputs: &[Input],
         supervisor: &mut dyn Supervisor,
     ) -> Result<Outcome, Trouble> {
-        self.take(receipt.step.clone(), shared, inputs, Pace::exact(&receipt.step, self.slice), supervisor)
+        let (step, pace) = (&receipt.step, Pace::exact(&receipt.step, self.slice));
+        self.take(step.clone(), shared, inputs, pace, Some(step.calls.clone()), supervisor)
     }
 
     fn take(
@@ -116,6 +131,7 @@ impl Worker {
         shared: &Input,
         inputs: &[Input],
         mut pace: Pace,
+        replay: Option<Vec<model::CallRecord>>,
         supervisor: &mut dyn Supervisor,
     ) -> Result<Outcome, Trouble> {
         let named = |(spent, read): &(&[Input], &[Input])| {
@@ -147,9 +163,12 @@ impl Worker {
         free.into_iter().for_each(|(_, batch)| reactor.add(batch.clone()));
         let met = (step.plan.kind == StepKind::Meet).then_some(batches);
 
-        let stop = pace.drive(&mut reactor, &mut |reactor| shared.is_changed_in(reactor), supervisor)?;
+        let terms = StepTerms { replay, last_resort: self.last_resort, disk_cap: self.disk_cap };
+        let drive = || pace.drive(&mut reactor, &mut |reactor| shared.is_changed_in(reactor), supervisor);
+        let stop;
+        (stop, step.calls) = self.machine.recording_calls(terms, drive);
         let changed = shared.is_changed_in(&reactor);
-        let mut reacted = Reacted::new(reactor, stop);
+        let mut reacted = Reacted::new(reactor, stop?);
         self.check_room_to_encode(&reacted)?;
         step.budget = (!reacted.inert && reacted.failure.is_none()).then_some(reacted.tally.work);
         step.plan.ways = pace.ways;
@@ -222,7 +241,7 @@ impl Worker {
     }
 
     fn decode(&self, input: &Input) -> Result<Batch, Trouble> {
-        Batch::decode(&input.bytes, self.job.program()).map_err(Trouble::damaged)
+        Batch::decode(&input.bytes, self.job.program(), self.job.files()).map_err(Trouble::damaged)
     }
 
     fn fold(&self, spent: &[Input]) -> Result<Batch, Trouble> {

@@ -6,7 +6,7 @@ use std::fmt::Write;
 
 use crate::ir::{BinaryOp, UnaryOp};
 use crate::number;
-use crate::value::{List, Text, Value, compare_int_float};
+use crate::value::{Data, List, Text, Value, compare_int_float};
 
 /// The most elements of a list or a range, and the most molecules that items may give.
 pub const MAX_ELEMENTS: usize = u32::MAX as usize;
@@ -20,6 +20,14 @@ pub enum ErrorKind {
     /// Written in a condition, the operator makes the condition false instead.
     WrongType,
     Other,
+    /// This machine could not read a stored file, which is no error of the program.
+    Host,
+}
+
+impl From<std::io::Error> for OpError {
+    fn from(error: std::io::Error) -> Self {
+        OpError { kind: ErrorKind::Host, message: error.to_string() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -287,6 +295,10 @@ pub fn text_of(value: &Value) -> Result<Text, OpError> {
         Value::Bytes(bytes) => str::from_utf8(bytes).map(Text::new).map_err(|error| {
             OpError::other(format!("these Bytes are not UTF-8 text, from byte {} on", error.valid_up_to()))
         }),
+        Value::File(file) => {
+            string_length(usize::try_from(file.reference.size).unwrap_or(usize::MAX))?;
+            text_of(&Value::bytes(Data::of_stored(file.reference, &file.files)?.to_vec()?))
+        }
         _ => {
             let mut text = Bounded(String::new(), MAX_STRING_BYTES);
             value.write(&mut text).map_err(|_| string_too_long())?;

@@ -4,6 +4,7 @@
 //! [`Value::equals`]. `Display` prints a value as it is written.
 
 mod compound;
+mod data;
 mod interner;
 mod list;
 mod order;
@@ -14,6 +15,7 @@ mod traits;
 use std::rc::Rc;
 
 pub use compound::{Rule, Solution, Text, Tuple};
+pub use data::{Data, DataWriter, INLINE_BYTES, StoredFile};
 pub use interner::Interner;
 pub use list::{Leaf, List, ListIter};
 pub use order::{compare_int_float, hash_float, hash_int, mix};
@@ -35,6 +37,8 @@ pub enum Value {
     List(List),
     Solution(Solution),
     Rule(Rule),
+    /// Bytes that are on disk. No program can tell them from the same bytes in memory.
+    File(Rc<StoredFile>),
 }
 
 /// In canonical order, but that numbers sort together.
@@ -92,7 +96,7 @@ impl Value {
             Self::Float(_) => Type::Float,
             Self::String(_) => Type::String,
             Self::Symbol(_) => Type::Symbol,
-            Self::Bytes(_) => Type::Bytes,
+            Self::Bytes(_) | Self::File(_) => Type::Bytes,
             Self::Tuple(_) => Type::Tuple,
             Self::List(_) => Type::List,
             Self::Solution(_) => Type::Solution,

@@ -5,6 +5,7 @@
 //! [`State::tasks`] says which steps are worth taking and [`State::is_inert`] whether any is left.
 
 mod bucket;
+mod file;
 mod id;
 mod job;
 mod planner;
@@ -15,11 +16,12 @@ mod state;
 pub mod trust;
 
 pub use bucket::{Description, Fill, Home, Made, Marks, Meta, Role, Summary};
+pub use file::{FileRef, attach_files, attached_files, split_attached};
 pub use id::{BadId, BlobHash, BucketId, JobId, PeerId, ReceiptId, RuleId, SlotId, SolutionId};
 pub use job::{Blob, JobOptions, JobSpec, Needs, platform};
 pub use planner::{Demand, Task};
 pub use profile::{HandsOn, Order, Profile, RuleProfile, Slot, Spread};
-pub use receipt::{Failure, Partner, Plan, Receipt, RuleTally, Step, StepKind, Tally};
+pub use receipt::{CallRecord, Cut, Failure, Partner, Plan, Receipt, RuleTally, Step, StepKind, Tally};
 pub use seal::{Authority, Position, Seal};
 pub use state::{Applied, Rejection, State};
 

@@ -67,6 +67,7 @@ impl Task {
             seed: options.seed,
             budget: None,
             keep_going: options.keep_going,
+            calls: Vec::new(),
         }
     }
 }

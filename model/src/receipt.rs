@@ -82,9 +82,39 @@ pub struct Step {
     pub budget: Option<u64>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub keep_going: bool,
+    /// In a receipt, the calls whose outcome the clock or the machine's caps had a part in, in order of their keys.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub calls: Vec<CallRecord>,
+}
+
+/// What a replay must be told about one call of a command.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct CallRecord {
+    /// A hash of the kernel and of all that it was given.
+    #[serde(rename = "k")]
+    pub key: u64,
+    #[serde(rename = "t")]
+    pub milliseconds: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cut: Option<Cut>,
+}
+
+/// Where its machine cut a call short.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Cut {
+    /// Its time ran out after so many instructions.
+    Time(u64),
+    /// It outgrew so many bytes.
+    Memory(u64),
+    Disk(u64),
 }
 
 impl Step {
+    /// Whether a call failed because its machine lent too little, which no replay can confirm.
+    pub fn gave_up(&self) -> bool {
+        self.calls.iter().any(|call| matches!(call.cut, Some(Cut::Memory(_) | Cut::Disk(_))))
+    }
+
     /// The buckets that it spends, then its partners.
     pub fn inputs(&self) -> impl Iterator<Item = BucketId> + '_ {
         self.spent.iter().copied().chain(self.plan.read.iter().map(|partner| partner.bucket))

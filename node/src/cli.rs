@@ -24,6 +24,7 @@ mod report;
 mod resume;
 mod run;
 mod saved;
+mod scratch;
 mod service;
 mod status;
 mod submit;
@@ -34,7 +35,7 @@ mod words;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use config::Dirs;
 use model::JobId;
 
@@ -212,9 +213,13 @@ impl JobArgs {
 pub fn main() -> ExitCode {
     // Even parsing the arguments would touch some.
     crate::huge_pages::allow(false);
-    let command = Cli::parse().command;
+    let arguments = Cli::command().get_matches();
+    scratch::locate(&arguments);
+    let command = Cli::from_arg_matches(&arguments).unwrap_or_else(|error| error.exit()).command;
     crate::huge_pages::allow(matches!(command, Command::Run(_) | Command::Resume(_)));
-    let Err(problem) = command.run() else { return ExitCode::SUCCESS };
+    let outcome = command.run();
+    scratch::clear();
+    let Err(problem) = outcome else { return ExitCode::SUCCESS };
     if !problem.text.is_empty() {
         terminal::say(&problem.text);
     }
@@ -223,8 +228,6 @@ pub fn main() -> ExitCode {
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
-
     use super::*;
 
     #[test]

@@ -2,10 +2,14 @@
 
 use std::rc::Rc;
 
+use files::Files;
 use language::ir::Program;
-use language::value::{Column, List, MAX_DEPTH, Rule, Solution, Table, Text, Type, Value, with_stack};
+use language::value::{
+    Column, INLINE_BYTES, List, MAX_DEPTH, Rule, Solution, StoredFile, Table, Text, Type, Value, with_stack,
+};
+use model::FileRef;
 
-use super::encode::VERSION;
+use super::encode::{FIRST_FILE, VERSION};
 use super::{Batch, Group};
 use crate::shape::{Shape, TYPES};
 
@@ -26,11 +30,21 @@ fn ensure(holds: bool, otherwise: &'static str) -> Decoded<()> {
 struct Decoder<'a> {
     bytes: &'a [u8],
     program: &'a Program,
+    /// The files that the header lists.
+    attached: Vec<FileRef>,
+    files: &'a Files,
     depth: u32,
 }
 
-fn decode<T>(bytes: &[u8], program: &Program, read: impl FnOnce(&mut Decoder) -> Decoded<T>) -> Decoded<T> {
-    let mut decoder = Decoder { bytes, program, depth: 0 };
+fn decode<T>(
+    bytes: &[u8],
+    program: &Program,
+    files: &Files,
+    read: impl FnOnce(&mut Decoder) -> Decoded<T>,
+) -> Decoded<T> {
+    let (attached, bytes) =
+        model::split_attached(bytes).ok_or(DecodeError::Damaged("their list of files ends early"))?;
+    let mut decoder = Decoder { bytes, program, attached, files, depth: 0 };
     match decoder.byte()? {
         VERSION => {}
         other => return Err(DecodeError::Version(other)),
@@ -40,14 +54,14 @@ fn decode<T>(bytes: &[u8], program: &Program, read: impl FnOnce(&mut Decoder) ->
     Ok(decoded)
 }
 
-pub fn decode_value(bytes: &[u8], program: &Program) -> Result<Value, DecodeError> {
-    decode(bytes, program, |decoder| decoder.value())
+pub fn decode_value(bytes: &[u8], program: &Program, files: &Files) -> Result<Value, DecodeError> {
+    decode(bytes, program, files, |decoder| decoder.value())
 }
 
 impl Batch {
-    pub fn decode(bytes: &[u8], program: &Program) -> Result<Self, DecodeError> {
+    pub fn decode(bytes: &[u8], program: &Program, files: &Files) -> Result<Self, DecodeError> {
         let mut batch = Self::default();
-        for group in decode(bytes, program, |decoder| decoder.groups())? {
+        for group in decode(bytes, program, files, |decoder| decoder.groups())? {
             let released = |column: &Rc<Column>| match &**column {
                 Column::Float(numbers) => !numbers.iter().any(|number| Value::Float(*number).traits().has_odd_float()),
                 Column::Any(values) => !values.iter().any(|value| value.traits().has_odd_float()),
@@ -95,6 +109,16 @@ impl<'a> Decoder<'a> {
     fn counted_bytes(&mut self) -> Decoded<&'a [u8]> {
         let len = self.count()?;
         self.take(len)
+    }
+
+    fn bytes_or_file(&mut self) -> Decoded<Value> {
+        let length = self.number()?;
+        let Some(place) = length.checked_sub(FIRST_FILE) else {
+            return Ok(Value::bytes(self.take(length as usize)?.to_vec()));
+        };
+        let reference = *self.attached.get(place as usize).ok_or(DecodeError::Damaged("a file is not listed"))?;
+        ensure((INLINE_BYTES as u64 + 1..1 << 62).contains(&reference.size), "a file's size is out of range")?;
+        Ok(Value::File(Rc::new(StoredFile { reference, files: self.files.clone() })))
     }
 
     fn text(&mut self) -> Decoded<Text> {
@@ -190,7 +214,7 @@ impl<'a> Decoder<'a> {
                 ensure(!name.is_empty(), "a symbol has no name")?;
                 Value::Symbol(name)
             }
-            Type::Bytes => Value::bytes(self.counted_bytes()?.to_vec()),
+            Type::Bytes => self.bytes_or_file()?,
             _ => {
                 self.depth += 1;
                 ensure(self.depth <= MAX_DEPTH, "values nest too deep")?;

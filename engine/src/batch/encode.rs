@@ -3,9 +3,12 @@
 //! A batch is a version, then groups. A group is a row count, a tag and typed columns. Ints are stored as offsets from
 //! the least, in as few bytes as the greatest needs; texts as a dictionary and such offsets into it. A long list is
 //! stored as groups too, one for each run of elements of one shape.
+//!
+//! Stored files are listed in a header, which [`model::attached_files`] reads, and a value names one by its place there.
 
 use foldhash::HashMap;
 use language::value::{Column, Leaf, List, Value, with_stack};
+use model::FileRef;
 
 use super::{Batch, Group, common_shape};
 use crate::shape::{Shape, parts};
@@ -14,7 +17,19 @@ pub(super) const VERSION: u8 = 1;
 /// A list at least this long is stored as groups.
 const LONG_LIST: usize = 16;
 
-struct Encoder(Vec<u8>);
+/// Where Bytes have their length, a number from this one up stands for a place in the list of files.
+pub(super) const FIRST_FILE: u64 = 1 << 32;
+
+/// The bytes so far, and the place of each file that they name.
+struct Encoder(Vec<u8>, HashMap<FileRef, u64>);
+
+fn encode(write: impl FnOnce(&mut Encoder)) -> Vec<u8> {
+    let mut encoder = Encoder(vec![VERSION], HashMap::default());
+    write(&mut encoder);
+    let mut files: Vec<_> = encoder.1.keys().copied().collect();
+    files.sort_unstable_by_key(|file| encoder.1[file]);
+    model::attach_files(&files, encoder.0)
+}
 
 /// Processors differ in the bits of the NaNs that they make, and a rule can capture one.
 fn float_bytes(number: f64) -> [u8; 8] {
@@ -22,16 +37,12 @@ fn float_bytes(number: f64) -> [u8; 8] {
 }
 
 pub fn encode_value(value: &Value) -> Vec<u8> {
-    let mut encoder = Encoder(vec![VERSION]);
-    encoder.value(value);
-    encoder.0
+    encode(|encoder| encoder.value(value))
 }
 
 impl Batch {
     pub fn encode(&self) -> Vec<u8> {
-        let mut encoder = Encoder(vec![VERSION]);
-        encoder.groups(&self.groups);
-        encoder.0
+        encode(|encoder| encoder.groups(&self.groups))
     }
 }
 
@@ -163,6 +174,11 @@ impl Encoder {
             Value::Float(number) => self.0.extend(float_bytes(*number)),
             Value::String(text) | Value::Symbol(text) => self.bytes(text.as_bytes()),
             Value::Bytes(bytes) => self.bytes(bytes),
+            Value::File(file) => {
+                let next = self.1.len() as u64;
+                let place = *self.1.entry(file.reference).or_insert(next);
+                self.number(FIRST_FILE + place);
+            }
             Value::Tuple(fields) => self.values(fields),
             Value::List(list) => self.list(list),
             Value::Solution(solution) => {

@@ -39,7 +39,7 @@ fn a_batch_sorts_scatters_and_survives_encoding() {
     for seed in 0..20 {
         let mut molecules = molecules(seed, 200);
         let batch = Batch::from_iter(molecules.clone());
-        let decoded = Batch::decode(&batch.encode(), &program).unwrap();
+        let decoded = Batch::decode(&batch.encode(), &program, &files::Files::temporary()).unwrap();
         assert!(decoded.iter().eq(batch.iter()) && decoded.encode() == batch.encode());
         assert_eq!(decoded.active_rows(), Vec::from_iter(batch.iter().map(|one| one.traits().is_active())));
         assert_eq!(batch.key_hashes(&[]), Vec::from_iter(batch.iter().map(|one| one.portable_hash())));
@@ -91,14 +91,41 @@ fn bytes_do_not_depend_on_how_a_list_is_stored() {
 fn damaged_bytes_are_refused_or_give_sound_molecules() {
     let (program, mut random) = (program(), Rng::with_seed(1));
     let bytes = Batch::from_iter(molecules(1, 12)).encode();
-    assert!((0..bytes.len()).step_by(3).all(|len| Batch::decode(&bytes[..len], &program).is_err()));
+    assert!(
+        (0..bytes.len())
+            .step_by(3)
+            .all(|len| Batch::decode(&bytes[..len], &program, &files::Files::temporary()).is_err())
+    );
     for _ in 0..2000 {
         let mut damaged = bytes.clone();
         damaged[random.usize(..bytes.len())] = random.u8(..) >> random.u8(..8);
-        if let Ok(batch) = Batch::decode(&damaged, &program) {
-            assert!(Batch::decode(&batch.encode(), &program).unwrap().sorted().eq(batch.sorted()));
+        if let Ok(batch) = Batch::decode(&damaged, &program, &files::Files::temporary()) {
+            assert!(
+                Batch::decode(&batch.encode(), &program, &files::Files::temporary())
+                    .unwrap()
+                    .sorted()
+                    .eq(batch.sorted())
+            );
         }
     }
     let too_deep = [&[encode::VERSION][..], &[Type::List as u8, 0, 1].repeat(200_000)].concat();
-    assert_eq!(decode_value(&too_deep, &program), Err(DecodeError::Damaged("values nest too deep")));
+    assert_eq!(
+        decode_value(&too_deep, &program, &files::Files::temporary()),
+        Err(DecodeError::Damaged("values nest too deep"))
+    );
+}
+
+#[test]
+fn stored_files_are_listed_once_and_cut_by_their_size() {
+    let (program, files) = (language::compile("", "< >").unwrap().program, files::Files::temporary());
+    let file = |size| language::value::Data::read(&vec![7; size][..], &files).unwrap();
+    let (small, large) = (file(100_000), file(20 << 20));
+    let row = |data: &language::value::Data| Value::tuple([Value::Int(1), Value::list([data.clone().into_value()])]);
+    let batch = Batch::from_iter([&small, &small, &large, &small].map(row));
+    let bytes = batch.encode();
+    assert_eq!(model::attached_files(&bytes), [small.stored().unwrap(), large.stored().unwrap()]);
+    assert!(bytes.len() < 200 && Batch::decode(&bytes, &program, &files).unwrap().iter().eq(batch.iter()));
+
+    let pieces = crate::step::cuts::encode_or_cut(&batch, |count| crate::step::cuts::in_runs(&batch, count));
+    assert_eq!(pieces.iter().map(|(piece, _)| piece.len()).collect::<Vec<_>>(), [2, 1, 1]);
 }

@@ -15,6 +15,8 @@ pub(crate) enum FaultKind {
     Error,
     Abandoned,
     OutOfMemory,
+    /// Any other trouble of this machine, which the message names.
+    Host,
 }
 
 #[derive(Clone, Debug)]
@@ -45,6 +47,7 @@ impl Fault {
         match error.kind {
             ErrorKind::WrongType => Self::wrong_type(span, error.message),
             ErrorKind::Other => Self::error(span, error.message),
+            ErrorKind::Host => Box::new(Self { kind: FaultKind::Host, span, message: error.message }),
         }
     }
 
@@ -52,6 +55,7 @@ impl Fault {
         match error {
             ExternError::Abandoned => Self::interruption(FaultKind::Abandoned),
             ExternError::OutOfMemory => Self::interruption(FaultKind::OutOfMemory),
+            ExternError::Host(message) => Box::new(Self { kind: FaultKind::Host, span, message }),
             ExternError::Failed(message) => Self::error(span, message),
         }
     }
@@ -80,7 +84,7 @@ impl Fault {
 
     /// Whether the host stopped the work, so that the program has not failed.
     pub fn interrupts(&self) -> bool {
-        matches!(self.kind, FaultKind::Abandoned | FaultKind::OutOfMemory)
+        matches!(self.kind, FaultKind::Abandoned | FaultKind::OutOfMemory | FaultKind::Host)
     }
 
     /// The fault as it leaves a function or a constant, where a wrong type is an error like any other.
@@ -96,6 +100,10 @@ impl Fault {
     }
 
     pub fn into_halt(self) -> Halt {
-        if self.interrupts() { Halt::Abandoned } else { Halt::Failed(self.into_failure(None, Vec::new())) }
+        match self.kind {
+            FaultKind::Host => Halt::Host(self.message),
+            _ if self.interrupts() => Halt::Abandoned,
+            _ => Halt::Failed(self.into_failure(None, Vec::new())),
+        }
     }
 }

@@ -26,6 +26,7 @@ impl Room {
         match value {
             Value::String(text) | Value::Symbol(text) => self.take(text.len(), 1),
             Value::Bytes(bytes) => self.take(bytes.len(), 1),
+            Value::File(file) => self.take(file.reference.size as usize, 1),
             Value::Bool(_) | Value::Int(_) | Value::Float(_) => self.take(1, SCALAR_BYTES),
             // Parts may be shared, so a small value can print without end.
             _ => write!(self, "{value}"),
@@ -55,11 +56,15 @@ impl Operation {
     }
 
     fn measure(self, operands: &[Value], room: &mut Room) -> fmt::Result {
-        use Builtin::{Error, Join, Lower, Sort, Split, Str, Upper, Words};
+        use Builtin::{Error, Join, Lower, Slice, Sort, Split, Str, Upper, Words};
         use Value::{List, Solution, String};
         match (self, operands) {
             (Self::Binary(_), [String(_), _] | [_, String(_)]) | (Self::Builtin(Str | Error | Upper | Lower), _) => {
                 operands.iter().try_for_each(|operand| room.take_text(operand))
+            }
+            (Self::Builtin(Slice), [Value::File(file), Value::Int(from), to @ ..]) => {
+                let to = if let [Value::Int(to)] = to { *to } else { i64::MAX };
+                room.take(to.min(file.reference.size as i64).saturating_sub(*from).max(0) as usize, 1)
             }
             (Self::Builtin(Sort), [List(list)]) => room.take(list.len(), SORTED_BYTES),
             (Self::Builtin(Split), [String(text), String(separator)]) => {

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use files::Files;
+use kernels::{Kernels, LoadError};
 use language::ir::{Definition, Program};
 use language::value::Value;
 use model::{Blob, JobOptions, JobSpec};
@@ -30,16 +32,21 @@ pub struct Prepared {
 
 impl Draft {
     /// Evaluates the constants and the first solution. `given` has the inputs and the parameters that are overridden,
-    /// by their place among the constants; `kernels` has a module for each `extern`.
+    /// by their place among the constants; `kernels` has a module for each `extern`. `files` holds the stored files
+    /// that either names, and takes those that the job makes.
     pub fn new(
         program: Program,
         given: Vec<(usize, Value)>,
         kernels: Vec<Bytes>,
+        files: Files,
         host: &mut dyn Host,
     ) -> Result<Self, Halt> {
-        let loaded = crate::Kernels::load(&program, &kernels).map_err(|mut unfit| {
-            let language::Diagnostic { span, message, .. } = unfit.errors.remove(0);
-            Halt::Failed(crate::Failure { rule: None, span, message, molecules: Vec::new() })
+        let loaded = Kernels::load(&program, &kernels, files).map_err(|error| match error {
+            LoadError::Host(why) => Halt::Host(why),
+            LoadError::Unfit(mut unfit) => {
+                let language::Diagnostic { span, message, .. } = unfit.errors.remove(0);
+                Halt::Failed(crate::Failure { rule: None, span, message, molecules: Vec::new() })
+            }
         })?;
         let program = Arc::new(program);
         let compiled = Compiled::new(program.clone());

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Trouble, VERSION};
 
-/// A constant up to this size is not worth a fetch of its own.
+/// A constant up to this size is not worth a fetch of its own, unless it has a header of files, which must stay in view.
 const INLINE_BYTES: usize = 16 << 10;
 
 pub(super) struct Package {
@@ -28,7 +28,7 @@ struct Manifest {
 
 impl Package {
     pub fn encode(&self) -> Vec<Bytes> {
-        let inline = |bytes: &Bytes| bytes.len() <= INLINE_BYTES;
+        let inline = |bytes: &Bytes| bytes.len() <= INLINE_BYTES && model::attached_files(bytes).is_empty();
         let manifest = Manifest {
             engine: VERSION,
             source_name: self.source_name.clone(),

@@ -13,10 +13,12 @@ pub(super) const MOST_PIECES: usize = 4096;
 const LARGEST_BUCKET: usize = 4 << 20;
 
 /// A batch with its bytes or, if those are too many, the pieces that `cut` makes when told how many there should be.
-/// It makes none of a batch that must stay whole.
-pub(super) fn encode_or_cut(batch: &Batch, cut: impl FnOnce(usize) -> Vec<Batch>) -> Vec<(Batch, Bytes)> {
+/// It makes none of a batch that must stay whole. A stored file counts with its size.
+pub(crate) fn encode_or_cut(batch: &Batch, cut: impl FnOnce(usize) -> Vec<Batch>) -> Vec<(Batch, Bytes)> {
     let bytes = batch.encode();
-    let count = bytes.len().div_ceil(LARGEST_BUCKET).min(batch.len());
+    let stored = model::attached_files(&bytes).iter().fold(0, |sum, file| file.size.saturating_add(sum));
+    let for_files = stored.div_ceil(LARGEST_BUCKET as u64).min(MOST_PIECES as u64) as usize;
+    let count = (bytes.len().div_ceil(LARGEST_BUCKET) + for_files.saturating_sub(1)).min(batch.len());
     let mut pieces = if count > 1 { cut(count) } else { Vec::new() };
     pieces.retain(|piece| !piece.is_empty());
     if pieces.len() <= 1 {
@@ -31,9 +33,28 @@ pub(super) fn encode_or_cut(batch: &Batch, cut: impl FnOnce(usize) -> Vec<Batch>
 }
 
 /// Neighbours stay together, which keeps value ranges narrow.
-pub(super) fn in_runs(batch: &Batch, count: usize) -> Vec<Batch> {
+pub(crate) fn in_runs(batch: &Batch, count: usize) -> Vec<Batch> {
     let length = batch.len();
+    if count > 1 && batch.has_files() {
+        return batch.scatter(count, &places_by_file_size(batch, count));
+    }
     batch.scatter(count, &(0..length).map(|row| (row * count / length) as u32).collect::<Vec<_>>())
+}
+
+/// Places for runs of rows with about equally many bytes of stored files, so that a large file travels alone.
+fn places_by_file_size(batch: &Batch, count: usize) -> Vec<u32> {
+    let size = |row: language::Value| {
+        let mut size = 1;
+        row.for_each_file(&mut |file| size += u128::from(file.size));
+        size
+    };
+    let sizes: Vec<_> = batch.iter().map(size).collect();
+    let (total, mut before) = (sizes.iter().sum::<u128>(), 0);
+    let place_of_middle = |size: &u128| {
+        before += size;
+        ((before - size.div_ceil(2)) * count as u128 / total) as u32
+    };
+    sizes.iter().map(place_of_middle).collect()
 }
 
 /// At least `count` pieces whose ranges of keys do not overlap, where all keys agree in their top `common_bits`.

@@ -135,6 +135,7 @@ impl Pace {
             }
             let verdict = match stop {
                 Stop::OutOfMemory => return Err(Trouble::OutOfMemory),
+                Stop::Host(why) => return Err(Trouble::Host(why)),
                 Stop::Inert | Stop::Failed(_) => return Ok(stop),
                 Stop::Abandoned => seen,
                 Stop::Budget if reactor.work() >= self.budget || reactor.reactions() >= self.max_reactions => {

@@ -11,7 +11,7 @@ const MOST_STEPS: usize = 20_000;
 
 pub fn draft(source: &str) -> Draft {
     let program = language::compile("test.hocl", source).unwrap_or_else(|errors| panic!("{errors}")).program;
-    Draft::new(program, Vec::new(), Vec::new(), &mut Unattended)
+    Draft::new(program, Vec::new(), Vec::new(), files::Files::temporary(), &mut Unattended)
         .unwrap_or_else(|_| panic!("no first solution: {source}"))
 }
 
@@ -73,7 +73,7 @@ pub fn run(source: &str, grid: Grid) -> Run {
     let mut random = fastrand::Rng::with_seed(grid.seed);
     let options = JobOptions { seed: grid.seed, bucket_molecules: grid.bucket_molecules, ..JobOptions::default() };
     let prepared = draft(source).prepare(options.clone(), grid.workers);
-    let job = Job::load(&prepared.blobs[..prepared.spec.package.len()]).unwrap();
+    let job = Job::load(&prepared.blobs[..prepared.spec.package.len()], files::Files::temporary()).unwrap();
     let (mut worker, checker) = (job.worker().unwrap(), job.worker().unwrap());
     worker.slice = grid.step_work.div_ceil(4);
     let mut blobs: HashMap<BlobHash, Bytes> =

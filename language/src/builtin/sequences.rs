@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use super::{Outcome, name};
 use crate::ir::{BinaryOp, Builtin};
 use crate::ops::{self, MAX_BOXED_ELEMENTS, OpError, characters, string_length, text_of, within};
-use crate::value::{Column, Leaf, List, Value};
+use crate::value::{Column, Data, Leaf, List, Value};
 
 pub(super) fn call(builtin: Builtin, arguments: &[Value]) -> Outcome {
     use Value::{Bool, Int, String};
@@ -58,6 +58,7 @@ fn length(value: &Value) -> Option<usize> {
     Some(match value {
         Value::String(text) => text.char_count(),
         Value::Bytes(bytes) => bytes.len(),
+        Value::File(file) => file.reference.size as usize,
         Value::List(list) => list.len(),
         Value::Tuple(fields) => fields.len(),
         Value::Solution(solution) => solution.len(),
@@ -84,8 +85,10 @@ fn slice(value: &Value, from: i64, to: i64) -> Outcome {
     let part = match value {
         Value::String(text) => Value::string(characters(text, start, end)),
         Value::List(list) => Value::List(list.slice(start, end)),
-        Value::Bytes(bytes) => Value::bytes(bytes.get(start..end.min(bytes.len())).unwrap_or_default().to_vec()),
-        _ => return None,
+        _ => match Data::of(value)?.read_at(start as u64, end.saturating_sub(start) as u64) {
+            Ok(bytes) => Value::bytes(bytes),
+            Err(error) => return Some(Err(error.into())),
+        },
     };
     Some(match from.min(to) {
         negative @ ..0 => Err(OpError::other(format!("index {negative} is out of range: `slice` counts from 0"))),

@@ -95,13 +95,14 @@ impl Lowering {
             (1, 1) => "1 argument".into(),
             (_, usize::MAX) => format!("{least} or more arguments"),
             _ if least == most => format!("{least} arguments"),
-            _ => format!("{least} or {most} arguments"),
+            _ if least + 1 == most => format!("{least} or {most} arguments"),
+            _ => format!("{least} to {most} arguments"),
         };
         let error = Diagnostic::error(name.span, format!("`{}` takes {wanted}, but is given {given}", name.text));
         match self.callees.get(&name.text) {
             Some(declared) if least < most => error
                 .also(declared.span, "declared here")
-                .help("a command takes its arguments, its standard input and optionally files"),
+                .help("a command takes its arguments, its standard input, and optionally files and options"),
             Some(declared) => error.also(declared.span, "declared here"),
             None => error,
         }

@@ -48,7 +48,7 @@ impl Lowering {
                     callee(Callee::Function(next(&mut functions)), all.len(), all.len())
                 }
                 tree::Declared::Extern { signature, .. } => {
-                    let (least, most) = signature.as_ref().map_or((2, 3), |(all, _)| (all.len(), all.len()));
+                    let (least, most) = signature.as_ref().map_or((2, 4), |(all, _)| (all.len(), all.len()));
                     callee(Callee::Extern(next(&mut externs)), least, most)
                 }
             };

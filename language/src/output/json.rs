@@ -30,7 +30,7 @@ fn write_value(value: &Value, out: &mut impl Write) -> fmt::Result {
         Value::Tuple(fields) => write_array(fields.iter(), out),
         Value::List(elements) => write_array(elements.iter(), out),
         Value::Solution(solution) => write_array(solution.sorted().iter(), out),
-        Value::Float(_) | Value::Bytes(_) | Value::Rule(_) => write_string(&value.to_string(), out),
+        Value::Float(_) | Value::Bytes(_) | Value::File(_) | Value::Rule(_) => write_string(&value.to_string(), out),
     }
 }
 

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::hash::{Hash, Hasher};
 use std::ops::Range;
 
-use super::{Column, List, Table, Type, Value};
+use super::{Column, Data, INLINE_BYTES, List, Table, Type, Value};
 
 /// Compares by exact value. NaN is above everything.
 pub fn compare_int_float(int: i64, float: f64) -> Ordering {
@@ -100,7 +100,9 @@ impl Value {
             Self::Int(number) => hash_int(*number),
             Self::Float(number) => hash_float(*number),
             Self::String(text) | Self::Symbol(text) => hash_bytes(seed, text.as_bytes()),
-            Self::Bytes(bytes) => hash_bytes(seed, bytes),
+            Self::Bytes(bytes) if bytes.len() <= INLINE_BYTES => hash_bytes(seed, bytes),
+            Self::Bytes(bytes) => hash_bytes(seed, &model::BlobHash::of(bytes).0),
+            Self::File(file) => hash_bytes(seed, &file.reference.id.0),
             Self::Tuple(fields) => fields.iter().fold(seed, fold),
             Self::List(elements) => elements.iter().fold(mix(seed, 0), |hash, value| fold(hash, &value)),
             Self::Solution(solution) => mix(seed, solution.molecules().hash_sum()),
@@ -115,7 +117,9 @@ impl Value {
             (Self::Int(a), Self::Float(b)) => compare_int_float(*a, *b).then(Ordering::Less),
             (Self::Float(a), Self::Int(b)) => compare_int_float(*b, *a).reverse().then(Ordering::Greater),
             (Self::String(a), Self::String(b)) | (Self::Symbol(a), Self::Symbol(b)) => (**a).cmp(b),
-            (Self::Bytes(a), Self::Bytes(b)) => a.cmp(b),
+            (Self::Bytes(_) | Self::File(_), Self::Bytes(_) | Self::File(_)) => {
+                Data(self.clone()).compare(&Data(other.clone()))
+            }
             (Self::Tuple(a), Self::Tuple(b)) => a.contents().descend(|| a[..].cmp(b)),
             (Self::List(a), Self::List(b)) => compare_lists(a, b),
             (Self::Solution(a), Self::Solution(b)) => a

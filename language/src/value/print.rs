@@ -49,7 +49,8 @@ impl Value {
             Self::Float(number) => write_float(out, *number),
             Self::String(text) => write_quoted(out, text),
             Self::Symbol(name) => out.write_str(name),
-            Self::Bytes(bytes) => write!(out, "Bytes({}, {})", bytes.len(), &blake3::hash(bytes).to_hex()[..16]),
+            Self::Bytes(bytes) => write!(out, "Bytes({}, {:.16})", bytes.len(), model::BlobHash::of(bytes)),
+            Self::File(file) => write!(out, "Bytes({}, {:.16})", file.reference.size, file.reference.id),
             Self::Tuple(fields) => fields.iter().enumerate().try_for_each(|(position, field)| {
                 if position > 0 {
                     out.write_char(':')?;

@@ -10,6 +10,7 @@ pub const MAX_WEIGHT: u64 = 1 << 32;
 const ACTIVE: u8 = 1;
 const RULE: u8 = 2;
 const ODD_FLOAT: u8 = 4;
+const FILE: u8 = 8;
 /// Recursion this shallow needs no look at the stack.
 const SHALLOW: u32 = 16;
 
@@ -37,6 +38,11 @@ impl Traits {
     #[inline]
     pub fn has_odd_float(self) -> bool {
         self.flags & ODD_FLOAT != 0
+    }
+
+    /// Whether it holds a stored file.
+    pub fn has_file(self) -> bool {
+        self.flags & FILE != 0
     }
 
     /// Whether one of the values is itself a rule.
@@ -98,6 +104,7 @@ impl Value {
             }
             Self::String(text) => Traits::scalars(1 + text.len() / 8),
             Self::Bytes(bytes) => Traits::scalars(1 + bytes.len() / 8),
+            Self::File(_) => Traits { flags: FILE, ..Traits::scalars(6) },
             Self::Tuple(tuple) => tuple.contents().enclosed(),
             Self::List(list) => list.contents().enclosed(),
             Self::Solution(solution) => {

@@ -87,7 +87,7 @@ impl Tap for Liar {
 /// The forgery is well formed and matches its hash, so only a replay can show it up.
 fn alter_products(job: &Job, outcome: &mut Outcome) {
     for (made, blob) in outcome.receipt.made.iter_mut().zip(&mut outcome.blobs) {
-        let Ok(molecules) = Batch::decode(blob, job.program()) else { continue };
+        let Ok(molecules) = Batch::decode(blob, job.program(), job.files()) else { continue };
         *blob = molecules.iter().map(alter_last_number).collect::<Batch>().encode().into();
         let description = Arc::make_mut(&mut made.description);
         (description.hash, description.bytes) = (BlobHash::of(blob), blob.len() as u64);

@@ -45,7 +45,9 @@ pub fn check(
                     injected.contains_key(&hash) && applied.insert(hash),
                     "an injection was invented, or applied twice"
                 );
-                replay.add(&Batch::decode(&journal.blobs[&hash], program)?.iter().collect::<Vec<_>>());
+                replay.add(
+                    &Batch::decode(&journal.blobs[&hash], program, worker.job().files())?.iter().collect::<Vec<_>>(),
+                );
             }
             continue;
         }

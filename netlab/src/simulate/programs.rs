@@ -165,7 +165,7 @@ impl Workload {
                 _ => (index, text.parse().map(Value::Int).or_else(|_| text.parse().map(Value::Bool))?),
             });
         }
-        let draft = Draft::new(program, given.clone(), Vec::new(), &mut Unattended)
+        let draft = Draft::new(program, given.clone(), Vec::new(), files::Files::temporary(), &mut Unattended)
             .map_err(|_| anyhow!("{name} does not start"))?;
         let worker = RefCell::new(draft.job().worker()?);
         let keep_going = arguments.contains("--keep-going");
@@ -196,7 +196,7 @@ impl Workload {
     pub fn run_alone(&self) -> Result<(u64, Vec<Value>)> {
         let options = model::JobOptions { keep_going: self.keep_going, ..Default::default() };
         let program = self.draft.job().program().clone();
-        let draft = Draft::new(program, self.given.clone(), Vec::new(), &mut Unattended)
+        let draft = Draft::new(program, self.given.clone(), Vec::new(), files::Files::temporary(), &mut Unattended)
             .map_err(|_| anyhow!("it does not start"))?;
         let finished = draft.run(&options, 1, |_| true)?;
         Ok((finished.tally.work.max(1), finished.contents.molecules.sorted().collect()))

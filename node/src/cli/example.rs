@@ -128,7 +128,10 @@ impl Example {
 impl BuiltIn {
     /// Writes the files, and returns the command line that runs them.
     fn unpack(&self, folder: &Folder, given: &[String]) -> Result<Vec<OsString>> {
-        let files = self.files.iter().map(|&(name, contents)| Ok((Name::new(name).map_err(Problem::wrong)?, contents)));
+        let files = self
+            .files
+            .iter()
+            .map(|&(name, contents)| Ok((Name::new(name).map_err(Problem::wrong)?, contents.to_vec().into())));
         folder.write_all(&files.collect::<Result<Vec<_>>>()?, false)?;
 
         let is_given = |option: &str| given.iter().any(|word| word.split('=').next() == Some(option));

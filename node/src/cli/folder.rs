@@ -5,6 +5,8 @@ use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use language::value::Data;
+
 use super::problem::{Problem, Result};
 
 /// Names that open a device on Windows, whatever their directory and extension.
@@ -57,19 +59,21 @@ impl Folder {
 
     /// Writes all the files or, if one of them is in another's way, none. A file that is there already with the same
     /// contents is in nobody's way.
-    pub fn write_all(&self, files: &[(Name, &[u8])], overwrite: bool) -> Result {
+    pub fn write_all(&self, files: &[(Name, Data)], overwrite: bool) -> Result {
         let mut wanted = HashMap::new();
         let mut missing = Vec::new();
         for (name, contents) in files {
-            match wanted.insert(name.as_str(), *contents) {
-                Some(twin) if twin == *contents => continue,
+            match wanted.insert(name.as_str(), contents.id()) {
+                Some(twin) if twin == contents.id() => continue,
                 Some(_) => return Err(Problem::wrong(format!("the result has two different files named {}", name.0))),
                 None => {}
             }
             let path = self.reach(name, false)?;
             let present = fs::symlink_metadata(&path).ok();
             let is_same = |old: &fs::Metadata| {
-                old.is_file() && old.len() == contents.len() as u64 && fs::read(&path).is_ok_and(|old| old == *contents)
+                old.is_file()
+                    && old.len() == contents.len()
+                    && files::identify(&path).is_ok_and(|old| old.id == contents.id())
             };
             match present {
                 Some(old) if is_same(&old) => {}
@@ -81,27 +85,36 @@ impl Folder {
             }
         }
         for (name, contents, is_present) in missing {
-            if is_present { self.replace(name, contents)? } else { self.write_new(name, contents)? }
+            let fill = |file: &mut fs::File| contents.write_to(file);
+            if is_present { self.replace_with(name, fill)? } else { self.write_new_with(name, fill)? }
         }
         Ok(())
     }
 
     /// Fails on anything that has this name already, a link included.
     pub fn write_new(&self, name: &Name, contents: &[u8]) -> Result {
+        self.write_new_with(name, |file| file.write_all(contents))
+    }
+
+    pub fn write_new_with(&self, name: &Name, fill: impl FnOnce(&mut fs::File) -> io::Result<()>) -> Result {
         let path = self.reach(name, true)?;
         let written = fs::File::create_new(&path).and_then(|mut file| {
             // Half a file would pass for a whole one, and be in the way of the next attempt.
-            file.write_all(contents).inspect_err(|_| drop(fs::remove_file(&path)))
+            fill(&mut file).inspect_err(|_| drop(fs::remove_file(&path)))
         });
         written.map_err(Problem::file("write", &path))
     }
 
     /// Replaces the file whole or not at all. A link is replaced, not followed.
     pub fn replace(&self, name: &Name, contents: &[u8]) -> Result {
+        self.replace_with(name, |file| file.write_all(contents))
+    }
+
+    pub fn replace_with(&self, name: &Name, fill: impl FnOnce(&mut fs::File) -> io::Result<()>) -> Result {
         let path = self.reach(name, true)?;
         let write = || {
             let mut file = tempfile::Builder::new().make_in(&self.root, |path| fs::File::create_new(path))?;
-            file.write_all(contents)?;
+            fill(file.as_file_mut())?;
             file.persist(&path).map(drop).map_err(io::Error::from)
         };
         write().map_err(Problem::file("write", &path))

@@ -128,7 +128,8 @@ impl Watcher {
 
     /// The matches at any depth, since a sub-solution may or may not have buckets of its own.
     fn search(&self, bytes: &[u8]) -> Result<Vec<Value>> {
-        let batch = Batch::decode(bytes, self.machine.program()).map_err(|why| Trouble::Damaged(why.to_string()))?;
+        let batch = Batch::decode(bytes, self.machine.program(), &super::scratch::files())
+            .map_err(|why| Trouble::Damaged(why.to_string()))?;
         let is_match = |molecule: &&Value| self.machine.matches(&self.query.pattern, self.query.slots, molecule);
         let mut found = Vec::new();
         for_each_solution(batch.iter().collect(), |molecules, _| {

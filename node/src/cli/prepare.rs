@@ -7,12 +7,14 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use clap::Args;
-use engine::{Compiled, Draft, Halt, Host, Kernels, Machine, Poll};
+use engine::{Compiled, Draft, Halt, Host, Machine, Poll};
+use kernels::Kernels;
 use language::ir::{Constant, Definition};
 use language::{Diagnostic, Program, Value, input};
 use model::JobOptions;
 
 use super::problem::{Problem, Result, Status};
+use super::scratch;
 use super::terminal::say;
 use super::words::{parse_count, parse_duration};
 
@@ -102,7 +104,7 @@ pub struct Source {
 impl Source {
     /// `modules` has one for each `extern`.
     pub fn new(program: Program, modules: Vec<Bytes>) -> Result<Self> {
-        Ok(Self { kernels: Kernels::load(&program, &modules)?, program, modules })
+        Ok(Self { kernels: Kernels::load(&program, &modules, scratch::files())?, program, modules })
     }
 
     /// Prints the warnings. Those that an injection could put right do not count for an open job.
@@ -114,7 +116,7 @@ impl Source {
         }
         let modules = program.externs.iter().map(|kernel| {
             let file = path.with_file_name("").join(&kernel.path);
-            std::fs::read(&file).map(Bytes::from).map_err(|cause| {
+            kernels::module_blob(&file, &scratch::files()).map_err(|cause| {
                 let error = Diagnostic::error(kernel.span, format!("cannot read {}: {cause}", file.display()));
                 Problem::rendered(Status::Wrong, render(&program, &error.note("the path is relative to the program")))
             })
@@ -132,7 +134,7 @@ impl Source {
     /// Evaluates the constants and the first solution.
     pub fn draft(self, given: Given, timeout: Option<Duration>) -> Result<Draft> {
         let (file, text) = (self.program.source_name.clone(), self.program.source.clone());
-        Draft::new(self.program, given.into_iter().collect(), self.modules, &mut deadline(timeout))
+        Draft::new(self.program, given.into_iter().collect(), self.modules, scratch::files(), &mut deadline(timeout))
             .map_err(|halt| halted(halt, &file, &text))
     }
 }
@@ -149,6 +151,7 @@ pub fn halted(halt: Halt, file: &str, text: &str) -> Problem {
         Halt::Failed(failure) => {
             Problem::rendered(Status::Wrong, Diagnostic::error(failure.span, failure.message).render(file, text))
         }
+        Halt::Host(why) => Problem::new(Status::Failed, why),
         Halt::Abandoned => Problem::new(Status::Limit, "time ran out while the first solution was being worked out")
             .help("look for a function that never returns; work that is done in rules spreads over threads and peers"),
     }
@@ -229,4 +232,13 @@ fn read_parameters(
         given.insert(index, value);
     }
     Ok(())
+}
+
+impl From<kernels::LoadError> for Problem {
+    fn from(error: kernels::LoadError) -> Self {
+        match error {
+            kernels::LoadError::Unfit(diagnostics) => diagnostics.into(),
+            kernels::LoadError::Host(why) => Self::new(Status::Failed, why),
+        }
+    }
 }

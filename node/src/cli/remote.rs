@@ -20,7 +20,7 @@ pub fn submit(client: &mut Client, draft: &Draft, options: JobOptions, name: Str
 /// A job's program and constants, from the node.
 pub fn load(client: &mut Client, id: JobId, spec: &JobSpec) -> Result<Job> {
     let package = spec.package.iter().map(|blob| client.blob(id, blob.hash));
-    Ok(Job::load(&package.collect::<Result<Vec<_>, _>>()?)?)
+    Ok(Job::load(&package.collect::<Result<Vec<_>, _>>()?, super::scratch::files())?)
 }
 
 /// Shows progress until the job has ended. `spare` is a second connection, which `interrupted` gets at Ctrl-C.

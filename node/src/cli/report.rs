@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use language::Value;
 use language::output::{self, Csv, Format};
+use language::value::Data;
 use protocol::{JobState, Traffic};
 use serde_json::json;
 
@@ -99,7 +100,7 @@ impl ReportArgs {
             made.push(("failures.csv".into(), failures_csv(outcome).map_err(Problem::printing)?));
         }
 
-        let made = made.iter().map(|(name, csv)| (&name[..], &csv[..]));
+        let made = made.iter().map(|(name, csv)| (&name[..], Data::from(csv.clone())));
         let (mut named, mut refused) = (Vec::new(), HashSet::new());
         for (name, contents) in files.iter().filter_map(as_file).chain(made) {
             match Name::new(name) {
@@ -126,10 +127,10 @@ pub fn as_contents(value: &Value) -> Option<&[u8]> {
     }
 }
 
-fn as_file(molecule: &Value) -> Option<(&str, &[u8])> {
+fn as_file(molecule: &Value) -> Option<(&str, Data)> {
     let Value::Tuple(fields) = molecule else { return None };
     match &fields[..] {
-        [Value::Symbol(tag), Value::String(name), contents] if &**tag == "File" => Some((name, as_contents(contents)?)),
+        [Value::Symbol(tag), Value::String(name), contents] if &**tag == "File" => Some((name, Data::of(contents)?)),
         _ => None,
     }
 }

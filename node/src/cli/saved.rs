@@ -1,18 +1,20 @@
 //! Local runs that stopped short, kept in the data directory for `resume` and `result`.
 
+use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use engine::{Batch, Contents, Job};
-use model::{Failure, JobOptions, RuleId, Tally};
+use files::Files;
+use model::{Failure, FileRef, JobOptions, RuleId, Tally};
 use protocol::{JobState, Traffic};
 use serde::{Deserialize, Serialize};
 
 use super::outcome::Outcome;
 use super::problem::{Problem, Result};
-use super::{JobArgs, NodeArgs};
+use super::{JobArgs, NodeArgs, scratch};
 
 const FOLDER: &str = "runs";
 const PREFIX: &str = "run-";
@@ -31,6 +33,12 @@ struct Record {
     elapsed: Duration,
     molecules: Bytes,
     set_aside: Vec<Failure>,
+}
+
+impl Record {
+    fn files(&self) -> impl Iterator<Item = FileRef> {
+        self.package.iter().chain([&self.molecules]).flat_map(|blob| model::attached_files(blob))
+    }
 }
 
 pub struct Saved {
@@ -55,7 +63,7 @@ impl Saved {
         config::private::create_dir(&folder)?;
         for (_, path) in all_in(&folder).filter(|(time, _)| time.elapsed().is_ok_and(|age| age > KEPT_FOR)) {
             // Another run may be clearing up too.
-            let _ = fs::remove_file(path);
+            let _ = Self { path }.delete();
         }
         Ok(Self { path: folder.join(format!("{PREFIX}{:08x}", fastrand::u32(..))) })
     }
@@ -84,7 +92,13 @@ impl Saved {
             set_aside: outcome.contents.failures.clone(),
         };
         let bytes = cbor4ii::serde::to_vec(model::canonical_bytes(&VERSIONS), &record).map_err(Problem::wrong)?;
+        let (kept, wanted) = (self.files(), record.files().collect::<HashSet<_>>());
+        let unwritten = |error| Problem::file("write", kept.directory())(error);
+        let keep = |file| kept.share_from(outcome.job.files(), file).and_then(|()| kept.sync(file));
+        wanted.iter().try_for_each(keep).map_err(unwritten)?;
         config::private::write(&self.path, &bytes)?;
+        let mut outdated = kept.list().map_err(unwritten)?.into_iter().filter(|file| !wanted.contains(file));
+        outdated.try_for_each(|file| kept.remove(&file)).map_err(unwritten)?;
         Ok(self.path.file_name().unwrap_or_default().to_string_lossy().into())
     }
 
@@ -94,8 +108,12 @@ impl Saved {
         let record = bytes.strip_prefix(&model::canonical_bytes(&VERSIONS)[..]);
         let record = record.ok_or_else(|| unreadable("was not saved by this version of brownian"))?;
         let record: Record = cbor4ii::serde::from_slice(record).map_err(|_| unreadable("is damaged"))?;
-        let job = Job::load(&record.package)?;
-        let molecules = Batch::decode(&record.molecules, job.program()).map_err(|_| unreadable("is damaged"))?;
+        let (kept, files) = (self.files(), scratch::files());
+        let shared = record.files().try_for_each(|file| files.share_from(&kept, &file));
+        shared.map_err(Problem::file("read", kept.directory()))?;
+        let job = Job::load(&record.package, files)?;
+        let molecules =
+            Batch::decode(&record.molecules, job.program(), job.files()).map_err(|_| unreadable("is damaged"))?;
         let outcome = Outcome {
             job,
             state: record.state,
@@ -110,7 +128,15 @@ impl Saved {
         Ok((outcome, record.options))
     }
 
+    /// The stored files that the run names, in a folder beside it.
+    fn files(&self) -> Files {
+        Files::at(self.path.with_extension("files"))
+    }
+
     pub fn delete(self) -> Result {
-        fs::remove_file(&self.path).map_err(Problem::file("delete", &self.path))
+        fs::remove_file(&self.path).map_err(Problem::file("delete", &self.path))?;
+        let files = self.files();
+        let folder = files.directory();
+        if folder.exists() { fs::remove_dir_all(folder).map_err(Problem::file("delete", folder)) } else { Ok(()) }
     }
 }

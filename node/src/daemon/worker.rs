@@ -166,6 +166,6 @@ impl Bench {
             return Ok(job.clone());
         }
         let package = task.assignment.spec.package.iter().map(|blob| self.store.read(blob.hash));
-        Ok(job.insert(Job::load(&package.collect::<Result<Vec<_>, _>>()?)?).clone())
+        Ok(job.insert(Job::load(&package.collect::<Result<Vec<_>, _>>()?, files::Files::temporary())?).clone())
     }
 }

@@ -150,7 +150,7 @@ fn both_ways(machine: &Machine, text: &str) -> (Vec<Value>, usize) {
         (reactor.take_failures(), fingerprint(reactor))
     });
     assert!(fast == plain, "{text}");
-    (Batch::decode(&fast.1.2, machine.program()).unwrap().sorted().collect(), fast.0.len())
+    (Batch::decode(&fast.1.2, machine.program(), &files::Files::temporary()).unwrap().sorted().collect(), fast.0.len())
 }
 
 #[test]

@@ -39,7 +39,7 @@ pub fn check_replay(text: &str, seed: u64) {
     for first in [whole, by_work, by_reactions, abandoned] {
         let plain = Options { native: false, vectors: false, log: true, ..Options::default() };
         let mut second = Reactor::new(&fresh, seed, plain);
-        second.add(Batch::decode(&bytes, fresh.program()).unwrap());
+        second.add(Batch::decode(&bytes, fresh.program(), &files::Files::temporary()).unwrap());
         while second.run(first.work().min(second.work() + 50), u64::MAX, &mut Unattended) == Stop::Budget
             && second.work() < first.work()
         {}
@@ -55,8 +55,8 @@ pub fn check_resuming(Sample { text, unique }: &Sample, seed: u64, reactions: u6
     let mut reactor = reactor(&machine, seed, Options::default());
     while reactor.run(u64::MAX, reactions, &mut Unattended) == Stop::Budget {
         let (searched, pending) = reactor.finish();
-        let [searched, pending] =
-            [searched, pending].map(|batch| Batch::decode(&batch.encode(), machine.program()).unwrap());
+        let [searched, pending] = [searched, pending]
+            .map(|batch| Batch::decode(&batch.encode(), machine.program(), &files::Files::temporary()).unwrap());
         reactor = Reactor::new(&machine, seed, Options::default());
         reactor.add_inert(searched);
         reactor.add(pending);

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 pub const CHUNK_BYTES: u64 = 240 * 1024;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[allow(clippy::large_enum_variant, reason = "nearly every request is of the large kind")]
 pub enum Request {
     Job(protocol::Request),
     Chunk {

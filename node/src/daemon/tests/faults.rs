@@ -21,8 +21,9 @@ const RESULT: &str = "800020000";
 impl Node {
     fn try_submit(&self) -> Result<JobId, control::Error> {
         let program = language::compile("test.hocl", PROGRAM).unwrap().program;
-        let job =
-            Draft::new(program, Vec::new(), Vec::new(), &mut Unattended).unwrap().prepare(JobOptions::default(), 2);
+        let job = Draft::new(program, Vec::new(), Vec::new(), files::Files::temporary(), &mut Unattended)
+            .unwrap()
+            .prepare(JobOptions::default(), 2);
         self.ask().submit(job.spec, &job.blobs)
     }
 
@@ -38,7 +39,8 @@ impl Node {
         let package: Vec<_> = result.spec.package.iter().map(|blob| client.blob(job, blob.hash).unwrap()).collect();
         let read = |meta: model::Meta| Input { bytes: client.blob(job, meta.hash).unwrap(), meta };
         let buckets: Vec<_> = result.buckets.into_iter().map(read).collect();
-        let contents = Job::load(&package).unwrap().worker().unwrap().read(&buckets).unwrap();
+        let contents =
+            Job::load(&package, files::Files::temporary()).unwrap().worker().unwrap().read(&buckets).unwrap();
         let numbers =
             contents.molecules.iter().map(|value| value.to_string()).filter(|text| text.starts_with(char::is_numeric));
         assert_eq!(numbers.collect::<Vec<_>>(), [RESULT]);

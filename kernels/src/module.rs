@@ -52,10 +52,15 @@ pub(super) struct Compiled {
     pub pure_exports: Vec<String>,
 }
 
+/// What stands for the module at `path` in a job's package.
+pub fn module_blob(path: &std::path::Path, _: &files::Files) -> std::io::Result<bytes::Bytes> {
+    std::fs::read(path).map(Into::into)
+}
+
 type Entry = Arc<OnceLock<Result<Arc<Compiled>, Unfit>>>;
 
 /// Threads that ask for a module at the same time wait for one compilation.
-pub(super) fn compiled(bytes: &[u8], flavour: Flavour) -> Result<Arc<Compiled>, Unfit> {
+pub(super) fn compiled(bytes: &[u8], _: &files::Files, flavour: Flavour) -> Result<Arc<Compiled>, Unfit> {
     /// The one used last comes last.
     static CACHE: Mutex<Vec<((blake3::Hash, Flavour), Entry)>> = Mutex::new(Vec::new());
     let key = (blake3::hash(bytes), flavour);

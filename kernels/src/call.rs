@@ -5,10 +5,11 @@ use language::ops::{as_float, brief};
 use smallvec::SmallVec;
 use wasmtime::{Func, Val};
 
-use super::Limits;
-use super::interface::{Function, Kernel, Number, START};
+use super::interface::{Function, Number, START};
+use super::module::Compiled;
 use super::sandbox::Sandbox;
 use super::wasi::World;
+use super::{Call, Command, Context, Limits, Outcome};
 use crate::host::ExternError::{self, Failed};
 
 /// An instance with the function to call in it.
@@ -18,16 +19,27 @@ pub(super) struct Ready {
 }
 
 impl Ready {
-    fn new(kernel: &Kernel, export: &str, world: World, limits: Limits) -> Result<Self, ExternError> {
-        let mut sandbox = Sandbox::new(&kernel.module, world, limits)?;
+    fn new(module: &Compiled, export: &str, world: World, limits: Limits) -> Result<Self, ExternError> {
+        let mut sandbox = Sandbox::new(module, world, limits)?;
         let function = sandbox.export(export).expect("loading a kernel checks its export");
         Ok(Ready { sandbox, function })
     }
 }
 
+impl Function {
+    pub fn call(
+        &self,
+        arguments: &[Value],
+        context: &mut Context,
+        kept: &mut Option<Ready>,
+    ) -> Result<Value, ExternError> {
+        let limits = context.limits;
+        super::sandbox::enter(self.module.flavour, context.meter, || call_function(self, arguments, limits, kept))
+    }
+}
+
 /// A function that may change its instance gets a new one each time, so that no call sees another.
-pub(super) fn function(
-    kernel: &Kernel,
+fn call_function(
     function: &Function,
     arguments: &[Value],
     limits: Limits,
@@ -36,12 +48,12 @@ pub(super) fn function(
     let arguments =
         function.parameters.iter().zip(arguments).map(|((name, number), value)| to_wasm(name, *number, value));
     let arguments = arguments.collect::<Result<SmallVec<[Val; 6]>, _>>()?;
-    let new = || Ready::new(kernel, &kernel.name, World::new(&kernel.name, limits), limits);
+    let new = || Ready::new(&function.module, &function.name, World::new(&function.name, limits), limits);
     let mut fresh;
     let ready = match kept {
         Some(ready) => ready,
         // Which call makes the instance depends on the thread, so making it must count for none.
-        None if function.is_pure => kept.insert(super::sandbox::enter(kernel.module.flavour, &mut Unmetered, new)?),
+        None if function.is_pure => kept.insert(super::sandbox::enter(function.module.flavour, &mut Unmetered, new)?),
         None => {
             fresh = new()?;
             &mut fresh
@@ -82,40 +94,25 @@ fn to_wasm(name: &str, number: Number, value: &Value) -> Result<Val, ExternError
     }
 }
 
-pub(super) fn command(kernel: &Kernel, arguments: &[Value], limits: Limits) -> Result<Value, ExternError> {
-    let mut world = World::new(&kernel.name, limits);
-    let unfit = |wanted: &str, value: &Value| Failed(format!("takes {wanted}, not {}", brief(value)));
-    let is_contents = |value: &Value| matches!(value, Value::String(_) | Value::Bytes(_));
-    let [Value::List(words), input, files @ ..] = arguments else {
-        return Err(unfit("a list of strings as its arguments", arguments.first().unwrap_or(&Value::list([]))));
-    };
-    for word in words.iter() {
-        match &word {
-            Value::String(text) => world.add_argument(text).map_err(Failed)?,
-            _ => return Err(unfit("strings as its arguments, which `str` makes of any value", &word)),
-        }
-    }
-    if !is_contents(input) {
-        return Err(unfit("a String or Bytes as its standard input", input));
-    }
-    world.set_input(input.clone());
-    for files in files {
-        let Value::List(files) = files else { return Err(unfit("a list of name:contents as its files", files)) };
-        for file in files.iter() {
-            match if let Value::Tuple(fields) = &file { &fields[..] } else { &[] } {
-                [Value::String(name), contents] if is_contents(contents) => {
-                    world.add_file(name, contents.clone()).map_err(Failed)?
-                }
-                _ => return Err(unfit("each file as name:contents, a String and a String or Bytes", &file)),
-            }
-        }
-    }
+pub(super) struct WasiCommand {
+    pub name: std::sync::Arc<str>,
+    pub module: std::sync::Arc<Compiled>,
+}
 
-    let Ready { mut sandbox, function } = Ready::new(kernel, START, world, limits)?;
-    sandbox.run(function, &[], &mut [])?;
-    let (printed, written) = sandbox.into_world().finish();
-    let printed = String::from_utf8(printed)
-        .map_or_else(|error| Value::bytes(error.into_bytes()), |text| Value::String(text.into()));
-    let written = written.into_iter().map(|(name, bytes)| Value::tuple([Value::string(&name), Value::bytes(bytes)]));
-    Ok(if files.is_empty() { printed } else { Value::tuple([printed, Value::list(written)]) })
+impl Command for WasiCommand {
+    fn run(&self, call: &Call, context: &mut Context) -> Result<Outcome, ExternError> {
+        let (limits, start) = (context.limits, std::time::Instant::now());
+        let mut world = World::new(&self.name, limits);
+        call.arguments.iter().try_for_each(|argument| world.add_argument(argument)).map_err(Failed)?;
+        world.set_input(Value::bytes(call.stdin.to_vec()?));
+        for (name, contents) in &call.files {
+            world.add_file(name, Value::bytes(contents.to_vec()?)).map_err(Failed)?;
+        }
+        super::sandbox::enter(self.module.flavour, context.meter, || {
+            let Ready { mut sandbox, function } = Ready::new(&self.module, START, world, limits)?;
+            let ending = sandbox.run_to_end(function, &[], &mut [])?;
+            let ([stdout, stderr], written) = sandbox.into_world().finish();
+            Ok(Outcome { ending, stdout: stdout.into(), stderr: stderr.into(), written, elapsed: start.elapsed() })
+        })
+    }
 }

@@ -3,7 +3,7 @@
 mod commands;
 mod functions;
 
-use brownian_engine::{ExternError, Externs, KernelLimits, Kernels, Meter, Poll};
+use brownian_kernels::{ExternError, Externs, Kernels, Limits, Meter, Poll};
 use language::Value;
 
 /// Adds up work, and abandons the call once there is too much.
@@ -32,13 +32,13 @@ struct Bench {
     tally: Tally,
 }
 
-fn load(signature: &str, module: &[u8]) -> Result<Kernels, language::Diagnostics> {
+fn load(signature: &str, module: &[u8]) -> Result<Kernels, brownian_kernels::LoadError> {
     let program = language::compile("job.hocl", &format!("extern k{signature} from \"k.wasm\" in <>")).unwrap().program;
-    Kernels::load(&program, &[module.to_vec().into()])
+    Kernels::load(&program, &[module.to_vec().into()], files::Files::temporary())
 }
 
 impl Bench {
-    fn new(signature: &str, module: &[u8], limits: KernelLimits) -> Self {
+    fn new(signature: &str, module: &[u8], limits: Limits) -> Self {
         let externs = load(signature, module).unwrap_or_else(|errors| panic!("{errors}")).with_limits(limits).externs();
         Bench { externs, tally: Tally { work: 0, largest_report: 0, patience: u64::MAX, memory_cap: usize::MAX } }
     }

@@ -2,10 +2,10 @@
 
 use wasmtime::{AsContextMut, Caller, Func, Global, Instance, Ref, ResourceLimiter, Store, Trap, Val};
 
-use super::Limits;
 use super::instrument::{FUEL, REFILL, START};
 use super::module::{Compiled, Flavour};
 use super::wasi::World;
+use super::{Ending, Limits};
 use crate::host::{ExternError, Meter, Poll};
 
 /// The instructions between two reports to the meter: well under a millisecond.
@@ -162,12 +162,25 @@ impl Sandbox {
 
     /// Calls `function`. Exiting with status 0 is a way to return nothing.
     pub fn run(&mut self, function: Func, arguments: &[Val], results: &mut [Val]) -> Result<(), ExternError> {
+        self.call(function, arguments, results).map_err(|error| explain(&error, self.store.data()))
+    }
+
+    pub fn run_to_end(
+        &mut self,
+        function: Func,
+        arguments: &[Val],
+        results: &mut [Val],
+    ) -> Result<Ending, ExternError> {
+        self.call(function, arguments, results).map_or_else(|error| ending(&error), |()| Ok(Ending::Exit(0)))
+    }
+
+    fn call(&mut self, function: Func, arguments: &[Val], results: &mut [Val]) -> wasmtime::Result<()> {
         let outcome = match function.call(&mut self.store, arguments, results) {
             Err(error) if results.is_empty() && matches!(error.downcast_ref(), Some(Stop::Exit(0))) => Ok(()),
-            Err(error) if matches!(error.downcast_ref(), Some(Stop::Abandoned)) => return Err(ExternError::Abandoned),
+            Err(error) if matches!(error.downcast_ref(), Some(Stop::Abandoned)) => return Err(error),
             outcome => outcome,
         };
-        settle(&mut self.store, self.fuel).and(outcome).map_err(|error| explain(&error, self.store.data()))
+        settle(&mut self.store, self.fuel).and(outcome)
     }
 
     pub fn into_world(self) -> World {
@@ -175,18 +188,27 @@ impl Sandbox {
     }
 }
 
-fn explain(error: &wasmtime::Error, state: &State) -> ExternError {
+fn ending(error: &wasmtime::Error) -> Result<Ending, ExternError> {
     let what = match (error.downcast_ref::<Stop>(), error.downcast_ref::<Trap>()) {
-        (Some(Stop::Abandoned), _) => return ExternError::Abandoned,
+        (Some(Stop::Abandoned), _) => return Err(ExternError::Abandoned),
         // Short of a trap, Wasmtime fails only when the system refuses it memory.
-        (Some(Stop::OutOfMemory), _) | (None, None) => return ExternError::OutOfMemory,
-        (Some(stop), _) => stop.to_string(),
+        (Some(Stop::OutOfMemory), _) | (None, None) => return Err(ExternError::OutOfMemory),
+        (Some(Stop::Exit(status)), _) => return Ok(Ending::Exit(*status)),
+        (Some(Stop::Limit(limit)), _) => return Ok(Ending::Limit(limit.clone())),
         (_, Some(Trap::UnreachableCodeReached)) => "aborted".into(),
         (_, Some(Trap::StackOverflow)) => "recursed too deeply".into(),
         (_, Some(Trap::MemoryOutOfBounds)) => {
             "crashed: it reached outside its memory, through a bad pointer or too small a stack".into()
         }
         (_, Some(trap)) => format!("crashed: {}", trap.to_string().trim_start_matches("wasm trap: ")),
+    };
+    Ok(Ending::Crash(what))
+}
+
+fn explain(error: &wasmtime::Error, state: &State) -> ExternError {
+    let what = match ending(error) {
+        Ok(ending) => ending.to_string(),
+        Err(error) => return error,
     };
     let complaint = state.world.complaint();
     ExternError::Failed(if complaint.is_empty() { what } else { format!("{what}: {complaint}") })

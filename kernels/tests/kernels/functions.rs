@@ -1,6 +1,6 @@
 //! Exported functions, and what instrumenting must keep true of any module.
 
-use brownian_engine::KernelLimits;
+use brownian_kernels::Limits;
 use language::Value;
 
 use crate::{Bench, load};
@@ -12,14 +12,14 @@ fn module(fields: &str) -> Vec<u8> {
 /// A module whose function `k` goes from an Int to an Int.
 fn int_function(fields: &str, body: &str) -> Bench {
     let function = format!(r#"{fields} (func $k (export "k") (param $n i64) (result i64) {body})"#);
-    Bench::new("(n::Int)::Int", &module(&function), KernelLimits::default())
+    Bench::new("(n::Int)::Int", &module(&function), Limits::default())
 }
 
 #[test]
 fn numbers_convert_to_the_widths_of_the_function() {
     let scale =
         r#"(func (export "k") (param i32 f32) (result f32) (f32.mul (f32.convert_i32_s (local.get 0)) (local.get 1)))"#;
-    let mut bench = Bench::new("(n::Int, x::Float)::Float", &module(scale), KernelLimits::default());
+    let mut bench = Bench::new("(n::Int, x::Float)::Float", &module(scale), Limits::default());
     assert_eq!(bench.says("-3, 0.5"), "-1.5");
     assert_eq!(bench.says("3, 2"), "6.0");
     assert_eq!(bench.says("4294967296, 1"), "the kernel `k` takes an Int of 32 bits for `n`, not 4294967296");

@@ -5,19 +5,26 @@
 //! the memory of `wasi`.
 
 mod call;
+mod command;
+mod host;
 mod instrument;
 mod interface;
 mod module;
+mod records;
 mod sandbox;
 mod wasi;
 
 use std::sync::Arc;
 
 use bytes::Bytes;
-use interface::Kernel;
+use files::Files;
+use interface::{Kernel, Kind};
 use language::{Diagnostic, Diagnostics, Program, Value};
 
-use crate::host::{ExternError, Externs, Meter};
+pub use command::{Call, Command, Context, Ending, Outcome};
+pub use host::{ExternError, Externs, Meter, Poll, StepTerms};
+pub use module::module_blob;
+pub use records::Records;
 
 /// The largest module.
 pub const MAX_MODULE_BYTES: usize = 64 << 20;
@@ -26,7 +33,7 @@ pub const MAX_MODULE_BYTES: usize = 64 << 20;
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     pub memory_bytes: usize,
-    pub printed_bytes: usize,
+    pub printed_bytes: u64,
     /// Over all the files that it writes.
     pub file_bytes: usize,
     /// Files and directories that it makes.
@@ -47,18 +54,35 @@ impl Default for Limits {
 }
 
 /// The compiled kernels of a program, which threads share.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Kernels {
     kernels: Arc<[Kernel]>,
     limits: Limits,
+    files: Files,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    #[error(transparent)]
+    Unfit(Diagnostics),
+    /// This machine's trouble, such as a missing file.
+    #[error("{0}")]
+    Host(String),
 }
 
 impl Kernels {
     /// Compiles `modules`, one for each `extern` of `program`, and checks them against their declarations.
-    pub fn load(program: &Program, modules: &[Bytes]) -> Result<Self, Diagnostics> {
+    pub fn load(program: &Program, modules: &[Bytes], files: Files) -> Result<Self, LoadError> {
         let (mut kernels, mut errors) = (Vec::new(), Vec::new());
         for (index, declared) in program.externs.iter().enumerate() {
-            match Kernel::load(declared, modules.get(index).map_or(&[], |bytes| bytes)) {
+            let blob = modules.get(index).map_or(&[][..], |bytes| bytes);
+            if let Some(file) = model::attached_files(blob).iter().find(|file| !files.contains(file)) {
+                return Err(LoadError::Host(format!(
+                    "the stored file {:.12} of {} is missing",
+                    file.id, declared.path
+                )));
+            }
+            match Kernel::load(declared, blob, &files) {
                 Ok(kernel) => kernels.push(kernel),
                 Err(Unfit { problem, help }) => {
                     errors.push(Diagnostic::error(declared.span, format!("{} {problem}", declared.path)).help(help))
@@ -66,9 +90,27 @@ impl Kernels {
             }
         }
         if !errors.is_empty() {
-            return Err(Diagnostics::new(&program.source_name, &program.source, errors));
+            return Err(LoadError::Unfit(Diagnostics::new(&program.source_name, &program.source, errors)));
         }
-        Ok(Kernels { kernels: kernels.into(), limits: Limits::default() })
+        Ok(Kernels { kernels: kernels.into(), limits: Limits::default(), files })
+    }
+
+    pub fn with_files(self, files: Files) -> Self {
+        Kernels { files, ..self }
+    }
+
+    /// Calls the command that is the `index`th `extern`, outside any step. Its large outputs go to `files`.
+    pub fn run(&self, index: usize, call: &Call, files: &Files, meter: &mut dyn Meter) -> Result<Outcome, ExternError> {
+        let Some(Kernel { kind: Kind::Command(tool), .. }) = self.kernels.get(index) else {
+            return Err(ExternError::Failed("is not a command".into()));
+        };
+        let mut records = Records::default();
+        records.is_time_seen = true;
+        tool.run(call, &mut Context { files, limits: self.limits, meter, records: &mut records })
+    }
+
+    pub fn files(&self) -> &Files {
+        &self.files
     }
 
     pub fn with_limits(self, limits: Limits) -> Self {
@@ -77,7 +119,8 @@ impl Kernels {
 
     /// What one thread calls them through.
     pub fn externs(&self) -> Box<dyn Externs> {
-        Box::new(Runner { kept: self.kernels.iter().map(|_| None).collect(), kernels: self.clone() })
+        let kept = self.kernels.iter().map(|_| None).collect();
+        Box::new(Runner { kept, kernels: self.clone(), records: Records::default() })
     }
 }
 
@@ -99,18 +142,29 @@ struct Runner {
     kernels: Kernels,
     /// The instances of functions that change nothing, which serve call after call.
     kept: Vec<Option<call::Ready>>,
+    records: Records,
 }
 
 impl Externs for Runner {
     fn call(&mut self, index: usize, arguments: &[Value], meter: &mut dyn Meter) -> Result<Value, ExternError> {
-        let (kernel, limits) = (&self.kernels.kernels[index], self.kernels.limits);
-        let outcome = sandbox::enter(kernel.module.flavour, meter, || match &kernel.function {
-            Some(function) => call::function(kernel, function, arguments, limits, &mut self.kept[index]),
-            None => call::command(kernel, arguments, limits),
-        });
+        let Kernels { kernels, limits, files } = &self.kernels;
+        let (kernel, mut context) =
+            (&kernels[index], Context { files, limits: *limits, meter, records: &mut self.records });
+        let outcome = match &kernel.kind {
+            Kind::Function(function) => function.call(arguments, &mut context, &mut self.kept[index]),
+            Kind::Command(tool) => command::call(&**tool, arguments, &mut context),
+        };
         outcome.map_err(|error| match error {
             ExternError::Failed(why) => ExternError::Failed(format!("the kernel `{}` {why}", kernel.name)),
             other => other,
         })
+    }
+
+    fn begin_step(&mut self, terms: StepTerms) {
+        self.records.begin_step(terms);
+    }
+
+    fn end_step(&mut self) -> Vec<model::CallRecord> {
+        self.records.end_step()
     }
 }

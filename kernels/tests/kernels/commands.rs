@@ -1,6 +1,6 @@
 //! WASI commands, with a C program.
 
-use brownian_engine::KernelLimits;
+use brownian_kernels::Limits;
 use language::Value;
 
 use crate::Bench;
@@ -8,7 +8,7 @@ use crate::Bench;
 const PROBE: &[u8] = include_bytes!("probe.wasm");
 
 fn probe() -> Bench {
-    Bench::new("", PROBE, KernelLimits::default())
+    Bench::new("", PROBE, Limits::default())
 }
 
 #[test]
@@ -63,7 +63,7 @@ fn wrong_arguments_and_crashes_are_explained() {
 
 #[test]
 fn passing_a_limit_fails_the_call() {
-    let limits = KernelLimits {
+    let limits = Limits {
         memory_bytes: 4 << 20,
         printed_bytes: 1 << 17,
         file_bytes: 1 << 18,

@@ -7,8 +7,8 @@ use std::rc::Rc;
 use language::Value;
 
 use super::guest::{Errno, Outcome};
-use crate::kernel::Limits;
-use crate::kernel::sandbox::Stop;
+use crate::Limits;
+use crate::sandbox::Stop;
 
 const MAX_PATH_BYTES: usize = 1024;
 

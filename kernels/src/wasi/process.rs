@@ -3,7 +3,7 @@
 use language::number;
 
 use super::guest::{Call, Errno, Outcome, record};
-use crate::kernel::sandbox::Stop;
+use crate::sandbox::Stop;
 
 /// Each look at a clock moves it on by this much, so that a kernel that waits for a time gets there.
 const TICK_NANOSECONDS: u64 = 1_000_000;

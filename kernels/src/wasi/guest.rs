@@ -3,7 +3,7 @@
 use wasmtime::Val;
 
 use super::World;
-use crate::kernel::sandbox::Stop;
+use crate::sandbox::Stop;
 
 /// With WASI's numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -182,7 +182,10 @@ impl World {
     }
 
     /// What the kernel printed, and the files that it wrote in order of their names.
-    pub fn finish(self) -> (Vec<u8>, Vec<(String, Vec<u8>)>) {
-        (self.printed, self.scratch.into_written())
+    pub fn finish(self) -> ([Vec<u8>; 2], Vec<(String, language::value::Data)>) {
+        (
+            [self.printed, self.complaint],
+            self.scratch.into_written().into_iter().map(|(name, bytes)| (name, bytes.into())).collect(),
+        )
     }
 }

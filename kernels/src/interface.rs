@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use files::Files;
 use language::ir::{Extern, Field, Filter};
 use language::value::Type;
 use wasmtime::{ExternType, FuncType, Module, ValType};
 
+use super::call::WasiCommand;
 use super::module::{self, Compiled, Flavour};
-use super::{Unfit, instrument};
+use super::{Command, Unfit, instrument};
 
 /// A command's entry point.
 pub(super) const START: &str = "_start";
@@ -37,6 +39,8 @@ impl Number {
 }
 
 pub(super) struct Function {
+    pub name: Arc<str>,
+    pub module: Arc<Compiled>,
     pub parameters: Vec<(String, Number)>,
     /// Whether a call leaves its instance as it was.
     pub is_pure: bool,
@@ -44,32 +48,40 @@ pub(super) struct Function {
 
 pub(super) struct Kernel {
     pub name: Arc<str>,
-    pub module: Arc<Compiled>,
-    /// `None` for a command.
-    pub function: Option<Function>,
+    pub kind: Kind,
+}
+
+pub(super) enum Kind {
+    Function(Function),
+    Command(Box<dyn Command>),
 }
 
 impl Kernel {
-    pub fn load(declared: &Extern, bytes: &[u8]) -> Result<Self, Unfit> {
-        let name = declared.name.clone();
-        let module =
-            module::compiled(bytes, if declared.signature.is_some() { Flavour::Function } else { Flavour::Command })?;
-        let exports = module.linked.module();
-        let function = match &declared.signature {
-            Some((fields, result)) => {
-                let parameters = check_function(exports, &name, fields, result)?;
-                Some(Function { parameters, is_pure: module.pure_exports.iter().any(|pure| **pure == *name) })
-            }
-            None if exported(exports, START).is_some_and(|ty| ty.params().len() + ty.results().len() == 0) => None,
-            None => {
-                let help = format!(
-                    "build it with a `main`, or declare one of its functions with its types; {}",
-                    offer(exports)
-                );
-                return Err(Unfit::new("is not a WASI command", help));
-            }
-        };
-        Ok(Kernel { name, module, function })
+    /// `blob` is the kernel's part of the job's package.
+    pub fn load(declared: &Extern, blob: &[u8], files: &Files) -> Result<Self, Unfit> {
+        Ok(Kernel { name: declared.name.clone(), kind: load_module(declared, blob, files)? })
+    }
+}
+
+fn load_module(declared: &Extern, blob: &[u8], files: &Files) -> Result<Kind, Unfit> {
+    let name = declared.name.clone();
+    let flavour = if declared.signature.is_some() { Flavour::Function } else { Flavour::Command };
+    let module = module::compiled(blob, files, flavour)?;
+    let exports = module.linked.module();
+    match &declared.signature {
+        Some((fields, result)) => {
+            let parameters = check_function(exports, &name, fields, result)?;
+            let is_pure = module.pure_exports.iter().any(|pure| **pure == *name);
+            Ok(Kind::Function(Function { name, module, parameters, is_pure }))
+        }
+        None if exported(exports, START).is_some_and(|ty| ty.params().len() + ty.results().len() == 0) => {
+            Ok(Kind::Command(Box::new(WasiCommand { name, module })))
+        }
+        None => {
+            let help =
+                format!("build it with a `main`, or declare one of its functions with its types; {}", offer(exports));
+            Err(Unfit::new("is not a WASI command", help))
+        }
     }
 }
 

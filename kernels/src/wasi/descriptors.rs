@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::World;
 use super::files::File;
 use super::guest::{Call, Errno, Outcome};
-use crate::kernel::sandbox::Stop;
+use crate::sandbox::Stop;
 
 /// The scratch directory, as the kernel finds it open.
 const ROOT: usize = 3;
@@ -258,8 +258,8 @@ pub(super) fn write(call: &mut Call) -> Outcome {
 }
 
 fn print(world: &mut World, bytes: &[u8]) -> Outcome {
-    if world.printed.len() + bytes.len() > world.limits.printed_bytes {
-        return Err(Stop::size_limit(world.limits.printed_bytes, "printed output").into());
+    if (world.printed.len() + bytes.len()) as u64 > world.limits.printed_bytes {
+        return Err(Stop::size_limit(world.limits.printed_bytes as usize, "printed output").into());
     }
     world.printed.extend_from_slice(bytes);
     Ok(())

@@ -1,0 +1,54 @@
+//! Where this command keeps stored files while it runs: a folder of its own in the data directory.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use config::Dirs;
+use files::Files;
+
+const FOLDER: &str = "scratch";
+
+static DATA_DIR: OnceLock<PathBuf> = OnceLock::new();
+/// With the open file whose lock tells other commands that the folder is in use.
+static SCRATCH: OnceLock<(Files, Option<File>)> = OnceLock::new();
+
+/// Takes note of `--data-dir`, at whatever depth of subcommand it was given.
+pub fn locate(arguments: &clap::ArgMatches) {
+    if let Ok(Some(directory)) = arguments.try_get_one::<PathBuf>("data_dir") {
+        DATA_DIR.get_or_init(|| directory.clone());
+    }
+    arguments.subcommand().into_iter().for_each(|(_, arguments)| locate(arguments));
+}
+
+/// The stored files of every value that this command holds.
+pub fn files() -> Files {
+    // Without a data directory that can be written, as on a cluster's read-only home, a local run still works.
+    SCRATCH.get_or_init(|| claim().unwrap_or_else(|| (Files::temporary(), None))).0.clone()
+}
+
+fn claim() -> Option<(Files, Option<File>)> {
+    let root = Dirs::new(DATA_DIR.get().cloned()).ok()?.data.join(FOLDER);
+    config::private::create_dir(&root).ok()?;
+    let (lock, path) = tempfile::Builder::new().prefix("").suffix(".new").tempfile_in(&root).ok()?.keep().ok()?;
+    // The lock file gets its name once it is locked, so that no other command takes it for a dead one's.
+    lock.lock().and_then(|()| fs::rename(&path, path.with_extension("lock"))).ok()?;
+    for entry in fs::read_dir(&root).ok()?.flatten().map(|entry| entry.path()) {
+        if entry.extension() == Some("lock".as_ref()) && File::open(&entry).is_ok_and(|file| file.try_lock().is_ok()) {
+            remove(&entry.with_extension(""));
+        }
+    }
+    Some((Files::at(path.with_extension("")), Some(lock)))
+}
+
+fn remove(folder: &Path) {
+    // What cannot be deleted now keeps its lock file, so the next command tries again.
+    if fs::remove_dir_all(folder).is_ok() || !folder.exists() {
+        let _ = fs::remove_file(folder.with_extension("lock"));
+    }
+}
+
+/// Deletes the folder. That of a command that was killed is deleted by the next one.
+pub fn clear() {
+    SCRATCH.get().into_iter().for_each(|(files, _)| remove(files.directory()));
+}
