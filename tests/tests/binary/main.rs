@@ -10,6 +10,7 @@ mod guest;
 mod jobs;
 mod live;
 mod map;
+mod released;
 mod results;
 mod resume;
 mod rights;
