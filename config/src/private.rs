@@ -11,7 +11,23 @@ pub fn create_dir(dir: &Path) -> Result<(), Error> {
     let mut builder = fs::DirBuilder::new();
     #[cfg(unix)]
     std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-    builder.recursive(true).create(dir).map_err(Error::at(dir))
+    let new: Vec<_> = dir.ancestors().take_while(|dir| !dir.as_os_str().is_empty() && !dir.exists()).collect();
+    builder.recursive(true).create(dir).and_then(|()| new.into_iter().try_for_each(sync_name)).map_err(Error::at(dir))
+}
+
+fn parent(path: &Path) -> &Path {
+    path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// Makes the name of `path` survive a power failure. Windows cannot sync a directory: there, the next flush of a file
+/// does that.
+fn sync_name(path: &Path) -> io::Result<()> {
+    if cfg!(windows) { Ok(()) } else { fs::File::open(parent(path))?.sync_all() }
+}
+
+/// Moves a file or a directory, for good even if the power fails.
+pub fn rename(from: &Path, to: &Path) -> Result<(), Error> {
+    fs::rename(from, to).and_then(|()| sync_name(to)).and_then(|()| sync_name(from)).map_err(Error::at(to))
 }
 
 /// Takes away any access that other users have to `path`.
@@ -34,15 +50,12 @@ pub fn restrict(_: &Path) -> Result<(), Error> {
 /// Replaces `path` whole or not at all, even if the power fails.
 pub fn write(path: &Path, bytes: &[u8]) -> Result<(), Error> {
     let write = || {
-        let dir = path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."));
         // Temporary files are made with mode 0600.
-        let mut file = tempfile::NamedTempFile::new_in(dir)?;
+        let mut file = tempfile::NamedTempFile::new_in(parent(path))?;
         file.write_all(bytes)?;
         file.as_file().sync_all()?;
-        file.persist(path)?;
-        #[cfg(unix)]
-        fs::File::open(dir)?.sync_all()?;
-        Ok(())
+        let file = file.persist(path)?;
+        if cfg!(windows) { file.sync_all() } else { sync_name(path) }
     };
     write().map_err(Error::at(path))
 }

@@ -1,5 +1,8 @@
-//! sled, and the ways in which it fails: it may not open, it stays broken after a failed write, and it only grows.
+//! sled, and the ways in which it fails: it may not open, it stays broken after a failed write, it only grows, and its
+//! `flush` does not survive a power failure.
 
+use std::collections::HashSet;
+use std::fs::{File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -7,22 +10,25 @@ use std::{fs, panic, thread};
 
 use tracing::{debug, warn};
 
-use crate::{Durability, Error};
+use crate::{Durability, Error, sync};
 
 /// Everything is read once, at the start, so the cache need only serve writes.
 const CACHE_BYTES: u64 = 2 << 20;
 /// A database smaller than this is not worth rewriting.
 const SMALL_BYTES: u64 = 4 << 20;
 /// sled's threads hold its lock for a moment after it is dropped.
-const LOCK_TRIES: u32 = 100;
-const LOCK_PAUSE: Duration = Duration::from_millis(50);
+const LOCK_TRIES: u32 = 500;
+const LOCK_PAUSE: Duration = Duration::from_millis(10);
+/// sled's names for its log, and for the directory in which each of its large pages gets a file.
+const LOG: &str = "db";
+const PAGES: &str = "blobs";
 
 pub type Pairs = Vec<(sled::IVec, sled::IVec)>;
 
 pub struct Database {
     path: PathBuf,
     /// `None` after a failure, until the next write opens it again.
-    sled: Option<sled::Db>,
+    sled: Option<SyncedDb>,
 }
 
 impl Database {
@@ -30,10 +36,6 @@ impl Database {
     pub fn open(path: PathBuf, durability: Durability) -> Result<(Option<Self>, Pairs), Error> {
         if durability == Durability::None {
             return Ok((None, Vec::new()));
-        }
-        // A crash between the two renames of a compaction leaves only the new copy, which is complete by then.
-        if !path.exists() && path.with_extension("old").exists() {
-            fs::rename(path.with_extension("new"), &path).map_err(Error::at(&path))?;
         }
         let (sled, pairs) = match load(&path) {
             Err(cause) if is_damage(&cause) => {
@@ -53,16 +55,17 @@ impl Database {
         Ok((Some(Self { path, sled: Some(sled) }), pairs))
     }
 
+    /// Returns once the batch would survive a power failure.
     pub fn write(&mut self, batch: sled::Batch) -> Result<(), Error> {
-        let sled = self.sled.take().map_or_else(|| connect(&self.path), Ok).map_err(Error::at(&self.path))?;
-        write(&sled, batch).map_err(Error::at(&self.path))?;
+        let mut sled = self.sled.take().map_or_else(|| reopen(&self.path), Ok).map_err(Error::at(&self.path))?;
+        sled.write(batch).map_err(Error::at(&self.path))?;
         self.sled = Some(sled);
         Ok(())
     }
 
     /// Rewrites the database if most of it is dead.
     pub fn compact(&mut self) -> io::Result<()> {
-        let Some(sled) = &self.sled else { return Ok(()) };
+        let Some(SyncedDb { db: sled, .. }) = &self.sled else { return Ok(()) };
         let size = sled.size_on_disk()?;
         if size < SMALL_BYTES {
             return Ok(());
@@ -76,38 +79,93 @@ impl Database {
         remove(&new);
         let mut batch = sled::Batch::default();
         pairs.into_iter().for_each(|(key, value)| batch.insert(key, value));
-        write(&connect(&new)?, batch)?;
+        SyncedDb::open(&new)?.write(batch)?;
         self.sled = None;
+        wait_until_closed(&new)?;
+        wait_until_closed(&self.path)?;
+        sync::tree(&new)?;
         fs::rename(&self.path, &old)?;
-        fs::rename(&new, &self.path)?;
-        remove(&old);
+        self.sled = Some(reopen(&self.path)?);
         debug!("rewrote a database of {size} bytes");
         Ok(())
     }
 }
 
-fn write(sled: &sled::Db, batch: sled::Batch) -> io::Result<()> {
-    sled.apply_batch(batch)?;
-    sled.flush()?;
-    Ok(())
+/// An open database, all of which is synced between writes.
+///
+/// No write may go unsynced, even one that nobody waits for: once sled has flushed a page's new version, it reuses the
+/// space of the old one, which may hold acknowledged records.
+struct SyncedDb {
+    db: sled::Db,
+    log: File,
+    pages: PathBuf,
+    /// sled never changes a page's file once it has written it.
+    synced_pages: HashSet<PathBuf>,
 }
 
-fn connect(path: &Path) -> io::Result<sled::Db> {
-    let config = sled::Config::new().path(path).cache_capacity(CACHE_BYTES).flush_every_ms(None);
-    for _ in 0..LOCK_TRIES {
-        match config.open() {
+impl SyncedDb {
+    fn open(path: &Path) -> io::Result<Self> {
+        let config = sled::Config::new().path(path).cache_capacity(CACHE_BYTES).flush_every_ms(None);
+        let db = once_unlocked(|| match config.open() {
             // sled tells this failure from others by its text alone.
-            Err(error) if error.to_string().contains("could not acquire lock") => thread::sleep(LOCK_PAUSE),
-            opened => return Ok(opened?),
+            Err(error) if error.to_string().contains("could not acquire lock") => Ok(None),
+            opened => Ok(Some(opened?)),
+        })?;
+        db.flush()?;
+        sync::tree(path)?;
+        sync::name(path)?;
+        Ok(Self { db, log: sync::open(&path.join(LOG))?, pages: path.join(PAGES), synced_pages: HashSet::new() })
+    }
+
+    fn write(&mut self, batch: sled::Batch) -> io::Result<()> {
+        self.db.apply_batch(batch)?;
+        // On Linux this calls `sync_file_range`, which leaves the file's extents and the drive's cache unwritten.
+        self.db.flush()?;
+        let pages: HashSet<_> = fs::read_dir(&self.pages)?.map(|page| Ok(page?.path())).collect::<io::Result<_>>()?;
+        if !pages.is_subset(&self.synced_pages) {
+            pages.difference(&self.synced_pages).try_for_each(|page| sync::file(page))?;
+            sync::directory(&self.pages)?;
+        }
+        self.synced_pages = pages;
+        self.log.sync_data()
+    }
+}
+
+/// Opens the database, and completes a compaction that has moved the old copy away. The new one is synced by then.
+fn reopen(path: &Path) -> io::Result<SyncedDb> {
+    let (new, old) = (path.with_extension("new"), path.with_extension("old"));
+    if !path.exists() && old.exists() && new.exists() {
+        fs::rename(new, path)?;
+    }
+    let sled = SyncedDb::open(path)?;
+    remove(&old);
+    Ok(sled)
+}
+
+/// Until then sled may still write, and Windows would not rename the directory.
+fn wait_until_closed(path: &Path) -> io::Result<()> {
+    let log = sync::open(&path.join(LOG))?;
+    once_unlocked(|| match log.try_lock() {
+        Err(TryLockError::WouldBlock) => Ok(None),
+        locked => Ok(Some(locked?)),
+    })
+}
+
+/// Repeats `attempt` for as long as it returns `None`, which says that the database is locked.
+fn once_unlocked<T>(attempt: impl Fn() -> io::Result<Option<T>>) -> io::Result<T> {
+    for _ in 0..LOCK_TRIES {
+        match attempt()? {
+            Some(outcome) => return Ok(outcome),
+            None => thread::sleep(LOCK_PAUSE),
         }
     }
     Err(io::Error::new(ErrorKind::ResourceBusy, "another process has the store open"))
 }
 
-fn load(path: &Path) -> io::Result<(sled::Db, Pairs)> {
+fn load(path: &Path) -> io::Result<(SyncedDb, Pairs)> {
     let read_all = || {
-        let sled = connect(path)?;
-        let pairs = sled.iter().collect::<Result<_, _>>()?;
+        let sled = reopen(path)?;
+        let pairs = sled.db.iter().collect::<Result<_, _>>()?;
         Ok((sled, pairs))
     };
     // sled asserts its way through some damaged files.

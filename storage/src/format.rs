@@ -1,6 +1,6 @@
 //! Small files that stand alone: a version, a checksum and CBOR, replaced whole or not at all.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, Write};
 use std::path::Path;
 
@@ -8,7 +8,7 @@ use model::BlobHash;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::{Durability, Error};
+use crate::{Durability, Error, sync};
 
 const MAGIC: &[u8] = b"brownian";
 /// The version of everything in a data directory.
@@ -21,9 +21,13 @@ pub fn save(path: &Path, value: &impl Serialize, durability: Durability) -> Resu
     let write = || {
         let mut file = tempfile::NamedTempFile::new_in(dir)?;
         file.write_all(&[MAGIC, &[VERSION], &BlobHash::of(&body).0, &body].concat())?;
-        sync(file.path(), durability)?;
-        file.persist(path)?;
-        sync(dir, durability)
+        if durability != Durability::PowerLoss {
+            file.persist(path)?;
+            return Ok(());
+        }
+        file.as_file().sync_all()?;
+        let file = file.persist(path)?;
+        if cfg!(windows) { file.sync_all() } else { sync::name(path) }
     };
     write().map_err(Error::at(path))
 }
@@ -43,8 +47,4 @@ pub fn load<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, Error> {
         _ => None,
     };
     value.map(Some).ok_or_else(|| Error::Unreadable(path.to_owned()))
-}
-
-pub(crate) fn sync(path: &Path, durability: Durability) -> io::Result<()> {
-    if durability == Durability::PowerLoss { File::open(path)?.sync_all() } else { Ok(()) }
 }

@@ -16,6 +16,7 @@ pub mod format;
 mod index;
 mod kademlia;
 mod store;
+pub mod sync;
 #[cfg(test)]
 mod tests;
 

@@ -13,7 +13,7 @@ use tracing::warn;
 
 use crate::database::Database;
 use crate::index::{Entry, Holder, Index};
-use crate::{Error, format};
+use crate::{Error, format, sync};
 
 /// The first byte of a key in the database.
 const BLOB: u8 = b'b';
@@ -49,7 +49,7 @@ impl Store {
             fs::create_dir_all(dir).map_err(Error::at(dir))?;
         }
         match format::load::<()>(&version) {
-            Ok(None) | Err(Error::Unreadable(_)) => format::save(&version, &(), Durability::Crash)?,
+            Ok(None) | Err(Error::Unreadable(_)) => format::save(&version, &(), durability)?,
             other => drop(other?),
         }
         let (database, pairs) = Database::open(dir.join("records"), durability)?;
@@ -111,8 +111,8 @@ impl Store {
         !index.records.is_empty() || !index.changed.is_empty()
     }
 
-    /// Writes every change so far and deletes the blobs that nothing needs. Large blobs survive a power failure only if
-    /// `durability` asks for it. After a failure the changes are kept for the next commit.
+    /// Writes every change so far and deletes the blobs that nothing needs. Records are synced. Large blobs are synced
+    /// only if `durability` asks for it. After a failure the changes are kept for the next commit.
     pub fn commit(&self, durability: Durability) -> Result<(), Error> {
         let mut database = self.0.database.lock();
         let mut index = self.0.index.lock();
@@ -150,6 +150,15 @@ impl Store {
         outcome
     }
 
+    /// Makes every change so far survive a power failure, forgotten results included.
+    pub fn flush(&self) -> Result<(), Error> {
+        self.commit(Durability::PowerLoss)?;
+        if self.0.durability == Durability::PowerLoss {
+            sync::directory(&self.0.results).map_err(Error::at(&self.0.results))?;
+        }
+        Ok(())
+    }
+
     /// Gives back the space that erased records still take.
     pub fn compact(&self) {
         if let Some(Err(error)) = self.0.database.lock().as_mut().map(Database::compact) {
@@ -159,7 +168,7 @@ impl Store {
 
     /// Commits and lets go of the database, even if handles remain.
     pub fn close(&self) -> Result<(), Error> {
-        let outcome = self.commit(Durability::PowerLoss);
+        let outcome = self.flush();
         *self.0.database.lock() = None;
         outcome
     }
@@ -168,12 +177,11 @@ impl Store {
         if files.is_empty() {
             return Ok(());
         }
-        for path in files.iter().map(|hash| self.path_of(hash)).chain([self.0.blobs.clone()]) {
-            match format::sync(&path, self.0.durability) {
-                // Whoever reads that blob will report its loss.
-                Err(error) if error.kind() == ErrorKind::NotFound => {}
-                synced => synced.map_err(Error::at(&path))?,
+        if self.0.durability == Durability::PowerLoss {
+            for path in files.iter().map(|hash| self.path_of(hash)) {
+                sync::file(&path).map_err(Error::at(&path))?;
             }
+            sync::directory(&self.0.blobs).map_err(Error::at(&self.0.blobs))?;
         }
         let mut index = self.0.index.lock();
         files.iter().for_each(|hash| _ = index.unsynced.remove(hash));

@@ -140,6 +140,21 @@ fn the_database_gives_its_space_back() {
 }
 
 #[test]
+fn a_compaction_that_was_cut_short_loses_nothing() {
+    // The state before the first rename, between the two, and before the old copy is deleted.
+    for (whole, partial) in [("records", "records.new"), ("records.new", "records.old"), ("records", "records.old")] {
+        let dir = tempfile::tempdir().unwrap();
+        let (store, _) = open(dir.path());
+        store.save(b"kept", b"value".to_vec());
+        store.close().unwrap();
+        fs::rename(dir.path().join("records"), dir.path().join(whole)).unwrap();
+        fs::create_dir(dir.path().join(partial)).unwrap();
+        assert_eq!(open(dir.path()).1, [b"value"], "with the records in {whole}");
+        assert!(!dir.path().join("records.old").exists());
+    }
+}
+
+#[test]
 fn a_newer_store_is_left_alone() {
     let dir = tempfile::tempdir().unwrap();
     fs::write(dir.path().join("version"), b"brownian\x02").unwrap();

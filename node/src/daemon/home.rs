@@ -1,7 +1,7 @@
 //! The data directory: its lock, the node's key, and what it remembers of its grid.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File, TryLockError};
+use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -126,13 +126,10 @@ impl Home {
         let left = self.dir.join(LEFT);
         let (aside, earlier) = (left.join(old.to_string()), left.join(new.to_string()));
         private::create_dir(&left)?;
-        let rename = |from: &Path, to: &Path| {
-            fs::rename(from, to).map_err(|cause| config::Error::File { path: to.into(), cause })
-        };
-        rename(&self.grid_dir(), &aside)?;
+        private::rename(&self.grid_dir(), &aside)?;
         info!("left grid {old:.12}; its files are in {}, and one of its tickets brings them back", aside.display());
         if earlier.exists() {
-            rename(&earlier, &self.grid_dir())?;
+            private::rename(&earlier, &self.grid_dir())?;
         }
         Ok(())
     }

@@ -140,9 +140,7 @@ impl Session {
             Request::Cancel(job) => self.reply(self.command(Command::Cancel(job)).map(drop)),
             Request::Resume(job, limits) => self.reply(self.command(Command::Resume(job, limits)).map(drop)),
             Request::Close(job) => self.reply(self.command(Command::Close(job)).map(drop)),
-            Request::Forget(job) => self.reply(
-                self.handle.ask_later(move |host, answer| host.forget_job(job, move |done| _ = answer.send(done))),
-            ),
+            Request::Forget(job) => self.reply(self.forget(job)),
         }
     }
 
@@ -243,6 +241,12 @@ impl Session {
             host.fetch_from_anyone(hash, Box::new(move |_, pin| _ = answer.send(pin.ok_or_else(absent))));
         })?;
         self.store.read(hash).map_err(|error| self.disk_failed(error))
+    }
+
+    fn forget(&self, job: JobId) -> Result<(), Objection> {
+        self.handle.ask_later(move |host, answer| host.forget_job(job, move |done| _ = answer.send(done)))?;
+        // On a full disk the first try fails, but deletes the job's blobs, which makes room for the second.
+        self.store.flush().or_else(|_| self.store.flush()).map_err(|error| self.disk_failed(error))
     }
 
     fn revoke(&self, whom: String) -> Result<Revoked, Objection> {

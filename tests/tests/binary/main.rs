@@ -4,6 +4,8 @@
 mod cases;
 mod crashes;
 mod dashboard;
+#[cfg(feature = "ci")]
+mod durability;
 mod examples;
 mod grid;
 mod guest;
@@ -19,3 +21,10 @@ mod seeing;
 mod service;
 mod tutorial;
 mod user;
+
+#[cfg(feature = "ci")]
+#[test]
+#[should_panic = "overflow"]
+fn arithmetic_is_checked_for_overflow() {
+    std::hint::black_box(std::hint::black_box(u8::MAX) + 1);
+}

@@ -1,0 +1,38 @@
+//! Makes files and their names survive a power failure.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::path::Path;
+
+/// Windows flushes only a file that is open for writing.
+pub fn open(path: &Path) -> io::Result<File> {
+    File::options().read(true).write(cfg!(windows)).open(path)
+}
+
+/// Syncs a file's bytes. A file that has been deleted has none to lose.
+pub fn file(path: &Path) -> io::Result<()> {
+    match open(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        file => file?.sync_all(),
+    }
+}
+
+/// Syncs the names in a directory. Windows has no call for that: NTFS logs every change of name in order, and writes
+/// the log out when a file is flushed. So a caller that renames a file also syncs the file afterwards.
+pub fn directory(path: &Path) -> io::Result<()> {
+    if cfg!(windows) { Ok(()) } else { File::open(path)?.sync_all() }
+}
+
+/// Syncs the name under which `path` lies in its directory.
+pub fn name(path: &Path) -> io::Result<()> {
+    directory(path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new(".")))
+}
+
+/// Syncs a directory with all that is in it.
+pub fn tree(path: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(path)? {
+        let entry = entry?;
+        if entry.file_type()?.is_dir() { tree(&entry.path())? } else { file(&entry.path())? }
+    }
+    directory(path)
+}
