@@ -13,7 +13,7 @@ use crate::dashboard::metrics;
 use crate::guest::settings::{self, Entry};
 
 #[derive(Args)]
-#[command(args_conflicts_with_subcommands = true)]
+#[command(mut_arg("data_dir", |argument| argument.global(true)))]
 pub struct Config {
     #[command(subcommand)]
     action: Option<Action>,
@@ -45,8 +45,6 @@ struct KeyArgs {
     /// One of those that `brownian config` lists
     #[arg(value_parser = KeyParser, hide_possible_values = true)]
     key: &'static Key,
-    #[command(flatten)]
-    node: NodeArgs,
 }
 
 /// Takes a key however it is typed, and tells the shell's completion of them all.
@@ -73,6 +71,7 @@ impl TypedValueParser for KeyParser {
 impl Config {
     pub fn run(self) -> Result {
         match self.action {
+            Some(_) if self.json => Err(Problem::wrong("--json is only for the list of all settings")),
             None if self.json => print_json(&settings::list(&self.node.dirs()?)?),
             None => {
                 let dirs = self.node.dirs()?;
@@ -88,19 +87,19 @@ impl Config {
                 say(format!("\n`brownian config set KEY VALUE` changes {}", dirs.settings_file.display()));
                 Ok(())
             }
-            Some(Action::Get(KeyArgs { key, node })) => {
-                let entry = settings::list(&node.dirs()?)?.into_iter().find(|entry| entry.key == key.name);
+            Some(Action::Get(KeyArgs { key })) => {
+                let entry = settings::list(&self.node.dirs()?)?.into_iter().find(|entry| entry.key == key.name);
                 print(entry.and_then(|entry| entry.value).as_deref().unwrap_or(key.default))
             }
-            Some(Action::Set { key, value }) => key.change(Some(&value.join(" "))),
-            Some(Action::Unset(key)) => key.change(None),
+            Some(Action::Set { key, value }) => key.change(&self.node, Some(&value.join(" "))),
+            Some(Action::Unset(key)) => key.change(&self.node, None),
         }
     }
 }
 
 impl KeyArgs {
-    fn change(&self, text: Option<&str>) -> Result {
-        let is_running = settings::change(&self.node.dirs()?, &[(self.key, text)])?;
+    fn change(&self, node: &NodeArgs, text: Option<&str>) -> Result {
+        let is_running = settings::change(&node.dirs()?, &[(self.key, text)])?;
         let when = if is_running && self.key.is_live() { "from now on" } else { "from the node's next start" };
         say(format!("{}: {}, {when}", self.key.name, text.unwrap_or(self.key.default)));
         Ok(())

@@ -90,6 +90,20 @@ fn settings_can_be_changed_before_any_node_has_run() {
     user.run("pause").exits(4).says("no node is running");
 }
 
+#[test]
+fn config_takes_its_data_directory_before_or_after_the_action() {
+    let user = User::new();
+    user.ok("config --data-dir place set threads 3");
+    assert_eq!(user.read("place/settings.toml"), "threads = 3\n");
+    for line in ["config --data-dir place get threads", "config get --data-dir place threads"] {
+        // The option outranks the variable, wherever it stands.
+        crate::user::Process::start(user.command(line).env("BROWNIAN_DATA_DIR", "other")).wait().prints("3\n");
+    }
+    user.ok("config --data-dir place unset threads");
+    assert_eq!(user.read("place/settings.toml"), "");
+    user.run("config --json set threads 2").exits(2).says("--json");
+}
+
 #[cfg(target_os = "linux")]
 mod linux {
     use std::fs;
