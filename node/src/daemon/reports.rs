@@ -87,8 +87,12 @@ impl Host {
     pub(super) fn jobs(&self) -> Vec<JobStatus> {
         let archived = self.results.archived.keys().filter_map(|job| self.final_result(*job));
         let statuses = self.member.jobs().into_iter().chain(archived.map(|result| result.status.clone()));
+        let nonce = |job| match self.results.archived.get(&job) {
+            Some(result) => Some(result.spec.nonce),
+            None => self.member.spec(job).map(|spec| spec.nonce),
+        };
         statuses
-            .map(|status| ((status.submitted, status.id), status))
+            .map(|status| ((status.submitted, nonce(status.id), status.id), status))
             .collect::<BTreeMap<_, _>>()
             .into_values()
             .collect()

@@ -5,14 +5,14 @@
 use std::collections::{HashMap, HashSet};
 use std::mem::take;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use model::{BlobHash, JobId, JobSpec, Meta, State};
 use protocol::{Command, JobState, JobStatus, Refusal, Reply};
 use storage::Pin;
 use tracing::{info, warn};
 
-use super::{Error, Host, unix_time};
+use super::{Error, Host};
 use crate::control::{JobResult, Objection};
 
 /// Keeps the writing off a short job's path, and spares such a job the first of its two archives.
@@ -59,7 +59,10 @@ impl Host {
         blobs: Vec<Pin>,
         answer: impl FnOnce(Result<JobId, Objection>) + 'static,
     ) {
-        (spec.submitter, spec.submitted, spec.nonce) = (self.home.key.id(), unix_time(), fastrand::u64(..));
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        // The nonce starts with the fraction of the second, so it also orders the jobs of one second.
+        let nonce = u64::from(now.subsec_nanos()) << 32 | u64::from(fastrand::u32(..));
+        (spec.submitter, spec.submitted, spec.nonce) = (self.home.key.id(), now.as_secs(), nonce);
         let (job, is_open) = (spec.id(), spec.options.open);
         blobs.iter().for_each(|pin| _ = self.store.hold(job, pin.hash()));
         self.command(Command::Submit(spec), move |host, reply| {

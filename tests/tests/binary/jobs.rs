@@ -35,6 +35,20 @@ fn several_jobs_run_at_once_and_keep_their_own_results() {
 }
 
 #[test]
+fn jobs_of_one_second_keep_their_order_and_a_name_means_the_latest() {
+    let mut node = Node::new(1, "");
+    let jobs: Vec<_> = (1..=12).map(|n| node.submit(&format!("job.hocl --set n={n} --name same"))).collect();
+    for _ in 0..2 {
+        let listed = node.ask("jobs --json");
+        let listed: Vec<_> = listed.as_array().unwrap().iter().map(|job| job["id"].as_str().unwrap()).collect();
+        assert_eq!(listed, jobs);
+        assert_eq!(node.ok("result same --wait"), sum_of_squares(12));
+        node.kill();
+        node.boot("");
+    }
+}
+
+#[test]
 fn cancelling_stops_a_job_everywhere_and_keeps_its_state() {
     let Grid { submitter, workers } = Grid::new(2);
     submitter.write("endless.hocl", ENDLESS);
