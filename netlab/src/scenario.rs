@@ -3,7 +3,9 @@
 //! `sandbox` isolates a run, `network` builds hosts and links in it, `node` and `job` drive the binary from outside,
 //! and the other modules are the scenarios.
 
+mod campuses;
 mod discovery;
+mod dns;
 mod faults;
 mod job;
 mod liars;
@@ -48,6 +50,10 @@ enum Name {
     Nat,
     /// The same on IPv6 alone, behind two firewalls
     Nat6,
+    /// Two campuses with public addresses behind firewalls
+    Campuses,
+    /// Nodes that start before DNS works
+    Dns,
     /// Two members find each other through Kubo
     Rendezvous,
     /// An open grid in which a third of the workers cheat
@@ -65,6 +71,8 @@ pub fn run(args: Args) -> Result<()> {
         Name::Flaky => faults::flaky,
         Name::Nat => nat::masquerading,
         Name::Nat6 => nat::firewalled,
+        Name::Campuses => campuses::run,
+        Name::Dns => dns::run,
         Name::Rendezvous => rendezvous::run,
         Name::Liars => liars::run,
     };

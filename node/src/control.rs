@@ -5,6 +5,7 @@
 
 mod client;
 pub mod frame;
+mod presence;
 mod report;
 mod request;
 pub mod socket;
@@ -13,8 +14,11 @@ use std::io;
 use std::path::PathBuf;
 
 pub use client::Client;
+pub use presence::{Activity, Machine, Presence};
 pub use protocol::{Contribution, JobState, JobStatus, Limits, StepRecord};
-pub use report::{Finding, Invited, JobResult, Links, MemberInfo, NodeStatus, PeerInfo, Revoked, Route, Severity};
+pub use report::{
+    Finding, Invited, JobResult, Links, MemberInfo, NodeStatus, OtherVersion, PeerInfo, Revoked, Route, Severity,
+};
 pub use request::{Objection, Request, Terms, Update};
 
 #[derive(Debug, thiserror::Error)]

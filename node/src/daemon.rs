@@ -12,6 +12,7 @@ mod home;
 mod host;
 mod local_grid;
 mod network;
+mod presence;
 mod reports;
 mod results;
 mod server;

@@ -3,6 +3,7 @@
 //! One thread reads the [`sensors`], asks the [`policy`] how many threads the node may use, and tells the daemon. It
 //! also follows the settings file. Worker threads lower their own priority and watch the node's [`memory`] themselves.
 
+mod load;
 pub mod memory;
 mod platform;
 mod policy;
@@ -19,7 +20,9 @@ use tracing::{info, warn};
 
 pub use self::platform::lower_priority;
 use self::policy::Policy;
+pub use self::policy::Reason;
 use self::sensors::Sensors;
+pub use self::sensors::total_memory;
 use crate::daemon::{Allowance, Handle};
 
 /// Just above the least time over which the platforms report load.
@@ -66,7 +69,7 @@ impl State {
         let allowance = Allowance { threads, reason, memory, disk, ..Allowance::from(&settings) };
         if let Some(node) = self.node.as_ref().filter(|_| self.told.as_ref() != Some(&allowance)) {
             match &allowance.reason {
-                Some(reason) => info!("lending no threads: {reason}"),
+                Some(reason) => info!("lending no threads: {}", reason.text),
                 None => info!("lending {threads} of {} threads", settings.threads),
             }
             node.allow(self.told.insert(allowance).clone());

@@ -15,28 +15,42 @@ const ROWS_PER_BLOCK: usize = 1000;
 /// The table has 200,000 numbers of 31 bits. That is well above what a relay circuit carries by libp2p's defaults.
 const LEAST_TABLE_BYTES: u64 = 700_000;
 
-struct Home {
-    router: Host,
-    machine: Host,
+pub struct Home {
+    pub router: Host,
+    pub machine: Host,
+    link: Link,
+    gateway: IpAddr,
 }
 
 impl Home {
     fn new(internet: &Link, number: u8, network: IpAddr) -> Result<Self> {
+        let home = Self::routed(internet, number, network)?;
+        if network.is_ipv4() {
+            home.router.nft("add chain inet lab outward { type nat hook postrouting priority 100; }")?;
+            home.router.nft("add rule inet lab outward oifname wan masquerade")?;
+        }
+        Ok(home)
+    }
+
+    /// A network whose router translates no address, and drops whatever was not asked for.
+    pub fn routed(internet: &Link, number: u8, network: IpAddr) -> Result<Self> {
         let router = internet.add_host(&format!("router{number}"), 10 + number)?;
         let link = Link::new(&format!("home{number}"), network)?;
         let machine = link.add_host(&format!("host{number}"), 2)?;
-        machine.route("default", link.plug(&router.name, 1)?)?;
+        let gateway = link.plug(&router.name, 1)?;
+        machine.route("default", gateway)?;
         let switch = if network.is_ipv6() { "ipv6/conf/all/forwarding" } else { "ipv4/ip_forward" };
         execute(router.command("sh").args(["-c", &format!("echo 1 > /proc/sys/net/{switch}")]))?;
-        if network.is_ipv4() {
-            router.nft("add chain inet lab outward { type nat hook postrouting priority 100; }")?;
-            router.nft("add rule inet lab outward oifname wan masquerade")?;
-        }
         // As on a home router. Were such a packet answered, its record would take the port that a punch needs.
         for hook in ["input", "forward"] {
             router.filter(hook, "iifname wan ct state new", "unsolicited", "drop")?;
         }
-        Ok(Self { router, machine })
+        Ok(Self { router, machine, link, gateway })
+    }
+
+    pub fn add_neighbour(&self) -> Result<Host> {
+        let neighbour = self.link.add_host(&format!("{}b", self.machine.name), 3)?;
+        neighbour.route("default", self.gateway).map(|()| neighbour)
     }
 
     /// The host whose address the internet sees.

@@ -147,7 +147,7 @@ impl Host {
 
     /// Sends datagrams to another host, to show that the network is as the scenario says.
     pub fn probe(&self, to: &Host, datagrams: u16) -> Result<Probe> {
-        let (sender, receiver) = (self.socket()?, to.socket()?);
+        let (sender, receiver) = (self.socket(0)?, to.socket(0)?);
         let (target, start) = (receiver.local_addr()?, Instant::now());
         receiver.set_read_timeout(Some(Duration::from_secs(1)))?;
         let delays = thread::scope(|scope| {
@@ -169,11 +169,11 @@ impl Host {
     }
 
     /// A socket stays in the namespace of the thread that made it.
-    fn socket(&self) -> Result<UdpSocket> {
+    pub fn socket(&self, port: u16) -> Result<UdpSocket> {
         let (namespace, address) = (File::open(format!("/run/netns/{}", self.name))?, self.address);
         let maker = thread::spawn(move || {
             move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))?;
-            Ok(UdpSocket::bind((address, 0))?)
+            Ok(UdpSocket::bind((address, port))?)
         });
         maker.join().map_err(|_| anyhow!("cannot make a socket on {}", self.name))?
     }

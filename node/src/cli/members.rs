@@ -3,16 +3,17 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use bytesize::ByteSize;
 use clap::Args;
 use model::PeerId;
 use model::trust::{Distrust, Rights};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::NodeArgs;
 use super::problem::Result;
 use super::terminal::{print, print_json, print_list, say};
 use super::words::{HumanCount, all_of, count, parse_duration, when};
-use crate::control::{Client, MemberInfo, Route, Terms};
+use crate::control::{Client, Machine, MemberInfo, PeerInfo, Route, Terms};
 
 /// What members call themselves.
 pub struct Names(HashMap<PeerId, String>);
@@ -120,34 +121,89 @@ pub struct Peers {
     node: NodeArgs,
 }
 
+/// The cells for cores, memory, platform and version.
+fn machine_cells(machine: Option<&Machine>) -> [String; 4] {
+    machine.map_or_else(Default::default, |Machine { cores, memory, platform, version }| {
+        [cores.to_string(), ByteSize(*memory).to_string(), platform.clone(), version.clone()]
+    })
+}
+
+fn with_machine(mut member: Value, machine: Option<&Machine>) -> Value {
+    member["cores"] = json!(machine.map(|machine| machine.cores));
+    member["memory"] = json!(machine.map(|machine| machine.memory));
+    member["platform"] = json!(machine.map(|machine| &machine.platform));
+    member["version"] = json!(machine.map(|machine| &machine.version));
+    member
+}
+
 impl Peers {
     pub fn run(self) -> Result {
-        let peers = self.node.connect()?.peers()?;
+        let mut client = self.node.connect()?;
+        let (peers, other_versions) = (client.peers()?, client.status()?.other_versions);
+        let state = |peer: &PeerInfo| peer.presence.as_ref().map_or("up".into(), |it| it.activity.to_string());
         if self.json {
             let peers = peers.iter().map(|peer| {
-                json!({
+                let fields = json!({
                     "id": peer.id.to_string(),
                     "name": peer.name,
+                    "state": state(peer),
                     "rights": peer.rights.names().collect::<Vec<_>>(),
                     "addresses": peer.addresses,
                     "route": peer.route,
                     "round_trip_ms": peer.round_trip_ms,
-                })
+                });
+                with_machine(fields, peer.presence.as_ref().map(|presence| &presence.machine))
             });
-            return print_json(&peers.collect::<Vec<_>>());
+            let others = other_versions.iter().map(|member| {
+                let fields = json!({
+                    "id": member.id.to_string(),
+                    "name": member.name,
+                    "state": "other version",
+                    "wire_version": member.wire_version,
+                    "rights": [],
+                    "addresses": [],
+                    "route": null,
+                    "round_trip_ms": null,
+                });
+                with_machine(fields, None)
+            });
+            return print_json(&peers.chain(others).collect::<Vec<_>>());
         }
-        let rows = peers.into_iter().map(|peer| {
+        let rows = peers.iter().map(|peer| {
             let route = match peer.route {
                 Route::Direct => "direct",
                 Route::Punched => "punched",
                 Route::Relayed => "relayed",
             };
             let round_trip = peer.round_trip_ms.map_or_else(String::new, |ms| format!("{ms:.1} ms"));
-            let address = peer.addresses.into_iter().next().unwrap_or_default();
-            [format!("{:.12}", peer.id), peer.name, peer.rights.to_string(), route.into(), round_trip, address]
+            let (id, address) = (format!("{:.12}", peer.id), peer.addresses.first().cloned().unwrap_or_default());
+            let [cores, memory, platform, version] = machine_cells(peer.presence.as_ref().map(|it| &it.machine));
+            let (name, rights) = (peer.name.clone(), peer.rights.to_string());
+            [id, name, rights, state(peer), cores, memory, platform, version, route.into(), round_trip, address]
+        });
+        let others = other_versions.iter().map(|member| {
+            let mut row: [String; 11] = Default::default();
+            (row[0], row[1]) = (format!("{:.12}", member.id), member.name.clone());
+            (row[3], row[7]) = ("other version".into(), format!("wire {}", member.wire_version));
+            row
         });
         let alone = "no other member is up; `brownian invite` adds machines, and `brownian doctor` looks for trouble";
-        print_list(["ID", "NAME", "RIGHTS", "ROUTE", "ROUND TRIP", "ADDRESS"], rows.collect(), alone)
+        let header = [
+            "ID",
+            "NAME",
+            "RIGHTS",
+            "STATE",
+            "CORES",
+            "MEMORY",
+            "PLATFORM",
+            "VERSION",
+            "ROUTE",
+            "ROUND TRIP",
+            "ADDRESS",
+        ];
+        print_list(header, rows.chain(others).collect(), alone)?;
+        other_versions.iter().for_each(|member| say(format!("warning: {}", member.describe())));
+        Ok(())
     }
 }
 
@@ -167,6 +223,7 @@ fn state_of(member: &MemberInfo) -> &'static str {
         None if member.credit.banned => "banned",
         None if member.is_me => "this node",
         None if member.up => "up",
+        None if member.other_version => "other version",
         None => "away",
     }
 }
@@ -176,12 +233,13 @@ impl Members {
         let members = self.node.connect()?.members()?;
         if self.json {
             let members = members.iter().map(|member| {
-                json!({
+                let fields = json!({
                     "id": member.id.to_string(),
                     "name": member.name,
                     "rights": member.standing.rights.names().collect::<Vec<_>>(),
                     "public": member.standing.public,
                     "state": state_of(member),
+                    "activity": member.activity.map(|activity| activity.to_string()),
                     "expires": member.standing.expires,
                     "invited_by": member.standing.invited_by.map(|id| id.to_string()),
                     "ticket": member.ticket.map(|id| id.to_string()),
@@ -190,21 +248,28 @@ impl Members {
                     "work": member.credit.work,
                     "credit": member.credit.checked_work,
                     "banned": member.credit.banned,
-                })
+                });
+                with_machine(fields, member.machine.as_ref())
             });
             return print_json(&members.collect::<Vec<_>>());
         }
         let rows = members.iter().map(|member| {
             let rights = member.standing.rights.to_string() + if member.standing.public { " (public)" } else { "" };
-            let state = match (state_of(member), member.last_seen) {
-                ("away", Some(seen)) => format!("seen {}", when(seen)),
-                (state, _) => state.into(),
+            let state = match (state_of(member), member.activity, member.last_seen) {
+                ("away", _, Some(seen)) => format!("gone, seen {}", when(seen)),
+                ("up", Some(activity), _) => activity.to_string(),
+                ("this node", Some(activity), _) => format!("{activity} (this node)"),
+                (state, ..) => state.into(),
             };
             let expires = member.standing.expires.map_or("never".into(), when);
             let [work, credit] = [member.credit.work, member.credit.checked_work].map(|it| HumanCount(it).to_string());
-            [format!("{:.12}", member.id), member.name.clone(), rights, state, expires, work, credit]
+            let [cores, memory, platform, version] = machine_cells(member.machine.as_ref());
+            let (id, name) = (format!("{:.12}", member.id), member.name.clone());
+            [id, name, rights, state, cores, memory, platform, version, expires, work, credit]
         });
-        print_list(["ID", "NAME", "RIGHTS", "STATE", "EXPIRES", "WORK", "CREDIT"], rows.collect(), "no members")
+        let header =
+            ["ID", "NAME", "RIGHTS", "STATE", "CORES", "MEMORY", "PLATFORM", "VERSION", "EXPIRES", "WORK", "CREDIT"];
+        print_list(header, rows.collect(), "no members")
     }
 }
 

@@ -5,6 +5,8 @@ use model::{JobId, JobSpec, Meta, PeerId};
 use protocol::{Contribution, JobStatus};
 use serde::{Deserialize, Serialize};
 
+use super::{Activity, Machine, Presence};
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct NodeStatus {
     pub id: PeerId,
@@ -16,6 +18,7 @@ pub struct NodeStatus {
     pub addresses: Vec<String>,
     /// How many other members are up.
     pub peers: usize,
+    pub other_versions: Vec<OtherVersion>,
     /// Why the node is or is not working, as a sentence.
     pub activity: String,
     pub paused: bool,
@@ -53,6 +56,16 @@ pub struct PeerInfo {
     pub addresses: Vec<String>,
     pub route: Route,
     pub round_trip_ms: Option<f64>,
+    /// `None` until it has come, and on a node that holds a public ticket.
+    pub presence: Option<Presence>,
+}
+
+/// A member that is up, but cannot work with this node.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct OtherVersion {
+    pub id: PeerId,
+    pub name: String,
+    pub wire_version: u32,
 }
 
 /// A member that this node has heard of, itself included.
@@ -68,6 +81,12 @@ pub struct MemberInfo {
     pub ticket: Option<PeerId>,
     pub is_me: bool,
     pub up: bool,
+    /// Known for members that are up, unless this node holds a public ticket.
+    pub activity: Option<Activity>,
+    /// As it last described itself.
+    pub machine: Option<Machine>,
+    /// It was heard lately, but speaks another wire version.
+    pub other_version: bool,
     pub last_seen: Option<u64>,
     /// Its work in the jobs that this node has seen.
     pub credit: Contribution,

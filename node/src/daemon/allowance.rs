@@ -4,6 +4,7 @@ use config::Settings;
 use protocol::{Capacity, Event};
 
 use super::Host;
+use crate::guest::Reason;
 
 /// Set from the settings at the start, and through [`Handle::allow`](super::Handle::allow) at any time.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -12,8 +13,8 @@ pub struct Allowance {
     pub threads: usize,
     /// Worker threads for the jobs that this node submitted, if that is more.
     pub own_threads: usize,
-    /// Why `threads` is lower than the settings say, as the end of a sentence: "the machine is on battery".
-    pub reason: Option<String>,
+    /// Why `threads` is lower than the settings say.
+    pub reason: Option<Reason>,
     /// Bytes, for the whole node.
     pub memory: Option<u64>,
     pub disk: Option<u64>,

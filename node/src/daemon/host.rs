@@ -183,6 +183,7 @@ impl Host {
             network::Event::Answer { .. } => {}
             network::Event::Gossip { author, gossip } => self.feed(Event::Gossip { author, gossip }),
             network::Event::Located { hash, found } => self.on_located(hash, found),
+            network::Event::PresenceWanted => self.report_presence(),
             network::Event::Learned => self.disk.save_membership_soon(),
         }
     }

@@ -9,13 +9,17 @@ mod book;
 mod codec;
 mod conduct;
 mod discovery;
+mod dns;
 mod doctor;
 mod exchange;
 mod gate;
+mod gossip;
 mod link;
 mod membership;
 mod meter;
 mod outbox;
+mod presence;
+mod probe;
 mod reach;
 mod rendezvous;
 #[cfg(test)]
@@ -80,6 +84,8 @@ pub enum Event {
     },
     /// The roster or the address book has changed, and should be saved.
     Learned,
+    /// It is time to call [`Network::set_presence`] again.
+    PresenceWanted,
 }
 
 pub struct Network {
@@ -93,6 +99,8 @@ pub struct Network {
     outbox: outbox::Outbox,
     discovery: discovery::Discovery,
     reach: reach::Reach,
+    presence: presence::OwnPresence,
+    subscriptions: gossip::Subscriptions,
     checkup: doctor::Checkup,
     events: VecDeque<Event>,
     /// Requests that failed at once. They are reported with the next chores, so a caller that retries does not spin.
@@ -141,6 +149,8 @@ impl Network {
             links: HashMap::new(),
             outbox: Default::default(),
             reach: Default::default(),
+            presence: Default::default(),
+            subscriptions: Default::default(),
             checkup: Default::default(),
             events: VecDeque::new(),
             unsent: Vec::new(),
@@ -168,10 +178,11 @@ impl Network {
 
     fn do_chores(&mut self) {
         let now = Instant::now();
-        let failed = self.unsent.drain(..).map(|purpose| Event::Answer { purpose, response: None });
-        self.events.extend(failed);
+        std::mem::take(&mut self.unsent).into_iter().for_each(|purpose| self.on_outcome(purpose, None));
         self.tend_membership(now);
         self.prune_connections(now);
+        self.tend_presence(now);
+        self.tend_probes(now);
         self.reserve_relays(now);
         let next_dial = self.discover(now);
         self.next_chores = next_dial.unwrap_or(now + CHORE_PERIOD).clamp(now + CHORE_GAP, now + CHORE_PERIOD);
@@ -186,6 +197,7 @@ impl Network {
             SwarmEvent::Behaviour(event) => self.on_behaviour_event(event),
             SwarmEvent::ConnectionEstablished { peer_id, connection_id, endpoint, .. } => {
                 self.discovery.on_dial_ended(connection_id, Ok(peer_id));
+                self.on_dial_back_ended(connection_id, true);
                 self.on_connected(peer_id, connection_id, &endpoint);
             }
             SwarmEvent::ConnectionClosed { peer_id, connection_id, cause, .. } => {
@@ -195,6 +207,7 @@ impl Network {
             SwarmEvent::OutgoingConnectionError { connection_id, error, .. } => {
                 debug!("a dial failed: {error}");
                 self.discovery.on_dial_ended(connection_id, Err(&error));
+                self.on_dial_back_ended(connection_id, false);
             }
             other => self.on_address_event(other),
         }
@@ -216,7 +229,6 @@ impl Network {
             Door(DoorEvent::Mdns(mdns::Event::Discovered(found))) => {
                 found.into_iter().for_each(|(peer, address)| self.hear_of(peer, vec![address]));
             }
-            Door(DoorEvent::Probes(probe)) => self.reach.on_probe(probe),
             Door(DoorEvent::Upnp(event)) => self.reach.on_upnp(event),
             Nat(NatEvent::HolePunching(event)) => debug!("{event:?}"),
             Nat(NatEvent::Relay(event)) => debug!("{event:?}"),

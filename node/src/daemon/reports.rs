@@ -27,6 +27,7 @@ impl Host {
             standing,
             addresses: self.network.addresses().into_iter().map(in_full).collect(),
             peers: self.network.peers().len(),
+            other_versions: self.network.other_versions(),
             activity: self.activity(),
             paused: choices.paused,
             threads: self.capacity().threads as usize,
@@ -53,12 +54,17 @@ impl Host {
             _ if self.home.choices.lock().paused => "it is paused; `brownian unpause` starts it again".into(),
             (_, Err(why)) => format!("it is no longer a member: {why}"),
             _ if let Some(why) = rebuff => format!("the grid refuses it: {why}"),
+            _ if self.network.peers().is_empty()
+                && let Some(member) = self.network.other_versions().first() =>
+            {
+                member.describe()
+            }
             _ if has_company && self.network.peers().is_empty() => {
                 "no other member can be reached; `brownian doctor` says why".into()
             }
             _ if let Some(trouble) = self.disk.trouble() => trouble.into(),
             (_, Ok(standing)) if !standing.rights.contains(Rights::WORK) => "it lacks the right to work".into(),
-            _ if let Some(reason) = &self.allowance.reason => reason.clone(),
+            _ if let Some(reason) = &self.allowance.reason => reason.text.clone(),
             _ if self.allowance.threads == 0 => "it has no worker threads, so it only holds, keeps and relays".into(),
             _ => {
                 self.member.jobs().into_iter().find_map(|job| job.trouble).unwrap_or("no job needs it just now".into())

@@ -10,6 +10,8 @@ use std::time::Duration;
 
 use config::Settings;
 
+use crate::control::Activity;
+
 /// Load counts once it has lasted for this many readings. The lowest priority makes up for shorter bursts.
 const SUSTAINED: usize = 3;
 /// Cores' worth of load that an idle desktop makes, and the error of the reading for each core.
@@ -32,6 +34,18 @@ pub struct Reading {
     pub on_battery: bool,
     /// `None` where there is no desktop to ask.
     pub since_input: Option<Duration>,
+}
+
+/// Why no threads are lent.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reason {
+    pub activity: Activity,
+    /// The end of a sentence: "the machine is on battery".
+    pub text: String,
+}
+
+fn because<T>(activity: Activity, text: impl Into<String>) -> Result<T, Reason> {
+    Err(Reason { activity, text: text.into() })
 }
 
 #[derive(Default)]
@@ -84,26 +98,31 @@ impl Policy {
         }
     }
 
-    /// The threads for other members' jobs, or why there are none, as the end of a sentence.
-    pub fn threads(&self, settings: &Settings, minute_of_week: impl FnOnce() -> u16) -> Result<usize, String> {
+    /// The threads for other members' jobs, or why there are none.
+    pub fn threads(&self, settings: &Settings, minute_of_week: impl FnOnce() -> u16) -> Result<usize, Reason> {
         if let Some(hours) = settings.hours.as_ref().filter(|hours| !hours.contain(minute_of_week())) {
-            return Err(format!("it is outside its hours, which are {hours}"));
+            return because(Activity::OffHours, format!("it is outside its hours, which are {hours}"));
         }
         if settings.always || settings.threads == 0 {
             return Ok(settings.threads);
         }
         let Some((spared, reading)) = self.spared.zip(self.latest.back()) else {
-            return Err("it is still measuring the machine's load".into());
+            return because(Activity::Idle, "it is still measuring the machine's load");
         };
-        Err(match spared {
-            _ if reading.on_battery && !settings.on_battery => "the machine is on battery".into(),
+        match spared {
+            _ if reading.on_battery && !settings.on_battery => {
+                because(Activity::OnBattery, "the machine is on battery")
+            }
             _ if reading.since_input.is_some_and(|rest| rest < settings.idle_after) => {
                 let rest = humantime::format_duration(settings.idle_after);
-                format!("the machine is in use; work starts once keyboard and mouse have rested for {rest}")
+                let text = format!("the machine is in use; work starts once keyboard and mouse have rested for {rest}");
+                because(Activity::InUse, text)
             }
-            0 if self.calm.is_some() => "the machine has only just become free; work starts if it stays so".into(),
-            0 => "other programs are using the processor".into(),
-            _ => return Ok(spared.min(settings.threads)),
-        })
+            0 if self.calm.is_some() => {
+                because(Activity::InUse, "the machine has only just become free; work starts if it stays so")
+            }
+            0 => because(Activity::InUse, "other programs are using the processor"),
+            _ => Ok(spared.min(settings.threads)),
+        }
     }
 }

@@ -6,6 +6,7 @@ use starship_battery::{Manager, State};
 use sysinfo::{Pid, Process, ProcessRefreshKind, ProcessesToUpdate, System};
 use tracing::warn;
 
+use super::load::Load;
 use super::platform::Input;
 use super::policy::Reading;
 
@@ -16,6 +17,7 @@ const AT_WORK: f64 = 0.1;
 
 pub struct Sensors {
     system: System,
+    load: Load,
     /// The time of the last reading, and the processor time that the node had used by then.
     last: (Instant, Duration),
     power: (Instant, bool),
@@ -25,18 +27,15 @@ pub struct Sensors {
 impl Sensors {
     pub fn new() -> Option<Self> {
         let mut system = system()?;
-        system.refresh_cpu_usage();
         let last = (Instant::now(), own_time(&mut system)?);
-        Some(Self { system, last, power: (last.0, is_on_battery()), input: Input::default() })
+        Some(Self { system, load: Load::new()?, last, power: (last.0, is_on_battery()), input: Input::default() })
     }
 
     pub fn read(&mut self) -> Option<Reading> {
-        self.system.refresh_cpu_usage();
+        let (cores, all) = self.load.read()?;
         let (now, used) = (Instant::now(), own_time(&mut self.system)?);
         let (then, used_then) = std::mem::replace(&mut self.last, (now, used));
         let own = used.saturating_sub(used_then).div_duration_f64(now - then);
-        let cores = self.system.cpus().len();
-        let all = f64::from(self.system.global_cpu_usage()) / 100.0 * cores as f64;
         if now - self.power.0 >= POWER_PERIOD {
             self.power = (now, is_on_battery());
         }

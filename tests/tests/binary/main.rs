@@ -7,6 +7,7 @@ mod dashboard;
 #[cfg(feature = "ci")]
 mod durability;
 mod examples;
+mod fleet;
 mod grid;
 mod guest;
 mod jobs;

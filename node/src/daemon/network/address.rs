@@ -63,6 +63,15 @@ pub fn is_public(address: &Multiaddr) -> bool {
     scope(address) == Scope::Internet && !is_relayed(address)
 }
 
+/// Whether two hosts may lie behind one firewall. A campus commonly has a /16 of IPv4 and a /48 of IPv6.
+pub fn are_neighbours(one: &Multiaddr, other: &Multiaddr) -> bool {
+    match (ip(one), ip(other)) {
+        (Some(IpAddr::V4(one)), Some(IpAddr::V4(other))) => one.octets()[..2] == other.octets()[..2],
+        (Some(IpAddr::V6(one)), Some(IpAddr::V6(other))) => one.segments()[..3] == other.segments()[..3],
+        _ => false,
+    }
+}
+
 /// The QUIC twin of a TCP address, or the reverse. By default a node uses one port for both, which most routers keep.
 pub fn over_other_transport(address: &Multiaddr) -> Option<Multiaddr> {
     let host = Multiaddr::from(ip(address)?);

@@ -10,12 +10,12 @@ use libp2p::identity::Keypair;
 use libp2p::request_response::{self, ProtocolSupport};
 use libp2p::swarm::NetworkBehaviour;
 use libp2p::swarm::behaviour::toggle::Toggle;
-use libp2p::{StreamProtocol, autonat, dcutr, gossipsub, identify, kad, mdns, ping, relay, upnp};
+use libp2p::{StreamProtocol, dcutr, gossipsub, identify, kad, mdns, ping, relay, upnp};
 use storage::Store;
 use tracing::warn;
 
-use super::address::{Scope, scope};
 use super::codec::Codec;
+use super::gossip;
 use super::wire::Lane;
 
 pub const KADEMLIA: StreamProtocol = StreamProtocol::new("/brownian/kad/1");
@@ -42,7 +42,6 @@ pub struct Door {
     pub limits: connection_limits::Behaviour,
     pub mdns: Toggle<mdns::tokio::Behaviour>,
     pub upnp: Toggle<upnp::tokio::Behaviour>,
-    pub probes: Toggle<autonat::v2::client::Behaviour>,
 }
 
 #[derive(NetworkBehaviour)]
@@ -68,7 +67,6 @@ pub struct Nat {
     pub relay: relay::Behaviour,
     pub circuits: relay::client::Behaviour,
     pub hole_punching: Toggle<dcutr::Behaviour>,
-    pub dial_backs: autonat::v2::server::Behaviour,
 }
 
 impl Behaviour {
@@ -84,19 +82,18 @@ impl Behaviour {
             .with_max_pending_outgoing(Some(PENDING_CONNECTIONS))
             .with_max_established_per_peer(Some(CONNECTIONS_PER_PEER));
         let identify = identify::Config::new("/brownian/1".into(), key.public())
-            .with_agent_version(concat!("brownian/", env!("CARGO_PKG_VERSION")).into())
+            // The version is part of a node's presence, which holders of a public ticket do not get.
+            .with_agent_version("brownian".into())
             .with_push_listen_addr_updates(true)
             .with_cache_size(0);
         let mdns = settings.mdns.then(|| mdns::tokio::Behaviour::new(mdns::Config::default(), me)).and_then(|mdns| {
             mdns.inspect_err(|error| warn!("members on the local network will not be found by mDNS: {error}")).ok()
         });
-        let confined = !settings.listen.is_empty() && settings.listen.iter().all(|at| scope(at) == Scope::Machine);
         Ok(Self {
             door: Door {
                 limits: connection_limits::Behaviour::new(limits),
                 mdns: mdns.into(),
                 upnp: settings.upnp.then(Default::default).into(),
-                probes: (!confined).then(Default::default).into(),
             },
             lanes: Lanes {
                 capture: exchange(Lane::Capture),
@@ -108,13 +105,12 @@ impl Behaviour {
                 ping: ping::Behaviour::new(ping::Config::new().with_interval(PING_PERIOD).with_timeout(PING_TIMEOUT)),
                 identify: identify::Behaviour::new(identify),
                 kademlia: kademlia(me, store),
-                gossip: gossip(key).map_err(io::Error::other)?,
+                gossip: gossip::behaviour(key).map_err(io::Error::other)?,
             },
             nat: Nat {
                 relay: relay(me, settings),
                 circuits,
                 hole_punching: settings.hole_punching.then(|| dcutr::Behaviour::new(me)).into(),
-                dial_backs: Default::default(),
             },
         })
     }
@@ -148,39 +144,6 @@ fn kademlia(me: libp2p::PeerId, store: Store) -> kad::Behaviour<Store> {
     let mut kademlia = kad::Behaviour::with_config(me, store, config);
     kademlia.set_mode(Some(kad::Mode::Server));
     kademlia
-}
-
-fn gossip(key: &Keypair) -> Result<gossipsub::Behaviour, String> {
-    let config = gossipsub::ConfigBuilder::default()
-        .protocol_id_prefix("/brownian/gossip")
-        .validation_mode(gossipsub::ValidationMode::Strict)
-        .validate_messages()
-        .flood_publish(true)
-        // A member pulls what it has missed from the ledger, so gossip about gossip would only wake it.
-        .gossip_lazy(0)
-        .gossip_factor(0.0)
-        .idontwant_message_size_threshold(16 << 10)
-        .connection_handler_queue_len(1024)
-        .build()
-        .map_err(|error| error.to_string())?;
-    let mut gossip = gossipsub::Behaviour::new(gossipsub::MessageAuthenticity::Signed(key.clone()), config)?;
-    // A whole lab can sit behind one address.
-    let scores = gossipsub::PeerScoreParams { ip_colocation_factor_weight: 0.0, ..Default::default() };
-    gossip.with_peer_score(scores, gossipsub::PeerScoreThresholds::default())?;
-    Ok(gossip)
-}
-
-/// A job's topic may be quiet for hours, so only invalid messages count against a peer.
-pub fn topic_scores() -> gossipsub::TopicScoreParams {
-    gossipsub::TopicScoreParams {
-        time_in_mesh_weight: 0.0,
-        first_message_deliveries_weight: 0.0,
-        mesh_message_deliveries_weight: 0.0,
-        mesh_failure_penalty_weight: 0.0,
-        invalid_message_deliveries_weight: -20.0,
-        invalid_message_deliveries_decay: 0.95,
-        ..Default::default()
-    }
 }
 
 /// Circuits carry job data, so they last and have no quota; the meter caps their rate.

@@ -7,6 +7,8 @@ use libp2p::Multiaddr;
 use model::PeerId;
 use serde::{Deserialize, Serialize};
 
+use crate::control::Machine;
+
 const MAX_ADDRESSES: usize = 16;
 const MAX_CONTACTS: usize = 4096;
 /// A peer that was only heard of, perhaps of another grid, is dropped after this many dials.
@@ -53,6 +55,9 @@ pub struct Contact {
     pub addresses: Vec<Multiaddr>,
     /// When it was last connected, in seconds since the epoch.
     pub seen: Option<u64>,
+    /// As it last described itself.
+    #[serde(default)]
+    pub machine: Option<Machine>,
     #[serde(skip)]
     pub backoff: Backoff,
 }

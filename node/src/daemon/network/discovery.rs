@@ -175,11 +175,12 @@ impl Network {
     pub(super) fn on_identified(&mut self, swarm_id: libp2p::PeerId, id: ConnectionId, info: identify::Info) {
         let Some(peer) = self.member_of(&swarm_id) else { return };
         let Some(link) = self.links.get_mut(&peer) else { return };
-        let Some(connection) = link.connections.get(&id) else { return };
+        let Some(connection) = link.connections.get_mut(&id) else { return };
+        connection.observed = Some(split_peer(info.observed_addr.clone()).0);
         link.offers_relay = info.protocols.contains(&relay::HOP_PROTOCOL_NAME);
         // Another machine's loopback is this machine's own.
         let nearest = scope(&connection.address).clamp(Scope::Machine, Scope::Site);
-        let reached_by = (!connection.dialled_out).then(|| connection.address.clone());
+        let (seen_at, was_dialled) = (connection.seen_from_outside().cloned(), !connection.dialled_out);
         let mut addresses: Vec<_> = info.listen_addrs.into_iter().map(|address| split_peer(address).0).collect();
         addresses.retain(|address| scope(address) >= nearest);
         addresses.sort_by_cached_key(|address| (std::cmp::Reverse(scope(address)), address.to_vec()));
@@ -197,8 +198,8 @@ impl Network {
             let candidate = FromSwarm::NewExternalAddrCandidate(NewExternalAddrCandidate { addr });
             self.swarm.behaviour_mut().nat.hole_punching.on_swarm_event(candidate);
         }
-        if let Some(remote) = reached_by {
-            self.on_dialled_at(info.observed_addr, &remote);
+        if let Some(seen_at) = seen_at {
+            self.suggest_addresses(&seen_at, was_dialled);
         }
         self.do_chores_soon();
     }

@@ -40,7 +40,7 @@ fn remedy(refusal: Refusal) -> &'static str {
             "To join as a new member, delete node.key from the data directory and use a new ticket."
         }
         Refusal::Shunned => "That ends within a minute. If it happens again, check this machine's disk and memory.",
-        Refusal::Foreign => "Run the same version of brownian on every machine.",
+        Refusal::Foreign | Refusal::Version(_) => "Run the same version of brownian on every machine.",
         _ => "Check this machine's clock, then ask for a new ticket and run `brownian node --join TICKET`.",
     }
 }
@@ -49,6 +49,7 @@ impl Network {
     /// Asks every member the time, and dials every bootstrap peer that is not connected.
     pub fn begin_checkup(&mut self) {
         self.checkup.0.clear();
+        self.reach.probes.hurry(Instant::now());
         for seed in &mut self.discovery.seeds {
             (seed.backoff, seed.failure) = Default::default();
         }
@@ -72,6 +73,11 @@ impl Network {
             // All else follows from that.
             return findings;
         }
+        findings.extend(self.other_versions().iter().map(|member| {
+            let advice = "Members work together only on one wire version. Upgrade the older brownian and restart its node; \
+                          its keys, jobs and results stay.";
+            finding(Problem, format!("{}.", member.describe()), advice)
+        }));
         findings.extend(self.judge_bootstrap());
         findings.extend(self.judge_members());
         findings.push(self.judge_reach());
@@ -119,7 +125,10 @@ impl Network {
                 return finding(Fine, format!("The bootstrap peer at {address} is connected."), "");
             }
             let why = seed.failure.as_deref().unwrap_or("no answer");
-            let advice = "Check that it is running at that address, and that no firewall drops the port.";
+            let advice = match why.contains("wire version") {
+                true => remedy(Refusal::Foreign),
+                false => "Check that it is running at that address, and that no firewall drops the port.",
+            };
             let severity = if self.links.is_empty() { Problem } else { Warning };
             finding(severity, format!("The bootstrap peer at {address} cannot be reached: {why}."), advice)
         })
@@ -153,7 +162,7 @@ impl Network {
                 findings.push(finding(Warning, text, "Set the wrong one."));
             }
         }
-        if findings.is_empty() {
+        if findings.is_empty() && self.other_versions().is_empty() {
             findings.push(
                 match self.members().iter().filter(|member| !member.is_me && member.lapsed.is_none()).count() {
                     0 => finding(
@@ -174,7 +183,7 @@ impl Network {
 
     fn judge_reach(&self) -> Finding {
         let addresses = self.addresses();
-        let failed = self.reach.probes.iter().find(|(_, arrived)| !**arrived).map(|(address, _)| address);
+        let failed = self.reach.probes.failed();
         if let Some(public) = self.reach.public.first() {
             let dialled = self
                 .links

@@ -1,21 +1,16 @@
-//! Requests, responses, gossip and record searches, and the policing of what comes in.
+//! Requests, responses and record searches, and the policing of what comes in.
 
 use std::time::{Duration, Instant};
 
-use libp2p::gossipsub::{self, IdentTopic, MessageAcceptance};
 use libp2p::kad::{self, GetRecordOk, QueryResult};
 use libp2p::request_response::{self, Message, ResponseChannel};
-use model::{BlobHash, JobId, PeerId};
-use protocol::Gossip;
+use model::{BlobHash, PeerId};
 use storage::BucketRecord;
 use tracing::{debug, warn};
 
 use super::address::member_id;
-use super::behaviour::topic_scores;
 use super::codec;
 use super::{Event, Lane, Network, Purpose, Request, Response};
-
-const FEW_SUBSCRIBERS: usize = 64;
 
 const SHUNNED_FOR: Duration = Duration::from_secs(60);
 
@@ -75,8 +70,19 @@ impl Network {
         match (purpose, response) {
             (Purpose::Roster, Some(Response::Roster(entries))) => self.merge(entries),
             (Purpose::Time { asked }, Some(Response::Time(time))) => self.checkup.on_time(from, asked, time),
-            (purpose, response) => self.events.push_back(Event::Answer { purpose, response }),
+            (Purpose::Presence, None) => _ = self.links.get_mut(&from).map(|link| link.presences.sent = None),
+            (purpose, response) => self.on_outcome(purpose, response),
         }
+    }
+
+    /// Ends a request, even one that was never sent.
+    pub(super) fn on_outcome(&mut self, purpose: Purpose, response: Option<Response>) {
+        if let Purpose::Probe = purpose {
+            let arrived = if let Some(Response::DialledBack { arrived }) = response { Some(arrived) } else { None };
+            self.reach.probes.on_outcome(arrived, Instant::now());
+            return self.do_chores_soon();
+        }
+        self.events.push_back(Event::Answer { purpose, response });
     }
 
     /// The member behind a message, if it is still welcome and within its rate.
@@ -99,63 +105,6 @@ impl Network {
             self.gate.lock().shunned.insert(peer, Instant::now() + SHUNNED_FOR);
             self.cut(peer);
         }
-    }
-
-    pub fn subscribe(&mut self, job: JobId) {
-        let gossip = &mut self.swarm.behaviour_mut().grid.gossip;
-        let scored = gossip.set_topic_params(topic(job), topic_scores()).map_err(String::from);
-        if let Err(error) = scored.and(gossip.subscribe(&topic(job)).map_err(|error| error.to_string())) {
-            debug!("no gossip for job {job:?}: {error}");
-        }
-    }
-
-    pub fn unsubscribe(&mut self, job: JobId) {
-        self.swarm.behaviour_mut().grid.gossip.unsubscribe(&topic(job));
-    }
-
-    /// Gossip is only a hint, so it may go unheard.
-    pub fn publish(&mut self, gossip: &Gossip) {
-        let (topic, behaviour) = (topic(gossip.job()).hash(), &mut self.swarm.behaviour_mut().grid.gossip);
-        // Publishing signs the message before it looks for listeners.
-        if behaviour.all_peers().any(|(_, topics)| topics.contains(&&topic))
-            && let Err(error) = behaviour.publish(topic, gossip.encode())
-        {
-            debug!("gossip was not sent: {error}");
-        }
-    }
-
-    pub(super) fn on_gossip(&mut self, event: gossipsub::Event) {
-        let gossipsub::Event::Message { propagation_source, message_id, message } = event else { return };
-        let gossip = Gossip::decode(&message.data).ok().filter(|gossip| topic(gossip.job()).hash() == message.topic);
-        let author =
-            message.source.as_ref().and_then(member_id).filter(|author| self.gate.lock().standing(author).is_ok());
-        let verdict = match (self.police(&propagation_source), gossip, author) {
-            (Some(_), Some(gossip), Some(author)) => {
-                self.events.push_back(Event::Gossip { author, gossip });
-                // Its author sent it to every subscriber, and each copy passed on would cost another signature check.
-                let reached_all =
-                    message.source == Some(propagation_source) && self.has_few_subscribers(&message.topic);
-                if reached_all { MessageAcceptance::Ignore } else { MessageAcceptance::Accept }
-            }
-            (Some(from), None, _) => {
-                self.offend(from, "sent malformed gossip");
-                MessageAcceptance::Reject
-            }
-            // Whoever passed it on may know a member that this node has yet to hear of.
-            _ => MessageAcceptance::Ignore,
-        };
-        self.swarm.behaviour_mut().grid.gossip.report_message_validation_result(
-            &message_id,
-            &propagation_source,
-            verdict,
-        );
-    }
-
-    /// Whether a topic's subscribers are few enough to be connected to one another. One that is not pulls what it missed.
-    fn has_few_subscribers(&self, topic: &gossipsub::TopicHash) -> bool {
-        let mut subscribers =
-            self.swarm.behaviour().grid.gossip.all_peers().filter(|(_, topics)| topics.contains(&topic));
-        subscribers.nth(FEW_SUBSCRIBERS).is_none()
     }
 
     /// Asks Kademlia who has a blob. Ends in [`Event::Located`].
@@ -192,8 +141,4 @@ impl Network {
             query.finish();
         }
     }
-}
-
-fn topic(job: JobId) -> IdentTopic {
-    IdentTopic::new(job.to_string())
 }

@@ -1,31 +1,26 @@
-//! The membership handshake. It runs on every connection after encryption and before the swarm hears of it, so a
+//! Who is let in. The [`handshake`] runs on every connection after encryption and before the swarm hears of it, so a
 //! non-member reaches no protocol at all: not Identify, Kademlia, gossip or the relay.
 
-use std::collections::HashMap;
-use std::io;
-use std::sync::Arc;
-use std::task::Poll;
+pub(super) mod handshake;
+
+use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
-use futures::future::poll_fn;
-use futures::{AsyncReadExt, AsyncWriteExt};
-use libp2p::core::muxing::{StreamMuxerBox, StreamMuxerExt, SubstreamBox};
 use model::PeerId;
-use model::trust::{Credential, Distrust, Rights, Roster, Standing};
-use parking_lot::Mutex;
+use model::trust::{Credential, Distrust, GridId, Rights, Roster, Standing};
 use serde::{Deserialize, Serialize};
 use tracing::{debug, info, warn};
 
-use super::address::member_id;
+pub use self::handshake::{WIRE_VERSION, admit};
+use super::link::label;
+use crate::control::OtherVersion;
 use crate::daemon::unix_time;
 
-/// Opens each side's first stream. The number is the version of everything on the wire.
-const MAGIC: &[u8] = b"/brownian/1\n";
-const MAX_GREETING_BYTES: u64 = 8 * 1024;
 const MAX_NAME_CHARACTERS: usize = 64;
-/// A refusal is lost if the connection closes before it has left.
-const LINGER: Duration = Duration::from_secs(1);
 const MAX_REFUSALS_LOGGED: usize = 256;
+const MAX_OTHER_VERSIONS: usize = 1024;
+/// A member that is up is dialled, or dials, at least every five minutes.
+const OTHER_VERSION_REMEMBERED: Duration = Duration::from_secs(400);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Greeting {
@@ -39,8 +34,10 @@ pub struct Greeting {
 pub enum Refusal {
     #[error(transparent)]
     Distrust(Distrust),
-    #[error("it speaks another protocol, or another version of this one")]
+    #[error("it speaks another protocol")]
     Foreign,
+    #[error("it speaks wire version {0}, and this node speaks version {WIRE_VERSION}")]
+    Version(u32),
     #[error("its certificate gives no right to work, submit or keep")]
     NoRights,
     #[error("it misbehaved a moment ago")]
@@ -57,6 +54,8 @@ pub struct Gate {
     pub shunned: HashMap<PeerId, Instant>,
     /// Why a member last turned this node away.
     pub rebuff: Option<Refusal>,
+    /// Members that speak another wire version, and when each was last heard.
+    other_versions: BTreeMap<PeerId, (OtherVersion, Instant)>,
     logged: HashMap<PeerId, Refusal>,
 }
 
@@ -65,8 +64,48 @@ impl Gate {
     pub fn new(roster: Roster, me: PeerId, name: &str) -> Option<Self> {
         let credential = roster.credential(&me, unix_time())?.clone();
         let greeting = Greeting { credential, name: name.into(), incarnation: fastrand::u64(..) };
-        let (admitted, shunned, logged) = Default::default();
-        Some(Self { roster, greeting, admitted, shunned, rebuff: None, logged })
+        let (admitted, shunned, other_versions, logged) = Default::default();
+        Some(Self { roster, greeting, admitted, shunned, rebuff: None, other_versions, logged })
+    }
+
+    fn identity(&self) -> (GridId, PeerId) {
+        (self.roster.grid(), self.greeting.credential.subject())
+    }
+
+    pub fn other_versions(&self) -> impl Iterator<Item = &OtherVersion> {
+        let recent = self.other_versions.values().filter(|(_, heard)| heard.elapsed() < OTHER_VERSION_REMEMBERED);
+        recent.map(|(member, _)| member)
+    }
+
+    /// Remembers a peer of another version if it is a member, and says whether it is. One that the roster does not list
+    /// counts if it shows a certificate, knows the grid, or is among those who invited this node.
+    fn note_other_version(
+        &mut self,
+        id: PeerId,
+        wire_version: u32,
+        shown: Option<&Greeting>,
+        knows_grid: bool,
+    ) -> bool {
+        let shown = shown.filter(|shown| self.roster.judge(&id, &shown.credential, unix_time()).is_ok());
+        let is_member = match self.roster.standing(&id, unix_time()) {
+            Err(Distrust::Unknown) => knows_grid || self.greeting.credential.sponsors().any(|sponsor| sponsor == id),
+            standing => standing.is_ok(),
+        };
+        if !is_member && shown.is_none() {
+            return false;
+        }
+        self.other_versions.retain(|_, (_, heard)| heard.elapsed() < OTHER_VERSION_REMEMBERED);
+        let known = self.other_versions.remove(&id).map(|(member, _)| member);
+        let is_news = known.as_ref().is_none_or(|known| known.wire_version != wire_version);
+        let name = shown.map(|shown| printable(&shown.name)).or(known.map(|known| known.name)).unwrap_or_default();
+        if self.other_versions.len() < MAX_OTHER_VERSIONS {
+            let member = OtherVersion { id, name, wire_version };
+            if is_news {
+                warn!("{}", member.describe());
+            }
+            self.other_versions.insert(id, (member, Instant::now()));
+        }
+        true
     }
 
     /// The standing of any member, whether or not the roster had room for it.
@@ -85,14 +124,18 @@ impl Gate {
         if Rights::INVITE.contains(standing.rights) {
             return Err(Refusal::NoRights);
         }
-        // Names end up on terminals.
-        greeting.name = greeting.name.chars().filter(|c| !c.is_control()).take(MAX_NAME_CHARACTERS).collect();
+        greeting.name = printable(&greeting.name);
+        self.other_versions.remove(&peer);
         self.admitted.insert(peer, (greeting, Instant::now()));
         Ok(standing)
     }
 
     fn log_refusal(&mut self, peer: PeerId, refusal: Refusal) {
-        if self.logged.len() < MAX_REFUSALS_LOGGED && self.logged.insert(peer, refusal) != Some(refusal) {
+        // A member of another version has had a warning of its own.
+        if !self.other_versions.contains_key(&peer)
+            && self.logged.len() < MAX_REFUSALS_LOGGED
+            && self.logged.insert(peer, refusal) != Some(refusal)
+        {
             info!("refused {peer:.12}: {refusal}");
         } else {
             debug!("refused {peer}: {refusal}");
@@ -100,90 +143,24 @@ impl Gate {
     }
 
     fn note_rebuff(&mut self, peer: PeerId, refusal: Refusal) {
-        // Nodes of other grids on the same network are no news.
-        if refusal != Refusal::Distrust(Distrust::OtherGrid) && self.rebuff.replace(refusal) != Some(refusal) {
+        if self.rebuff.replace(refusal) != Some(refusal) {
             warn!("{peer:.12} refused this node: {refusal}");
         }
     }
 }
 
-/// Lets the connection through if both ends are members. The side that was dialled shows nothing until it has judged
-/// the other. In a hole punch both ends dial, so each writes to a stream of its own and neither waits for a turn.
-pub async fn admit(
-    gate: Arc<Mutex<Gate>>,
-    peer: libp2p::PeerId,
-    mut muxer: StreamMuxerBox,
-    dialled_out: bool,
-) -> io::Result<(Standing, StreamMuxerBox)> {
-    let peer = member_id(&peer).ok_or_else(|| io::Error::other("the peer's key is not ed25519"))?;
-    let greeting = Ok(gate.lock().greeting.clone());
-    let mut streams = Vec::new();
-    if dialled_out {
-        streams.push(say(&mut muxer, &greeting).await?);
+impl OtherVersion {
+    pub fn describe(&self) -> String {
+        let (member, why) = (label(self.id, &self.name), Refusal::Version(self.wire_version));
+        format!("{member} is a member, but runs {} brownian: {why}", self.age())
     }
-    let verdict = match hear(&mut muxer).await? {
-        Some(Ok(theirs)) => gate.lock().judge(peer, theirs),
-        Some(Err(refusal)) => {
-            gate.lock().note_rebuff(peer, refusal);
-            return Err(io::Error::other(format!("it refused this node: {refusal}")));
-        }
-        None => Err(Refusal::Foreign),
-    };
-    let standing = match verdict {
-        Ok(standing) => standing,
-        Err(refusal) => {
-            gate.lock().log_refusal(peer, refusal);
-            if !dialled_out {
-                streams.push(say(&mut muxer, &Err(refusal)).await?);
-                let hung_up = driving(&mut muxer, std::future::pending::<io::Result<()>>());
-                drop(tokio::time::timeout(LINGER, hung_up).await);
-            }
-            return Err(io::Error::other(refusal));
-        }
-    };
-    if !dialled_out {
-        say(&mut muxer, &greeting).await?;
+
+    pub fn age(&self) -> &'static str {
+        if self.wire_version < WIRE_VERSION { "an older" } else { "a newer" }
     }
-    Ok((standing, muxer))
 }
 
-pub(super) async fn say(muxer: &mut StreamMuxerBox, message: &Result<Greeting, Refusal>) -> io::Result<SubstreamBox> {
-    let bytes = cbor4ii::serde::to_vec(MAGIC.to_vec(), message).map_err(io::Error::other)?;
-    let mut stream = poll_fn(|cx| muxer.poll_outbound_unpin(cx)).await?;
-    driving(muxer, async {
-        stream.write_all(&bytes).await?;
-        stream.close().await
-    })
-    .await?;
-    Ok(stream)
-}
-
-/// `None` if what the peer says is no greeting.
-pub(super) async fn hear(muxer: &mut StreamMuxerBox) -> io::Result<Option<Result<Greeting, Refusal>>> {
-    let mut stream = poll_fn(|cx| muxer.poll_inbound_unpin(cx)).await?;
-    driving(muxer, async {
-        let mut magic = [0; MAGIC.len()];
-        stream.read_exact(&mut magic).await?;
-        if magic != MAGIC {
-            return Ok(None);
-        }
-        let mut bytes = Vec::new();
-        (&mut stream).take(MAX_GREETING_BYTES).read_to_end(&mut bytes).await?;
-        stream.close().await?;
-        Ok(cbor4ii::serde::from_slice(&bytes).ok())
-    })
-    .await
-}
-
-/// A stream moves only while its muxer is polled.
-async fn driving<T>(muxer: &mut StreamMuxerBox, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
-    let mut work = std::pin::pin!(work);
-    poll_fn(|cx| {
-        let connection = muxer.poll_unpin(cx);
-        match (work.as_mut().poll(cx), connection) {
-            (Poll::Pending, Poll::Ready(Err(error))) => Poll::Ready(Err(error)),
-            (outcome, _) => outcome,
-        }
-    })
-    .await
+/// Cuts short what a member says of itself, and removes control characters, since it ends up on terminals.
+pub fn printable(text: &str) -> String {
+    text.chars().filter(|c| !c.is_control()).take(MAX_NAME_CHARACTERS).collect()
 }

@@ -12,6 +12,7 @@ use tracing::{debug, info};
 
 use super::address::{ip, member_id, split_peer};
 use super::conduct::Conduct;
+use super::presence::Presences;
 use super::{Event, Network};
 use crate::control::{PeerInfo, Route};
 use crate::daemon::unix_time;
@@ -28,6 +29,8 @@ pub struct Connection {
     pub address: Multiaddr,
     pub route: Route,
     pub dialled_out: bool,
+    /// Where the member sees this node.
+    pub observed: Option<Multiaddr>,
     since: Instant,
 }
 
@@ -37,6 +40,7 @@ pub struct Link {
     pub connections: BTreeMap<ConnectionId, Connection>,
     pub conduct: Conduct,
     pub offers_relay: bool,
+    pub presences: Presences,
     round_trip: Option<Duration>,
     incarnation: u64,
     since: Instant,
@@ -85,6 +89,7 @@ impl Network {
             connections: BTreeMap::new(),
             conduct: Conduct::new(standing.public, now),
             offers_relay: false,
+            presences: Presences::default(),
             round_trip: None,
             incarnation: greeting.incarnation,
             since: now,
@@ -96,7 +101,8 @@ impl Network {
             _ => Route::Direct,
         };
         let dialled_out = endpoint.is_dialer();
-        link.connections.insert(id, Connection { address: address.clone(), route, dialled_out, since: now });
+        link.connections
+            .insert(id, Connection { address: address.clone(), route, dialled_out, observed: None, since: now });
         self.book.learn(peer, Vec::from_iter((dialled_out && route == Route::Direct).then_some(address)), now);
         if is_new {
             info!("{} is up", label(peer, &greeting.name));
@@ -150,8 +156,7 @@ impl Network {
             }
         }
         self.events.push_back(Event::Down(peer));
-        let abandoned = self.outbox.abandon(peer).into_iter();
-        self.events.extend(abandoned.map(|purpose| Event::Answer { purpose, response: None }));
+        self.outbox.abandon(peer).into_iter().for_each(|purpose| self.on_outcome(purpose, None));
         self.do_chores_soon();
         Some(link)
     }
@@ -191,6 +196,7 @@ impl Network {
                 addresses,
                 route: best.route,
                 round_trip_ms,
+                presence: link.presences.heard.clone().map(|(_, presence)| presence),
             })
         };
         let mut peers: Vec<_> = self.links.iter().filter_map(describe).collect();

@@ -10,7 +10,7 @@ use tracing::info;
 
 use super::address::{Scope, is_public, scope};
 use super::{Channel, Event, Network, Purpose, Request, Response};
-use crate::control::{Invited, MemberInfo, Objection, Revoked, Terms};
+use crate::control::{Invited, MemberInfo, Objection, OtherVersion, Revoked, Terms};
 use crate::daemon::unix_time;
 
 /// A greeting is kept this long for a connection that the swarm has yet to report.
@@ -35,6 +35,11 @@ impl Network {
                 Response::Noted
             }
             Request::Time => Response::Time(unix_time()),
+            Request::Presence { serial, presence } => {
+                self.on_presence(from, serial, presence);
+                Response::Noted
+            }
+            Request::DialBack(address) => return self.dial_back(from, address, channel),
             _ => Response::Noted,
         };
         self.respond(channel, response);
@@ -159,6 +164,9 @@ impl Network {
             let (credential, contact) = (gate.roster.credential(&id, unix_time())?, self.book.contacts.get(&id));
             let up = id == me || self.links.contains_key(&id);
             let name = if id == me { Some(&self.settings.name) } else { contact.map(|contact| &contact.name) };
+            let heard = self.links.get(&id).and_then(|link| link.presences.heard.as_ref());
+            let presence = if id == me { self.presence() } else { heard.map(|(_, presence)| presence) };
+            let machine = presence.map(|presence| &presence.machine).or(contact.and_then(|it| it.machine.as_ref()));
             Some(MemberInfo {
                 id,
                 name: name.cloned().unwrap_or_default(),
@@ -167,11 +175,23 @@ impl Network {
                 ticket: credential.ticket(),
                 is_me: id == me,
                 up,
+                activity: presence.map(|presence| presence.activity),
+                machine: machine.cloned(),
+                other_version: gate.other_versions().any(|other| other.id == id),
                 last_seen: if up { Some(unix_time()) } else { contact.and_then(|contact| contact.seen) },
                 credit: Default::default(),
             })
         };
         gate.roster.members().filter_map(describe).collect()
+    }
+
+    /// The members that are up, but speak another wire version.
+    pub fn other_versions(&self) -> Vec<OtherVersion> {
+        let mut members: Vec<_> = self.gate.lock().other_versions().cloned().collect();
+        for member in members.iter_mut().filter(|member| member.name.is_empty()) {
+            member.name = self.book.contacts.get(&member.id).map(|contact| contact.name.clone()).unwrap_or_default();
+        }
+        members
     }
 
     /// By name, or by the start of its id.

@@ -1,6 +1,6 @@
 //! How others reach this node: listening, public addresses, and relays.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeSet, HashMap};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener, UdpSocket};
 use std::time::{Duration, Instant};
 use std::{cmp, io};
@@ -9,13 +9,14 @@ use futures::StreamExt;
 use libp2p::core::transport::ListenerId;
 use libp2p::multiaddr::Protocol;
 use libp2p::swarm::SwarmEvent;
-use libp2p::{Multiaddr, TransportError, autonat, relay, upnp};
+use libp2p::{Multiaddr, TransportError, relay, upnp};
 use model::PeerId;
 use tracing::{debug, info, warn};
 
 use super::address::{Scope, ip, is_public, is_relayed, scope, split_peer};
 use super::behaviour::BehaviourEvent;
 use super::book::Backoff;
+use super::probe::Probes;
 use super::{Event, Network};
 use crate::control::Route;
 use crate::daemon::Error;
@@ -26,26 +27,20 @@ const RELAYS: usize = 2;
 const BETWEEN_RESERVATIONS: Duration = Duration::from_secs(30);
 /// A machine with no network at all has no address to wait for.
 const FIRST_ADDRESS_WAIT: Duration = Duration::from_secs(2);
-const MAX_PROBES_KEPT: usize = 32;
 
 #[derive(Default)]
 pub struct Reach {
     /// Addresses at which the node is known to be reachable from the internet.
     pub public: Vec<Multiaddr>,
-    /// Whether a member's dial back to each of these addresses arrived.
-    pub probes: BTreeMap<String, bool>,
+    pub probes: Probes,
+    /// Addresses that the router forwards, by UPnP.
+    mapped: BTreeSet<Multiaddr>,
     pub upnp_failure: Option<&'static str>,
     relays: HashMap<ListenerId, PeerId>,
     reservations: Backoff,
 }
 
 impl Reach {
-    pub fn on_probe(&mut self, probe: autonat::v2::client::Event) {
-        if is_public(&probe.tested_addr) && self.probes.len() < MAX_PROBES_KEPT {
-            self.probes.insert(probe.tested_addr.to_string(), probe.result.is_ok());
-        }
-    }
-
     pub fn on_upnp(&mut self, event: upnp::Event) {
         self.upnp_failure = match event {
             upnp::Event::NewExternalAddr { .. } => None,
@@ -65,9 +60,7 @@ impl Network {
         if self.settings.listen.is_empty() {
             self.listen_everywhere()?;
         }
-        for address in self.settings.external.clone() {
-            self.become_public(split_peer(address).0);
-        }
+        self.update_public_addresses();
         let first_address = async {
             while self.swarm.listeners().next().is_none() {
                 let event = self.swarm.select_next_some().await;
@@ -130,11 +123,14 @@ impl Network {
                 self.book.contacts.values_mut().for_each(|contact| contact.backoff.hurry(now));
                 self.look_around();
             }
-            SwarmEvent::ExpiredListenAddr { address, .. } => self.stop_being_public(&address),
-            SwarmEvent::ExternalAddrConfirmed { address } if is_public(&address) => {
-                self.become_public(split_peer(address).0)
+            SwarmEvent::ExpiredListenAddr { address, .. } if !is_relayed(&address) => {
+                self.reach.probes.forget_host(&address, Instant::now())
             }
-            SwarmEvent::ExternalAddrExpired { address } => self.stop_being_public(&address),
+            SwarmEvent::ExpiredListenAddr { .. } => {}
+            SwarmEvent::ExternalAddrConfirmed { address } if is_public(&address) => {
+                self.reach.mapped.insert(split_peer(address).0);
+            }
+            SwarmEvent::ExternalAddrExpired { address } => _ = self.reach.mapped.remove(&split_peer(address).0),
             SwarmEvent::ListenerClosed { listener_id, reason, .. } => {
                 if self.reach.relays.remove(&listener_id).is_some() {
                     debug!("a relay is gone: {reason:?}");
@@ -148,30 +144,29 @@ impl Network {
         self.announced.send_replace(self.addresses());
     }
 
-    /// AutoNAT tests only nodes that dial out. One that strangers dial at an IPv4 address of its own needs no test.
-    pub(super) fn on_dialled_at(&mut self, address: Multiaddr, remote: &Multiaddr) {
-        let (address, _) = split_peer(address);
-        let is_own = ip(&address).is_some_and(|ip| ip.is_ipv4()) && self.swarm.listeners().any(|own| *own == address);
-        if is_own && is_public(&address) && is_public(remote) {
-            self.become_public(address);
+    /// The public addresses are those that the settings name, that the router has mapped, or that a probe has confirmed.
+    pub(super) fn update_public_addresses(&mut self) {
+        let named = self.settings.external.iter().map(|address| split_peer(address.clone()).0);
+        let mut public = Vec::new();
+        for address in named.chain(self.reach.mapped.iter().chain(self.reach.probes.confirmed()).cloned()) {
+            if !public.contains(&address) {
+                public.push(address);
+            }
         }
-    }
-
-    fn become_public(&mut self, address: Multiaddr) {
-        if !self.reach.public.contains(&address) {
+        if public == self.reach.public {
+            return;
+        }
+        for address in self.reach.public.iter().filter(|address| !public.contains(address)) {
+            info!("no longer reachable from outside at {address}");
+            self.swarm.remove_external_address(address);
+        }
+        for address in public.iter().filter(|address| !self.reach.public.contains(address)) {
             info!("reachable from outside at {address}");
             self.swarm.add_external_address(address.clone());
-            self.reach.public.push(address);
-            self.offer_relay();
         }
-    }
-
-    fn stop_being_public(&mut self, address: &Multiaddr) {
-        if !self.settings.external.contains(address) {
-            self.swarm.remove_external_address(address);
-            self.reach.public.retain(|public| public != address);
-            self.offer_relay();
-        }
+        self.reach.public = public;
+        self.offer_relay();
+        self.announced.send_replace(self.addresses());
     }
 
     fn offer_relay(&mut self) {
@@ -180,9 +175,10 @@ impl Network {
         self.swarm.behaviour_mut().nat.relay.set_status(Some(status));
     }
 
-    /// A node that is public over IPv6 alone is still out of many members' reach, so it keeps its relays.
+    /// Only a node whose settings name a public address does without relays: a probe proves that one member can dial the
+    /// node, not that all can. One that is public over IPv6 alone is out of many members' reach too.
     pub(super) fn reserve_relays(&mut self, now: Instant) {
-        let open = self.reach.public.iter().any(|address| ip(address).is_none_or(|ip| ip.is_ipv4()));
+        let open = self.settings.external.iter().any(|address| ip(address).is_none_or(|ip| ip.is_ipv4()));
         if open || self.reach.relays.len() >= RELAYS {
             return self.reach.reservations.hurry(now);
         }
@@ -193,11 +189,13 @@ impl Network {
         let direct = offers.filter_map(|(peer, link)| {
             Some((peer, link, link.best().filter(|(_, best)| best.route != Route::Relayed)?.1))
         });
-        let Some((&peer, link, connection)) =
-            direct.min_by_key(|(_, link, _)| (link.standing.public, fastrand::u32(..)))
-        else {
-            return;
-        };
+        let best = direct.min_by_key(|(_, link, connection)| {
+            // A relay behind this node's own firewall is of no use to those outside it.
+            let is_inside = connection.seen_from_outside().is_none();
+            let is_seed = self.discovery.seeds.iter().any(|seed| seed.peer == Some(link.swarm_id));
+            (is_inside, link.standing.public, !is_seed, fastrand::u32(..))
+        });
+        let Some((&peer, link, connection)) = best else { return };
         if self.reach.reservations.is_due(now, BETWEEN_RESERVATIONS) {
             let circuit = connection.address.clone().with(Protocol::P2p(link.swarm_id)).with(Protocol::P2pCircuit);
             match self.swarm.listen_on(circuit) {

@@ -1,5 +1,7 @@
 //! A real node on loopback, and a bare libp2p client that shows it whatever it likes and then asks for everything.
 
+mod handshake;
+
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
@@ -18,9 +20,10 @@ use serde_bytes::ByteBuf;
 use storage::{BucketRecord, Durability, Store};
 use tempfile::TempDir;
 
-use super::address::split_peer;
+use super::address::{member_id, split_peer};
 use super::behaviour::{Behaviour, BehaviourEvent, GridEvent, LanesEvent, NatEvent};
-use super::gate::{self, Greeting};
+use super::gate::handshake::{Streams, encode, opening, proof};
+use super::gate::{Greeting, WIRE_VERSION};
 use super::{CHUNK_BYTES, Lane, Request, Response, transport};
 use crate::control::Terms;
 use crate::daemon::tests::{PATIENCE, eventually};
@@ -104,13 +107,16 @@ fn client<B: NetworkBehaviour>(
     let me = keypair.public().to_peer_id();
     let (circuit_transport, circuits) = relay::client::new(me);
     let open = transport::open(&keypair, OptionalTransport::some(circuit_transport)).unwrap();
-    let transport = open.and_then(move |(peer, mut muxer), _| async move {
+    let transport = open.and_then(move |(peer, muxer), _| async move {
+        let mut streams = Streams::new(muxer);
         if let Some(credential) = credential {
-            let _stream =
-                gate::say(&mut muxer, &Ok(Greeting { credential, name: String::new(), incarnation: 0 })).await?;
-            gate::hear(&mut muxer).await?;
+            let proof = proof(credential.grid(), key(seed).id(), member_id(&peer).unwrap());
+            streams.say(&opening(WIRE_VERSION, &proof)).await?;
+            streams.hear().await?;
+            streams.say(&encode(&Ok(Greeting { credential, name: String::new(), incarnation: 0 }))).await?;
+            streams.hear().await?;
         }
-        std::io::Result::Ok((peer, muxer))
+        std::io::Result::Ok((peer, streams.muxer))
     });
     Swarm::new(transport.boxed(), behaviour(&keypair, circuits), me, swarm::Config::with_tokio_executor())
 }
@@ -349,4 +355,67 @@ fn a_member_that_floods_is_cut_off() {
     assert!(target.daemon.handle.ask(flood).unwrap() < 1_000_000);
     eventually("the flooder to be told", || flooder.daemon.handle.status().unwrap().activity.contains("misbehaved"));
     assert_eq!(target.peers(), 0);
+}
+
+#[test]
+fn gossip_is_heard_for_each_of_a_thousand_jobs() {
+    let job = |number: u32| JobId(*blake3::hash(&number.to_le_bytes()).as_bytes().first_chunk().unwrap());
+    block_on(async {
+        let (mut networks, mut dirs) = (Vec::<super::Network>::new(), Vec::new());
+        for seed in [10, 11] {
+            let mut roster = model::trust::Roster::new(certified(seed).grid());
+            roster.merge(model::trust::Entries { credentials: vec![certified(seed)], revocations: Vec::new() });
+            let bootstrap = networks.iter().flat_map(|network| network.addresses()).collect();
+            let settings = Settings { bootstrap, ..Settings::loopback(0) };
+            dirs.push(tempfile::tempdir().unwrap());
+            let (store, _) = Store::open(dirs[networks.len()].path(), Durability::None).unwrap();
+            let mut network =
+                super::Network::start(key(seed), settings, roster, Default::default(), store).await.unwrap();
+            // Jobs that have ended must not take a shared topic away with them.
+            (0..1500).for_each(|number| network.subscribe(job(number)));
+            (1000..1500).for_each(|number| network.unsubscribe(job(number)));
+            networks.push(network);
+        }
+        let [speaker, listener] = &mut networks[..] else { unreachable!() };
+        let mut unheard: BTreeSet<_> = (0..1000).map(job).collect();
+        let mut rounds = tokio::time::interval(Duration::from_millis(100));
+        while !unheard.is_empty() {
+            tokio::select! {
+                _ = speaker.next() => {}
+                event = listener.next() => if let super::Event::Gossip { gossip, .. } = event {
+                    assert_ne!(gossip.job(), job(1000));
+                    unheard.remove(&gossip.job());
+                },
+                _ = rounds.tick() => for &job in [&job(1000)].into_iter().chain(unheard.iter().take(100)) {
+                    speaker.publish(&protocol::Gossip::Work { job, steps: Vec::new(), claims: Vec::new() });
+                },
+            }
+        }
+    });
+}
+
+/// Only Linux has more than one loopback address.
+#[cfg(target_os = "linux")]
+#[test]
+fn a_member_is_dialled_back_only_at_its_own_host() {
+    let target = Target::in_grid_one();
+    let address = target.address("tcp");
+    block_on(async {
+        let (mut swarm, _dir) = visitor(10, Some(certified(10)));
+        let third_party = std::net::TcpListener::bind("127.0.0.2:0").unwrap();
+        let elsewhere = format!("/ip4/127.0.0.2/tcp/{}", third_party.local_addr().unwrap().port());
+        let request = Request::DialBack(elsewhere.parse().unwrap());
+        let peer = split_peer(address.clone()).1.unwrap();
+        swarm.behaviour_mut().lanes.membership.send_request_with_addresses(&peer, Ok(request), vec![address]);
+        loop {
+            if let SwarmEvent::Behaviour(BehaviourEvent::Lanes(LanesEvent::Membership(
+                request_response::Event::Message { message: Message::Response { response, .. }, .. },
+            ))) = swarm.select_next_some().await
+            {
+                break assert!(matches!(response, Response::Noted), "{response:?}");
+            }
+        }
+        third_party.set_nonblocking(true).unwrap();
+        assert!(third_party.accept().is_err());
+    });
 }

@@ -9,11 +9,11 @@ use libp2p::core::transport::timeout::TransportTimeout;
 use libp2p::core::transport::{Boxed, OptionalTransport};
 use libp2p::core::upgrade::Version;
 use libp2p::identity::Keypair;
-use libp2p::{Transport, dns, noise, quic, relay, tcp, yamux};
+use libp2p::{Transport, noise, quic, relay, tcp, yamux};
 use parking_lot::Mutex;
 use tokio::time::timeout;
-use tracing::debug;
 
+use super::dns::Resolving;
 use super::gate::{self, Gate};
 use super::meter::{Meter, MeteredMuxer};
 
@@ -23,9 +23,6 @@ pub type Connections = Boxed<(libp2p::PeerId, StreamMuxerBox)>;
 
 /// Encrypted and multiplexed connections to any libp2p peer, by number or by name.
 pub fn open(key: &Keypair, circuits: OptionalTransport<relay::client::Transport>) -> io::Result<Connections> {
-    // Asked first because a failure would consume the real transport. A machine with no resolver, as on a cluster's
-    // private network, can still dial by number.
-    let has_resolver = dns::tokio::Transport::system(()).inspect_err(|error| debug!("no resolver: {error}")).is_ok();
     let streams = circuits
         .or_transport(tcp::tokio::Transport::new(tcp::Config::new().nodelay(true)))
         .upgrade(Version::V1Lazy)
@@ -35,8 +32,7 @@ pub fn open(key: &Keypair, circuits: OptionalTransport<relay::client::Transport>
     let packets =
         quic::tokio::Transport::new(quic::Config::new(key)).map(|(peer, muxer), _| (peer, StreamMuxerBox::new(muxer)));
     let both = streams.or_transport(packets).map(|either, _| either.into_inner()).boxed();
-    let both = if has_resolver { dns::tokio::Transport::system(both)?.boxed() } else { both };
-    Ok(TransportTimeout::new(both, HANDSHAKE_TIMEOUT).boxed())
+    Ok(TransportTimeout::new(Resolving::new(both), HANDSHAKE_TIMEOUT).boxed())
 }
 
 /// Lets only members through, and meters them.

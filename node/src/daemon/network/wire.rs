@@ -3,10 +3,12 @@
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use libp2p::StreamProtocol;
+use libp2p::{Multiaddr, StreamProtocol};
 use model::BlobHash;
 use model::trust::Entries;
 use serde::{Deserialize, Serialize};
+
+use crate::control::Presence;
 
 /// A chunk and its framing fit the window with which a yamux stream starts, so each takes one round trip.
 pub const CHUNK_BYTES: u64 = 240 * 1024;
@@ -25,6 +27,12 @@ pub enum Request {
     Roster(#[serde(with = "serde_bytes")] [u8; 32]),
     News(Entries),
     Time,
+    Presence {
+        serial: u64,
+        presence: Presence,
+    },
+    /// Asks to be dialled at this address.
+    DialBack(Multiaddr),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -33,6 +41,7 @@ pub enum Response {
     Chunk(Option<Bytes>),
     Roster(Entries),
     Time(u64),
+    DialledBack { arrived: bool },
     Noted,
 }
 
@@ -43,6 +52,8 @@ pub enum Purpose {
     Chunk { transfer: u64, offset: u64 },
     Roster,
     Time { asked: Instant },
+    Presence,
+    Probe,
     Notice,
 }
 
@@ -62,7 +73,9 @@ impl Request {
             Self::Job(request) if request.is_capture() => Lane::Capture,
             Self::Job(_) => Lane::Ledger,
             Self::Chunk { .. } | Self::Doubt(_) => Lane::Blobs,
-            Self::Roster(_) | Self::News(_) | Self::Time => Lane::Membership,
+            Self::Roster(_) | Self::News(_) | Self::Time | Self::Presence { .. } | Self::DialBack(_) => {
+                Lane::Membership
+            }
         }
     }
 }

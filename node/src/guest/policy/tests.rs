@@ -26,7 +26,7 @@ impl Machine {
     }
 
     fn verdict(&self) -> Result<usize, String> {
-        self.policy.threads(&self.settings, || MONDAY_NOON)
+        self.policy.threads(&self.settings, || MONDAY_NOON).map_err(|reason| reason.text)
     }
 
     fn threads(&self) -> usize {
@@ -53,9 +53,24 @@ impl Machine {
 
 #[test]
 fn nothing_is_lent_before_the_load_is_known() {
-    let reason = Policy::default().threads(&Settings::default(), || 0).unwrap_err();
+    let reason = Policy::default().threads(&Settings::default(), || 0).unwrap_err().text;
     assert!(reason.contains("measuring"), "{reason}");
     assert_eq!(Machine::new("").threads(), 8);
+}
+
+#[test]
+fn other_members_are_told_the_kind_of_reason() {
+    let typing = Reading { since_input: Some(Duration::ZERO), ..QUIET };
+    for (settings, reading, activity) in [
+        ("", load(8.0), Activity::InUse),
+        ("", typing, Activity::InUse),
+        ("", Reading { on_battery: true, ..QUIET }, Activity::OnBattery),
+        ("hours = 'Sun'", QUIET, Activity::OffHours),
+    ] {
+        let mut machine = Machine::new(settings);
+        machine.run(1.0, reading);
+        assert_eq!(machine.policy.threads(&machine.settings, || MONDAY_NOON).unwrap_err().activity, activity);
+    }
 }
 
 #[test]
