@@ -39,6 +39,9 @@ package=$stage/debian/brownian
 mkdir -p "$package/DEBIAN"
 mv "$tree" "$package/usr"
 mv "$package/usr/share/zsh/site-functions" "$package/usr/share/zsh/vendor-completions"
+for script in postinst prerm; do
+  install -m 755 "$root/packaging/debian/$script.sh" "$package/DEBIAN/$script"
+done
 touch "$stage/debian/control"
 depends=$(cd "$stage" && dpkg-shlibdeps -O "$package/usr/bin/brownian")
 architecture=$(dpkg --print-architecture)
@@ -53,7 +56,8 @@ Section: science
 Priority: optional
 Description: volunteer computing grid with no server
  Runs programs of chemical rules on the idle time of ordinary machines.
- Installing it starts nothing; "brownian service install" does.
+ Installing it starts nothing, unless BROWNIAN_TICKET_FILE names a ticket;
+ "brownian service install" does.
 CONTROL
 deb=$out/brownian_${version}_$architecture.deb
 dpkg-deb --root-owner-group -Zgzip --build "$package" "$deb" > /dev/null

@@ -18,7 +18,7 @@ use config::{ByteSize, Dirs, Settings};
 use parking_lot::Mutex;
 use tracing::{info, warn};
 
-pub use self::platform::lower_priority;
+pub use self::platform::{WATCH_SEATS, lower_priority};
 use self::policy::Policy;
 pub use self::policy::Reason;
 use self::sensors::Sensors;

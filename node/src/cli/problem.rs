@@ -67,7 +67,13 @@ impl Problem {
 
 impl From<control::Error> for Problem {
     fn from(error: control::Error) -> Self {
-        Self::new(if matches!(error, control::Error::Invalid(_)) { Status::Wrong } else { Status::Refused }, error)
+        match error {
+            control::Error::Invalid(_) => Self::wrong(error),
+            control::Error::NoNode(_) if let Some(hint) = super::service::system::hint() => {
+                Self::new(Status::Refused, error).help(hint)
+            }
+            _ => Self::new(Status::Refused, error),
+        }
     }
 }
 

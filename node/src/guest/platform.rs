@@ -3,6 +3,8 @@
 #[cfg(target_os = "linux")]
 mod gnome;
 #[cfg(target_os = "linux")]
+mod logind;
+#[cfg(target_os = "linux")]
 mod wayland;
 #[cfg(target_os = "linux")]
 mod x11;
@@ -14,6 +16,9 @@ use tracing::{debug, warn};
 
 /// A desktop may start after the node does.
 const RETRY_PERIOD: Duration = Duration::from_secs(30);
+
+/// The variable that tells a system service to watch the machine's seats, since it has no desktop of its own.
+pub const WATCH_SEATS: &str = "BROWNIAN_WATCH_SEATS";
 
 /// Gives the calling thread only the processor time that nothing else wants. Linux then serves its reads and writes
 /// in the idle class too.
@@ -54,9 +59,26 @@ type Desktop = Box<dyn FnMut(bool) -> Option<Duration>>;
 
 #[cfg(target_os = "linux")]
 fn find_desktop() -> Option<Desktop> {
+    if std::env::var_os(WATCH_SEATS).is_some() {
+        return logind::connect();
+    }
     // Under Wayland, the X server hears only of the input that goes to its own windows.
     let is_wayland = std::env::var_os("WAYLAND_DISPLAY").is_some();
     if is_wayland { wayland::connect().or_else(gnome::connect) } else { x11::connect() }
+}
+
+/// A desktop that is asked by starting a process. A node with no work to give up asks seldom.
+#[cfg(target_os = "linux")]
+fn polled(ask: fn() -> Option<Duration>) -> Option<Desktop> {
+    const PERIOD_AT_WORK: Duration = Duration::from_millis(600);
+    const PERIOD_AT_REST: Duration = Duration::from_secs(10);
+    let (mut rest, mut asked) = (ask()?, Instant::now());
+    Some(Box::new(move |is_at_work| {
+        if asked.elapsed() >= if is_at_work { PERIOD_AT_WORK } else { PERIOD_AT_REST } {
+            (rest, asked) = (ask()?, Instant::now());
+        }
+        Some(rest)
+    }))
 }
 
 #[cfg(not(target_os = "linux"))]

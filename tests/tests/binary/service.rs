@@ -13,11 +13,15 @@ fn user_with_managers(failing: &str) -> User {
     let user = User::new();
     let script =
         format!("#!/bin/sh\necho \"$*\" >> calls\ncase \"$*\" in *{failing}*) echo no bus >&2; exit 1; esac\n");
-    for name in ["bin/systemctl", "bin/launchctl", "bin/schtasks"] {
-        user.write(name, &script);
-        fs::set_permissions(user.path(name), fs::Permissions::from_mode(0o755)).unwrap();
+    for name in ["bin/systemctl", "bin/launchctl", "bin/schtasks", "bin/useradd"] {
+        install(&user, name, &script);
     }
     user
+}
+
+fn install(user: &User, name: &str, script: &str) {
+    user.write(name, script);
+    fs::set_permissions(user.path(name), fs::Permissions::from_mode(0o755)).unwrap();
 }
 
 fn service(user: &User, line: &str) -> Done {
@@ -58,6 +62,68 @@ fn an_install_that_fails_leaves_no_service() {
     assert!(!user.path("calls").exists());
     service(&user, "install --manager systemd").exits(4).says("no bus").says("brownian node");
     assert!(!user.path(UNIT).exists());
+}
+
+#[test]
+fn a_system_service_joins_under_an_account_of_its_own_and_starts_at_boot() {
+    let (founder, root) = (Node::new(0, ""), user_with_managers("nothing"));
+    let runuser = "#!/bin/sh\necho \"$*\" >> calls\nshift 3\nHOME=$HOME/account exec \"$@\"\n";
+    install(&root, "bin/runuser", runuser);
+    let (ticket, unit) = (founder.ok("invite"), "etc/systemd/system/brownian.service");
+    let system = |line: &str| service(&root, &format!("{line} --system --root ."));
+    system("install --manager launchd").exits(2).says("needs systemd");
+    system("install --manager systemd --data-dir here").exits(2).says("its own data directory");
+    system(&format!("install --manager systemd --join {ticket}")).exits(0).says("every boot").says("sudo -u brownian");
+
+    assert_has(&root.read(unit), &["User=brownian", "WantedBy=multi-user.target", "Slice=-.slice", "WATCH_SEATS"]);
+    let calls = root.read("calls");
+    assert_has(&calls, &["--system --user-group", "-u brownian -- ", "\ndaemon-reload\nenable --now brownian.service"]);
+    assert!(!(calls + &root.read(unit)).contains(ticket.trim()) && !root.path(".local").exists());
+    let mut node = root.command("node --no-mdns --listen /ip4/127.0.0.1/tcp/0");
+    let _node = Process::start(node.env("HOME", root.path("account")));
+    eventually("the node to find its grid", || founder.peers() == 1);
+    assert_ne!(founder.ask("peers --json")[0]["name"], "", "it takes the machine's name");
+
+    system("uninstall --manager systemd").exits(0).says("/var/lib/brownian");
+    assert!(
+        root.read("calls").ends_with("\ndisable --now brownian.service\ndaemon-reload\n") && !root.path(unit).exists()
+    );
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_system_service_gives_way_to_whoever_sits_down() {
+    let user = User::new();
+    let loginctl = "#!/bin/sh\ncase $1 in list-sessions) echo '  2 1000 ada seat0';; *) exec /bin/cat session; esac\n";
+    install(&user, "bin/loginctl", loginctl);
+    let log_in = |class: &str| user.write("session", format!("Seat=seat0\nClass={class}\nActive=yes\nIdleHint=no\n"));
+    let activity = || user.run("status --json").stdout;
+    log_in("user");
+    let mut node = user.command("node --no-mdns --listen /ip4/127.0.0.1/tcp/0");
+    let _node = Process::start(node.env("PATH", user.path("bin")).env("BROWNIAN_WATCH_SEATS", "1"));
+    eventually("the node to give way", || activity().contains("the machine is in use"));
+    log_in("greeter");
+    eventually("the node to see the seat empty", || !activity().contains("the machine is in use"));
+}
+
+#[test]
+fn the_debian_package_enrols_a_machine_and_stops_it_on_removal() {
+    let user = user_with_managers("nothing");
+    install(&user, "bin/brownian", "#!/bin/sh\nread -r input\necho \"$* <$input\" >> calls\n");
+    user.write("ticket", "the-ticket\n");
+    let calls = |script: &str, action: &str, ticket: &str| {
+        user.write("calls", "");
+        let mut shell = std::process::Command::new("/bin/sh");
+        shell.arg(crate::user::repository(&format!("packaging/debian/{script}.sh"))).arg(action);
+        shell.env("PATH", user.path("bin")).env("DPKG_ROOT", user.path("")).env("BROWNIAN_TICKET_FILE", ticket);
+        Process::start(shell.current_dir(user.path("")).stdin(std::process::Stdio::null())).wait().exits(0);
+        user.read("calls")
+    };
+    assert_eq!(calls("postinst", "configure", ""), "");
+    assert_eq!(calls("postinst", "configure", "ticket"), "service install --system --join - <the-ticket\n");
+    ["etc/systemd/system/brownian.service", "run/systemd/system/x"].iter().for_each(|file| user.write(file, ""));
+    assert_eq!(calls("postinst", "configure", ""), "try-restart brownian.service\n");
+    assert_eq!([calls("prerm", "upgrade", ""), calls("prerm", "remove", "")], ["", "service uninstall --system <\n"]);
 }
 
 #[test]

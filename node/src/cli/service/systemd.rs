@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Launch, Manager, Result, call};
 
-const UNIT: &str = "brownian.service";
+pub const UNIT: &str = "brownian.service";
 const DESKTOP: &str = "graphical-session.target";
 
 pub struct Systemd;
@@ -16,6 +16,35 @@ fn systemctl(arguments: &[&str]) -> Result {
 
 fn quoted(word: &str) -> String {
     format!("\"{}\"", word.replace('\\', "\\\\").replace('"', "\\\"").replace('%', "%%"))
+}
+
+/// `order` and `settings` are whole lines, for the sections `Unit` and `Service`.
+pub fn describe_unit(launch: &Launch, order: &str, settings: &str, target: &str) -> Vec<u8> {
+    // The colon keeps a `$` from being read as a variable.
+    let program = quoted(&format!(":{}", launch.program));
+    let arguments = launch.arguments.iter().map(|word| quoted(word)).collect::<Vec<_>>().join(" ");
+    let unit = format!(
+        "[Unit]
+Description=Brownian node
+Documentation=man:brownian(1)
+{order}
+[Service]
+ExecStart={program} {arguments}
+{settings}Restart=on-failure
+RestartSec=10
+# A systemd too old to know `idle` keeps the line before it.
+CPUWeight=1
+CPUWeight=idle
+IOWeight=1
+IOSchedulingClass=idle
+OOMScoreAdjust=500
+NoNewPrivileges=yes
+
+[Install]
+WantedBy={target}
+"
+    );
+    unit.into()
 }
 
 impl Manager for Systemd {
@@ -35,31 +64,7 @@ impl Manager for Systemd {
         let variables = launch.variables.iter().filter(|(name, _)| !with_desktop || name.starts_with("XDG_"));
         let variables: String =
             variables.map(|(name, value)| format!("Environment={}\n", quoted(&format!("{name}={value}")))).collect();
-        // The colon keeps a `$` from being read as a variable.
-        let program = quoted(&format!(":{}", launch.program));
-        let arguments = launch.arguments.iter().map(|word| quoted(word)).collect::<Vec<_>>().join(" ");
-        let unit = format!(
-            "[Unit]
-Description=Brownian node
-Documentation=man:brownian(1)
-{order}
-[Service]
-ExecStart={program} {arguments}
-{variables}Restart=on-failure
-RestartSec=10
-# A systemd too old to know `idle` keeps the line before it.
-CPUWeight=1
-CPUWeight=idle
-IOWeight=1
-IOSchedulingClass=idle
-OOMScoreAdjust=500
-NoNewPrivileges=yes
-
-[Install]
-WantedBy={target}
-"
-        );
-        unit.into()
+        describe_unit(launch, &order, &variables, target)
     }
 
     fn start(&self, _: &Path) -> Result {
