@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use bytesize::ByteSize;
 use toml_edit::{DocumentMut, Item, Value};
 
 use crate::{Dirs, Error, Key, Kind, Settings, private, settings};
@@ -67,8 +68,33 @@ fn as_typed(value: &Value) -> String {
 fn parse(key: &Key, text: &str) -> Result<Value, String> {
     let wants = |what: &str| format!("{} takes {what}, not `{text}`", key.name);
     Ok(match key.kind {
-        Kind::Size if !text.ends_with(char::is_alphabetic) => return Err(wants("a size with a unit, such as 2 GB")),
-        Kind::Text | Kind::Size => text.into(),
+        Kind::Text => text.into(),
+        Kind::Size | Kind::Rate => {
+            let size = if key.kind == Kind::Rate { text.trim_end_matches("/s").trim_end() } else { text };
+            match size.parse::<ByteSize>() {
+                Ok(ByteSize(0)) => {
+                    return Err(format!(
+                        "{} cannot be 0; `pause` stops all work, and an empty value is the default",
+                        key.name
+                    ));
+                }
+                // Networks are sold in megabits, which are written `Mb`.
+                Ok(_)
+                    if key.kind == Kind::Rate
+                        && size != text
+                        && size.contains(char::is_uppercase)
+                        && size.ends_with('b') =>
+                {
+                    return Err(wants("bytes a second, such as 2 MB/s (8 Mb/s is 1 MB/s)"));
+                }
+                Ok(_) if size.ends_with(char::is_alphabetic) => size.into(),
+                _ if key.kind == Kind::Rate => return Err(wants("bytes a second with a unit, such as 2 MB/s")),
+                _ => return Err(wants("a size with a unit, such as 2 GB")),
+            }
+        }
+        Kind::Number if key.name == "dashboard-port" && text.parse::<u16>().is_err() => {
+            return Err(wants("a port, up to 65535"));
+        }
         Kind::Number => i64::from(text.parse::<u32>().map_err(|_| wants("a whole number"))?).into(),
         Kind::Switch => match &text.to_lowercase()[..] {
             "true" | "yes" | "on" | "1" => true.into(),
@@ -95,6 +121,7 @@ mod tests {
         std::fs::write(&dirs.settings_file, "\u{feff}# Mine\nthreads = 3 # of 8\nmdns = false\n").unwrap();
         change(&dirs, "Cores", Some("5")).unwrap();
         change(&dirs, "on_battery", Some("Yes")).unwrap();
+        change(&dirs, "bandwidth", Some("2 MB/s")).unwrap();
         change(&dirs, "mdns", None).unwrap();
         for (key, text, cause) in [
             ("disk", "20", "with a unit"),
@@ -104,13 +131,22 @@ mod tests {
             ("idle-after", "soon", "such as \"5m\""),
             ("hours", "9am-5pm", "24-hour"),
             ("listen", "localhost:80", "not an address"),
-            ("dashboard-port", "70000", "u16"),
+            ("dashboard-port", "70000", "up to 65535"),
+            ("disk", "0", "cannot be 0"),
+            ("disk", "0 GB", "cannot be 0"),
+            ("disk", "lots", "such as 2 GB, not `lots`"),
+            ("disk", "2 GB/s", "such as 2 GB"),
+            ("bandwidth", "20 Mbps", "such as 2 MB/s"),
+            ("bandwidth", "20 Mb/s", "8 Mb/s is 1 MB/s"),
         ] {
             let problem = change(&dirs, key, Some(text)).unwrap_err().to_string();
             assert!(problem.contains(cause), "{key}: {problem}");
         }
         let text = std::fs::read_to_string(&dirs.settings_file).unwrap();
-        assert_eq!(text.trim_start_matches('\u{feff}'), "# Mine\nthreads = 5 # of 8\non-battery = true\n");
+        assert_eq!(
+            text.trim_start_matches('\u{feff}'),
+            "# Mine\nthreads = 5 # of 8\non-battery = true\nbandwidth = \"2 MB\"\n"
+        );
     }
 
     #[test]

@@ -22,6 +22,30 @@ impl Hours {
     pub fn contain(&self, minute_of_week: u16) -> bool {
         self.spans.iter().any(|&(start, length)| (minute_of_week + WEEK - start) % WEEK < length)
     }
+
+    /// The hours in full, so that `9-5` is seen to run through the night.
+    pub fn in_words(&self) -> String {
+        let clock = |minute: u16| format!("{:02}:{:02}", minute % DAY / 60, minute % 60);
+        let name = |start: u16| {
+            format!("{}{}", DAYS[usize::from(start / DAY)][..1].to_uppercase(), &DAYS[usize::from(start / DAY)][1..])
+        };
+        let runs = self.spans.chunk_by(|one, next| ((one.0 + DAY) % WEEK, one.1) == *next);
+        let runs = runs.map(|run| {
+            let (start, length) = run[0];
+            let days = match run.len() {
+                1 => name(start),
+                7.. => "every day".into(),
+                count => format!("{} to {}", name(start), name(run[count - 1].0)),
+            };
+            let (from, to, hours) = (clock(start), clock(start + length), f64::from(length / 6) / 10.0);
+            match start % DAY + length {
+                DAY if length == DAY => format!("{days}, all day"),
+                ..=DAY => format!("{days} from {from} to {to}"),
+                _ => format!("{days} from {from} to {to} the next day ({hours} hours)"),
+            }
+        });
+        runs.collect::<Vec<_>>().join("; ")
+    }
 }
 
 fn day(name: &str) -> Option<u16> {
@@ -96,6 +120,16 @@ mod tests {
             assert!(!contain(office, day, time), "{day} {time}");
         }
         assert!(contain("22-7", "mon", "1") && contain("sat-mon", "mon", "12") && !contain("sat-mon", "tue", "0"));
+    }
+
+    #[test]
+    fn hours_are_said_back_in_full() {
+        for (text, words) in [
+            ("9-5", "every day from 09:00 to 05:00 the next day (20 hours)"),
+            ("fri-mon 9-17:30, wed", "Friday to Monday from 09:00 to 17:30; Wednesday, all day"),
+        ] {
+            assert_eq!(text.parse::<Hours>().unwrap().in_words(), words);
+        }
     }
 
     #[test]

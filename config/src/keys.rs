@@ -6,6 +6,8 @@ pub enum Kind {
     Number,
     Switch,
     Size,
+    /// A size each second.
+    Rate,
     Addresses,
 }
 
@@ -27,7 +29,7 @@ pub(crate) const LIVE: &[Key] = &[
     key("threads", Kind::Number, "one a core", "the most cores to work on"),
     key("memory", Kind::Size, "half of the machine's", "the most to use, such as 4 GB"),
     key("disk", Kind::Size, "20 GB", "the most disk space for jobs' data"),
-    key("bandwidth", Kind::Size, "no cap", "the most to send and receive each second, such as 2 MB"),
+    key("bandwidth", Kind::Rate, "no cap", "the most to send and receive each second, such as 2 MB"),
     key("hours", Kind::Text, "any time", "when to work, such as Mon-Fri 18-8, Sat-Sun"),
     key("idle-after", Kind::Text, "3m", "how long keyboard and mouse must rest; 0s ignores them"),
     key("on-battery", Kind::Switch, "false", "work on battery too"),
@@ -45,8 +47,8 @@ pub(crate) const AT_START: &[Key] = &[
     key("upnp", Kind::Switch, "false", "ask the router to forward ports"),
     key("hole-punching", Kind::Switch, "true", "try to make relayed connections direct"),
     key("relay", Kind::Switch, "true", "carry traffic between other members"),
-    key("relay-bandwidth", Kind::Size, "10 MB", "the most to relay each second"),
-    key("volunteer-bandwidth", Kind::Size, "25 MB", "the most to exchange each second with a public volunteer"),
+    key("relay-bandwidth", Kind::Rate, "10 MB", "the most to relay each second"),
+    key("volunteer-bandwidth", Kind::Rate, "25 MB", "the most to exchange each second with a public volunteer"),
     key("max-peers", Kind::Number, "256", "the most members to be connected to"),
     key("rendezvous", Kind::Addresses, "none", "bootstrap peers of another Kademlia network"),
     key("rendezvous-protocol", Kind::Text, "/ipfs/kad/1.0.0", "that network's protocol id"),

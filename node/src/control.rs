@@ -17,7 +17,7 @@ pub use client::Client;
 pub use presence::{Activity, Machine, Presence};
 pub use protocol::{Contribution, JobState, JobStatus, Limits, StepRecord};
 pub use report::{
-    Finding, Invited, JobResult, Links, MemberInfo, NodeStatus, OtherVersion, PeerInfo, Revoked, Route, Severity,
+    Finding, Given, Invited, JobResult, Links, MemberInfo, NodeStatus, OtherVersion, PeerInfo, Revoked, Route, Severity,
 };
 pub use request::{Objection, Request, Terms, Update};
 

@@ -7,6 +7,7 @@
 mod allowance;
 mod disk;
 mod errands;
+mod given;
 mod handle;
 mod home;
 mod host;

@@ -22,7 +22,7 @@ pub use self::platform::{WATCH_SEATS, lower_priority};
 use self::policy::Policy;
 pub use self::policy::Reason;
 use self::sensors::Sensors;
-pub use self::sensors::total_memory;
+pub use self::sensors::{CpuClock, total_memory};
 use crate::daemon::{Allowance, Handle};
 
 /// Just above the least time over which the platforms report load.

@@ -70,6 +70,7 @@ impl Status {
                 "started": node.started,
                 "steps": node.steps,
                 "reactions": node.reactions,
+                "given": node.given,
                 "bytes_sent": node.bytes_sent,
                 "bytes_received": node.bytes_received,
                 "disk_bytes": node.disk_bytes,
@@ -91,7 +92,10 @@ impl Status {
         sheet.add("grid", [format!("{}, with {} up", node.grid, count(node.peers as u64, "other member"))]);
         sheet.add("rights", [rights]);
         sheet.add("addresses", node.addresses);
-        sheet.add("done", [format!("{} in {}", count(node.reactions, "reaction"), count(node.steps, "step"))]);
+        let work = |reactions, steps| format!("{} in {}", count(reactions, "reaction"), count(steps, "step"));
+        sheet.add("done", [format!("{} since it started", work(node.reactions, node.steps))]);
+        let (seconds, in_all) = (node.given.cpu_ms as f64 / 1000.0, work(node.given.reactions, node.given.steps));
+        sheet.add("given", [format!("{seconds:.1} s of CPU time and {in_all}, over all its starts")]);
         sheet.add("data", [format!("{sent} sent, {received} received, {disk} on disk")]);
         print_table(sheet.0)
     }

@@ -101,7 +101,8 @@ impl KeyArgs {
     fn change(&self, node: &NodeArgs, text: Option<&str>) -> Result {
         let is_running = settings::change(&node.dirs()?, &[(self.key, text)])?;
         let when = if is_running && self.key.is_live() { "from now on" } else { "from the node's next start" };
-        say(format!("{}: {}, {when}", self.key.name, text.unwrap_or(self.key.default)));
+        let meaning = text.and_then(|text| settings::meaning(self.key, text));
+        say(format!("{}: {}, {when}", self.key.name, meaning.as_deref().or(text).unwrap_or(self.key.default)));
         Ok(())
     }
 }

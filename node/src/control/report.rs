@@ -35,6 +35,19 @@ pub struct NodeStatus {
     pub bytes_received: u64,
     pub disk_bytes: u64,
     pub started: u64,
+    pub given: Given,
+}
+
+/// What a machine has done for jobs, over all its starts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Given {
+    /// Processor time, on all cores together.
+    pub cpu_ms: u64,
+    /// In finished steps.
+    pub reactions: u64,
+    pub steps: u64,
+    /// When the counting began.
+    pub since: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

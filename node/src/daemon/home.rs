@@ -16,6 +16,7 @@ use tracing::{info, warn};
 
 use super::network::{Book, Gate};
 use super::{Error, unix_time};
+use crate::control::Given;
 
 /// Holds all that belongs to the current grid, so that joining another sets it aside in one move.
 const GRID: &str = "grid";
@@ -25,6 +26,7 @@ const GRID_ID: &str = "id";
 const ROSTER: &str = "roster";
 const BOOK: &str = "peers";
 const CHOICES: &str = "choices";
+const GIVEN: &str = "given";
 
 /// What the machine's owner has told the node.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -159,6 +161,14 @@ impl Home {
 
     pub fn save_book(&self, book: &Book) -> Result<(), storage::Error> {
         format::save(&self.grid_dir().join(BOOK), book, self.durability)
+    }
+
+    pub fn load_given(&self) -> Result<Given, storage::Error> {
+        load_or_default(&self.dir.join(GIVEN))
+    }
+
+    pub fn save_given(&self, given: &Given) -> Result<(), storage::Error> {
+        format::save(&self.dir.join(GIVEN), given, self.durability)
     }
 
     pub fn save_choices(&self) -> Result<(), storage::Error> {

@@ -15,6 +15,7 @@ use tokio::sync::mpsc;
 use tracing::{info, warn};
 
 use super::disk::Disk;
+use super::given::Account;
 use super::handle::Call;
 use super::network::{self, Book, Channel, Gate, Network, Purpose, Request, Response};
 use super::results::Results;
@@ -41,6 +42,7 @@ pub struct Host {
     pub steps: Steps,
     pub transfers: Transfers,
     pub disk: Disk,
+    pub account: Account,
     pub results: Results,
     /// Clients to wake when a job's state changes.
     pub watchers: Vec<(JobId, Weak<SyncSender<()>>)>,
@@ -93,6 +95,7 @@ impl Host {
         let mut member = Member::new(me, engine::VERSION, Box::new(credentials), fastrand::u64(..));
         member.restore(Duration::ZERO, records.collect(), store.holdings());
         let mut host = Self {
+            account: Account::open(&home)?,
             member,
             network,
             store,
@@ -183,7 +186,10 @@ impl Host {
             network::Event::Answer { .. } => {}
             network::Event::Gossip { author, gossip } => self.feed(Event::Gossip { author, gossip }),
             network::Event::Located { hash, found } => self.on_located(hash, found),
-            network::Event::PresenceWanted => self.report_presence(),
+            network::Event::PresenceWanted => {
+                self.count_time_given();
+                self.report_presence();
+            }
             network::Event::Learned => self.disk.save_membership_soon(),
         }
     }
@@ -251,7 +257,8 @@ impl Host {
         self.stop_by = Some(Instant::now());
     }
 
-    pub fn shut_down(self) {
+    pub fn shut_down(mut self) {
+        self.close_account();
         drop(self.steps);
         if self.home.durability != storage::Durability::None {
             let saved = self.home.save_roster(&self.network.gate).and(self.home.save_book(&self.network.book));

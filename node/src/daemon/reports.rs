@@ -39,6 +39,7 @@ impl Host {
             bytes_received: self.network.meter.received.load(Relaxed),
             disk_bytes: self.store.bytes(),
             started: self.started,
+            given: self.given(),
         }
     }
 

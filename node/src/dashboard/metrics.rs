@@ -27,6 +27,7 @@ pub fn gather(client: &mut Client) -> Result<String, Error> {
     for (name, help, value) in [
         ("steps", "Steps finished here", node.steps),
         ("reactions", "Reactions in those steps", node.reactions),
+        ("given_cpu_seconds", "Processor time given to jobs, over all starts", node.given.cpu_ms / 1000),
         ("sent_bytes", "Sent to other members", node.bytes_sent),
         ("received_bytes", "Received from other members", node.bytes_received),
     ] {

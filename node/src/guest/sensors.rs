@@ -60,6 +60,21 @@ fn own_time(system: &mut System) -> Option<Duration> {
     Some(Duration::from_millis(process.accumulated_cpu_time()))
 }
 
+/// The processor time that the node has used.
+pub struct CpuClock(Option<System>);
+
+impl Default for CpuClock {
+    fn default() -> Self {
+        Self(system())
+    }
+}
+
+impl CpuClock {
+    pub fn read(&mut self) -> Option<Duration> {
+        own_time(self.0.as_mut()?)
+    }
+}
+
 /// A machine with no battery is on mains. The batteries of mice and headsets are not listed.
 fn is_on_battery() -> bool {
     let batteries = Manager::new().and_then(|manager| manager.batteries());

@@ -1,6 +1,6 @@
 //! Shows and changes a node's settings from outside it, for `brownian config` and the dashboard.
 
-use config::{Dirs, Key, SettingsFile};
+use config::{Dirs, Hours, Key, Settings, SettingsFile};
 use serde::Serialize;
 
 use crate::control::{self, Client};
@@ -10,6 +10,8 @@ pub struct Entry {
     pub key: &'static str,
     /// `None` while the default holds.
     pub value: Option<String>,
+    /// The value in other words, where it could be misread.
+    pub meaning: Option<String>,
     pub default: &'static str,
     /// Whether the value is that of an option with which the running node was started.
     pub from_flag: bool,
@@ -30,22 +32,39 @@ fn reload(dirs: &Dirs, changed: Vec<String>) -> Result<Option<Vec<(String, Strin
     }
 }
 
+pub fn meaning(key: &Key, value: &str) -> Option<String> {
+    value.parse::<Hours>().ok().filter(|_| key.name == "hours").map(|hours| hours.in_words())
+}
+
 pub fn list(dirs: &Dirs) -> Result<Vec<Entry>, control::Error> {
     let file = SettingsFile::open(dirs).map_err(invalid)?;
-    let flags = reload(dirs, Vec::new())?.unwrap_or_default();
+    Ok(entries(Some(&file), &reload(dirs, Vec::new())?.unwrap_or_default()))
+}
+
+/// As [`list`], with as much of a broken file as can be read, and what is wrong with it.
+pub fn list_leniently(dirs: &Dirs) -> Result<(Vec<Entry>, Option<String>), control::Error> {
+    match Settings::load(dirs) {
+        Ok(_) => Ok((list(dirs)?, None)),
+        Err(problem) => Ok((entries(SettingsFile::open(dirs).ok().as_ref(), &[]), Some(problem.to_string()))),
+    }
+}
+
+fn entries(file: Option<&SettingsFile>, flags: &[(String, String)]) -> Vec<Entry> {
     let entries = Key::all().map(|key| {
         let flag = flags.iter().find(|(name, _)| name == key.name).map(|(_, value)| value.clone());
+        let (from_flag, value) = (flag.is_some(), flag.or_else(|| file?.get(key)));
         Entry {
             key: key.name,
-            from_flag: flag.is_some(),
-            value: flag.or_else(|| file.get(key)),
+            from_flag,
+            meaning: value.as_ref().and_then(|value| meaning(key, value)),
+            value,
             default: key.default,
             is_live: key.is_live(),
             is_switch: key.kind == config::Kind::Switch,
             about: key.about,
         }
     });
-    Ok(entries.collect())
+    entries.collect()
 }
 
 /// Makes all of the changes or none. Returns whether a node is running, which then has them.

@@ -53,3 +53,27 @@ fn a_holder_of_a_public_ticket_tells_of_its_machine_and_hears_of_none() {
         assert!(["activity", "cores", "memory", "platform", "version"].iter().all(|key| seen[key].is_null()), "{seen}");
     }
 }
+
+#[test]
+fn time_given_counts_a_step_under_way_but_no_pause_and_outlasts_a_restart() {
+    let mut node = Node::new(1, "");
+    let given = |node: &Node, what: &str| node.ask("status --json")["given"][what].as_u64().unwrap();
+    node.submit("job.hocl --set n=1 --set rounds=1_000_000_000_000");
+    eventually("time to be counted in mid-step", || given(&node, "cpu_ms") > 500);
+    assert_eq!(given(&node, "reactions"), 0);
+
+    node.ok("pause");
+    eventually("the pause to be sampled", || find(&node, "members", "")["activity"] == "paused");
+    let at_the_pause = given(&node, "cpu_ms");
+    std::thread::sleep(std::time::Duration::from_millis(2500));
+    assert_eq!(given(&node, "cpu_ms"), at_the_pause);
+
+    node.ok("cancel job");
+    node.ok("unpause");
+    node.ok("submit job.hocl --wait");
+    node.signal(rustix::process::Signal::TERM);
+    node.wait_to_stop();
+    node.boot("");
+    assert!(given(&node, "cpu_ms") >= at_the_pause && given(&node, "reactions") >= 199);
+    assert_has(&node.ok("status"), &["0 reactions in 0 steps since it started", "s of CPU time and"]);
+}
