@@ -52,7 +52,7 @@ pub async fn pause(State(site): State<Arc<Site>>, Json(paused): Json<bool>) -> R
 }
 
 pub async fn settings(State(site): State<Arc<Site>>) -> Result<Json<Vec<settings::Entry>>, Refusal> {
-    let entries = blocking(move || settings::list(&site.dirs)).await?;
+    let (entries, _) = blocking(move || settings::list_leniently(&site.dirs)).await?;
     Ok(Json(entries.into_iter().filter(|entry| entry.is_live).collect()))
 }
 

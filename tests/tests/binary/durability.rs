@@ -95,10 +95,10 @@ fn each_order_is_synced_before_it_is_acknowledged() {
 #[test]
 fn a_record_too_large_for_the_log_is_synced_too() {
     let mut node = Traced::start();
-    for number in 0..3 {
-        let name = format!("long-name-{number}");
-        node.acknowledges(&format!("submit job.hocl --name {}", name.repeat(10_000)), &["grid/records"], &[&name]);
-    }
+    // A job's record names its rules.
+    let rule = "longRuleName".repeat(20_000);
+    node.user.write("long.hocl", format!("let {rule} = replace x, y by x in < {rule}, 1, 2 >"));
+    node.acknowledges("submit long.hocl --name long-job", &["grid/records"], &["long-job"]);
     assert!(node.user.read("trace").contains("records/blobs/"), "no page got a file of its own");
 }
 
