@@ -18,6 +18,11 @@ const QUOTED_BYTES: u64 = 2000;
 pub trait Command: Send + Sync {
     /// Whatever the tool does is an [`Outcome`]. An error is the host's doing, or says that the call is malformed.
     fn run(&self, call: &Call, context: &mut Context) -> Result<Outcome, ExternError>;
+
+    /// What a machine must have to run it, unless every machine can.
+    fn needs(&self) -> Option<model::Needs> {
+        None
+    }
 }
 
 /// What the host gives a command.

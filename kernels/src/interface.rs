@@ -9,6 +9,7 @@ use wasmtime::{ExternType, FuncType, Module, ValType};
 
 use super::call::WasiCommand;
 use super::module::{self, Compiled, Flavour};
+use super::native::NativeCommand;
 use super::{Command, Unfit, instrument};
 
 /// A command's entry point.
@@ -59,7 +60,17 @@ pub(super) enum Kind {
 impl Kernel {
     /// `blob` is the kernel's part of the job's package.
     pub fn load(declared: &Extern, blob: &[u8], files: &Files) -> Result<Self, Unfit> {
-        Ok(Kernel { name: declared.name.clone(), kind: load_module(declared, blob, files)? })
+        let kind = match NativeCommand::load(blob, files) {
+            None => load_module(declared, blob, files)?,
+            Some(command) if declared.signature.is_none() => Kind::Command(Box::new(command?)),
+            Some(_) => {
+                return Err(Unfit::new(
+                    "is not a WebAssembly module",
+                    "to run it as a command, declare it with no parameters",
+                ));
+            }
+        };
+        Ok(Kernel { name: declared.name.clone(), kind })
     }
 }
 

@@ -10,6 +10,7 @@ mod host;
 mod instrument;
 mod interface;
 mod module;
+mod native;
 mod records;
 mod sandbox;
 mod wasi;
@@ -24,6 +25,7 @@ use language::{Diagnostic, Diagnostics, Program, Value};
 pub use command::{Call, Command, Context, Ending, Outcome};
 pub use host::{ExternError, Externs, Meter, Poll, StepTerms};
 pub use module::module_blob;
+pub use native::{is_module, native_blob};
 pub use records::Records;
 
 /// The largest module.
@@ -107,6 +109,14 @@ impl Kernels {
         let mut records = Records::default();
         records.is_time_seen = true;
         tool.run(call, &mut Context { files, limits: self.limits, meter, records: &mut records })
+    }
+
+    /// What a machine must have to make the native calls. All of a job's native commands ask for the same memory and cores.
+    pub fn needs(&self) -> model::Needs {
+        let needs = |kernel: &Kernel| if let Kind::Command(tool) = &kernel.kind { tool.needs() } else { None };
+        // A script counts as being for the submitter's processor, so a program for another one decides.
+        let is_foreign = |needs: &model::Needs| needs.platform != Some(model::platform());
+        self.kernels.iter().filter_map(needs).max_by_key(is_foreign).unwrap_or_default()
     }
 
     pub fn files(&self) -> &Files {

@@ -14,6 +14,7 @@ mod local;
 mod manual;
 mod map;
 mod members;
+mod native;
 mod node;
 mod outcome;
 mod prepare;
@@ -211,6 +212,7 @@ impl JobArgs {
 
 /// Runs the command that the process's arguments give.
 pub fn main() -> ExitCode {
+    sandbox::serve_if_asked();
     // Even parsing the arguments would touch some.
     crate::huge_pages::allow(false);
     let arguments = Cli::command().get_matches();

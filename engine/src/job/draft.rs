@@ -90,6 +90,7 @@ impl Draft {
 
     /// Cuts the first solution into buckets for so many worker threads.
     pub fn prepare(&self, options: JobOptions, workers: u32) -> Prepared {
+        let options = JobOptions { needs: self.job().kernels().needs(), ..options };
         let first = self.worker.first_buckets(self.solution.clone(), &options, workers);
         let mut blobs = self.job().package();
         let package = blobs.iter().map(|bytes| Blob::of(bytes)).collect();

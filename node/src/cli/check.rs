@@ -16,11 +16,13 @@ pub struct Check {
     /// The job will be open, so do not warn of molecules that only `inject` could bring
     #[arg(long)]
     open: bool,
+    #[command(flatten)]
+    native: super::native::NativeArgs,
 }
 
 impl Check {
     pub fn run(self) -> Result {
-        let Source { program, .. } = Source::read(&self.program, self.open)?;
+        let Source { program, .. } = Source::read(&self.program, self.open, &self.native)?;
         if program.rules.is_empty() {
             say("the program has no rule, so all of its work is done on one thread");
         }

@@ -39,6 +39,8 @@ pub struct Explain {
     #[command(flatten)]
     values: ValueArgs,
     #[command(flatten)]
+    native: super::native::NativeArgs,
+    #[command(flatten)]
     limits: LimitArgs,
     #[command(flatten)]
     node: super::NodeArgs,
@@ -110,7 +112,7 @@ impl Explain {
         let path = Path::new(&self.subject);
         if path.is_file() || path.extension().is_some_and(|extension| extension == "hocl") {
             let limits = LimitArgs { timeout: self.limits.timeout.or(Some(RUN_FOR)), ..self.limits };
-            let draft = Source::read(path, false)?.draft_with(&self.values, limits.timeout)?;
+            let draft = Source::read(path, false, &self.native)?.draft_with(&self.values, limits.timeout)?;
             let options = JobOptions { keep_going: true, ..limits.options() };
             return LocalArgs::default().run(draft, &options, true);
         }

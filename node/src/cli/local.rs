@@ -1,6 +1,5 @@
 //! Takes a job to its end on this machine: on its threads, or on a throw-away grid.
 
-use std::num::NonZero;
 use std::time::Instant;
 
 use clap::Args;
@@ -41,7 +40,7 @@ impl LocalArgs {
             return remote::collect(&mut client, id, Some(draft.job().clone()), true);
         }
 
-        let threads = self.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, NonZero::get));
+        let threads = super::native::calls_at_once(self.threads, &draft.job().kernels().needs());
         let (job, started) = (draft.job().clone(), Instant::now());
         let mut progress = Progress::new();
         let finished = draft.run(options, threads, |tally| {

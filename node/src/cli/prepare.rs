@@ -13,6 +13,7 @@ use language::ir::{Constant, Definition};
 use language::{Diagnostic, Program, Value, input};
 use model::JobOptions;
 
+use super::native::NativeArgs;
 use super::problem::{Problem, Result, Status};
 use super::scratch;
 use super::terminal::say;
@@ -68,6 +69,8 @@ pub struct ProgramArgs {
     /// Give a step at most this many molecules where the rules allow it [default: chosen from measured costs]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     bucket_size: Option<u64>,
+    #[command(flatten)]
+    native: NativeArgs,
 }
 
 impl ProgramArgs {
@@ -77,7 +80,7 @@ impl ProgramArgs {
     }
 
     pub fn draft(&self, open: bool) -> Result<Draft> {
-        Source::read(&self.program, open)?.draft_with(&self.values, self.limits.timeout)
+        Source::read(&self.program, open, &self.native)?.draft_with(&self.values, self.limits.timeout)
     }
 }
 
@@ -108,20 +111,24 @@ impl Source {
     }
 
     /// Prints the warnings. Those that an injection could put right do not count for an open job.
-    pub fn read(path: &Path, open: bool) -> Result<Self> {
+    pub fn read(path: &Path, open: bool, native: &NativeArgs) -> Result<Self> {
         let text = language::read_program(path).map_err(Problem::file("read", path))?;
         let language::Compiled { program, warnings } = language::compile(&path.to_string_lossy(), &text)?;
         for warning in warnings.iter().filter(|warning| !(open && warning.assumes_closed_job)) {
             say(render(&program, warning) + "\n");
         }
+        let files = scratch::files();
+        let mut packer = native.packer(&files);
         let modules = program.externs.iter().map(|kernel| {
-            let file = path.with_file_name("").join(&kernel.path);
-            kernels::module_blob(&file, &scratch::files()).map_err(|cause| {
-                let error = Diagnostic::error(kernel.span, format!("cannot read {}: {cause}", file.display()));
-                Problem::rendered(Status::Wrong, render(&program, &error.note("the path is relative to the program")))
+            packer.pack(&kernel.path, &path.with_file_name("")).map_err(|(problem, help)| {
+                let error = Diagnostic::error(kernel.span, problem);
+                let error =
+                    if help.is_empty() { error.note("the path is relative to the program") } else { error.help(help) };
+                Problem::rendered(Status::Wrong, render(&program, &error))
             })
         });
         let modules = modules.collect::<Result<_>>()?;
+        packer.finish()?;
         Self::new(program, modules)
     }
 

@@ -24,7 +24,14 @@ pub fn locate(arguments: &clap::ArgMatches) {
 /// The stored files of every value that this command holds.
 pub fn files() -> Files {
     // Without a data directory that can be written, as on a cluster's read-only home, a local run still works.
-    SCRATCH.get_or_init(|| claim().unwrap_or_else(|| (Files::temporary(), None))).0.clone()
+    let prepare = || {
+        let ((files, lock), dirs) =
+            (claim().unwrap_or_else(|| (Files::temporary(), None)), Dirs::new(DATA_DIR.get().cloned()).ok());
+        let place = dirs.as_ref().filter(|_| lock.is_some()).map_or(files.directory(), |dirs| &dirs.data);
+        super::native::set_up(place.join("local-sandbox"), dirs.as_ref(), false);
+        (files, lock)
+    };
+    SCRATCH.get_or_init(prepare).0.clone()
 }
 
 fn claim() -> Option<(Files, Option<File>)> {
@@ -50,5 +57,6 @@ fn remove(folder: &Path) {
 
 /// Deletes the folder. That of a command that was killed is deleted by the next one.
 pub fn clear() {
+    sandbox::shut_down();
     SCRATCH.get().into_iter().for_each(|(files, _)| remove(files.directory()));
 }

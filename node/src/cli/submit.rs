@@ -40,6 +40,15 @@ fn parse_name(text: &str) -> Result<String, &'static str> {
 }
 
 impl GridArgs {
+    pub fn check(&self, needs: &model::Needs) -> Result {
+        if needs.is_native() && self.verify == Verify::All {
+            let problem =
+                Problem::wrong("--verify all cannot check a native command, since a second run may give other bytes");
+            return Err(problem.help("leave it out: native commands go only to members that were invited privately"));
+        }
+        Ok(())
+    }
+
     pub fn options(&self, others: JobOptions) -> JobOptions {
         JobOptions { redundancy: self.redundancy, verify_all: self.verify == Verify::All, ..others }
     }
@@ -71,6 +80,7 @@ impl Submit {
             self.report.check()?;
         }
         let draft = self.program.draft(self.open)?;
+        self.grid.check(&draft.job().kernels().needs())?;
         let mut client = self.node.connect()?;
         let options = self.grid.options(JobOptions { open: self.open, ..self.program.options() });
         let name = self.grid.name.unwrap_or_else(|| default_name(&self.program.program));

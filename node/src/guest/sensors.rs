@@ -57,7 +57,7 @@ pub(super) fn own_process(system: &mut System, what: ProcessRefreshKind) -> Opti
 
 fn own_time(system: &mut System) -> Option<Duration> {
     let process = own_process(system, ProcessRefreshKind::nothing().with_cpu())?;
-    Some(Duration::from_millis(process.accumulated_cpu_time()))
+    Some(Duration::from_millis(process.accumulated_cpu_time()) + sandbox::cpu_time())
 }
 
 /// The processor time that the node has used.

@@ -13,6 +13,8 @@ mod guest;
 mod jobs;
 mod live;
 mod map;
+#[cfg(target_os = "linux")]
+mod native;
 mod released;
 mod results;
 mod resume;
