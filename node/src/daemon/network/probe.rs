@@ -139,6 +139,7 @@ impl Network {
             }
         }
         self.update_public_addresses();
+        self.retell_offers(now);
     }
 
     /// Dials only the host that the member is connected from, so that no member can point this node at a third party.

@@ -25,6 +25,8 @@ const USUAL_PORT: u16 = 7407;
 /// With two, one relay's failure does not cut a node off.
 const RELAYS: usize = 2;
 const BETWEEN_RESERVATIONS: Duration = Duration::from_secs(30);
+/// Identify tells of a change by itself, but not to a member with which its first exchange is still under way.
+const RETELLING_DELAYS: [Duration; 2] = [Duration::from_secs(12), Duration::from_secs(1)];
 /// A machine with no network at all has no address to wait for.
 const FIRST_ADDRESS_WAIT: Duration = Duration::from_secs(2);
 
@@ -38,6 +40,8 @@ pub struct Reach {
     pub upnp_failure: Option<&'static str>,
     relays: HashMap<ListenerId, PeerId>,
     reservations: Backoff,
+    /// When to tell members again what this node offers, the latest first.
+    retellings: Vec<Instant>,
 }
 
 impl Reach {
@@ -173,6 +177,13 @@ impl Network {
         let offered = self.settings.relay && !self.reach.public.is_empty();
         let status = if offered { relay::Status::Enable } else { relay::Status::Disable };
         self.swarm.behaviour_mut().nat.relay.set_status(Some(status));
+        self.reach.retellings = RETELLING_DELAYS.map(|delay| Instant::now() + delay).into();
+    }
+
+    pub(super) fn retell_offers(&mut self, now: Instant) {
+        if self.reach.retellings.pop_if(|due| *due <= now).is_some() {
+            self.swarm.behaviour_mut().grid.identify.push(self.links.values().map(|link| link.swarm_id));
+        }
     }
 
     /// Only a node whose settings name a public address does without relays: a probe proves that one member can dial the
