@@ -29,12 +29,14 @@ pub struct Demand {
     pub step_bytes: u64,
     /// The most molecules, likewise.
     pub step_molecules: u64,
+    /// The submitter reads inert buckets as they come, so they are fused only when there are very many.
+    pub streams: bool,
 }
 
 impl Demand {
     pub fn new(workers: u32, idle: u32, options: &JobOptions) -> Self {
         let step_molecules = options.bucket_molecules.unwrap_or(u64::MAX);
-        Self { workers, idle, grain: 100_000_000, step_bytes: 4 << 20, step_molecules }
+        Self { workers, idle, grain: 100_000_000, step_bytes: 4 << 20, step_molecules, streams: options.stream }
     }
 }
 

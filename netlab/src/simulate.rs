@@ -8,6 +8,7 @@ mod journal;
 pub mod programs;
 #[cfg(test)]
 mod promises;
+mod shortages;
 mod story;
 pub mod user;
 
@@ -29,8 +30,11 @@ const COVERAGE: &[&str] = &[
     "captures, pessimistic",
     "changes of term",
     "checkpoints",
+    "ended jobs read back from disk",
     "injections applied",
     "liars banned",
+    "native steps struck",
+    "pieces of large blobs",
     "plan: change the shared bucket",
     "plan: fold",
     "plan: fuse",
@@ -41,7 +45,10 @@ const COVERAGE: &[&str] = &[
     "plan: read partners",
     "plan: split",
     "plan: undo a reading",
+    "steps out of memory",
     "steps replayed",
+    "steps without room",
+    "waits with a true reason",
 ];
 
 #[derive(clap::Args)]

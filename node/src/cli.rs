@@ -16,6 +16,7 @@ mod map;
 mod members;
 mod native;
 mod node;
+mod obstacles;
 mod outcome;
 mod prepare;
 mod problem;

@@ -17,6 +17,7 @@ mod presence;
 mod reports;
 mod results;
 mod server;
+mod shelf;
 mod steps;
 mod tap;
 #[cfg(test)]

@@ -7,7 +7,7 @@ use model::{BucketId, JobSpec, PeerId, Position, Receipt, ReceiptId, Rejection, 
 use serde::{Deserialize, Serialize};
 
 use crate::entry::MOST_PLACES;
-use crate::{Contribution, Deed, Entry, EntryId, JobState, Limits, Order, Report, Seat, Traffic};
+use crate::{Contribution, Deed, Entry, EntryId, JobState, Limits, Obstacle, Order, Report, Seat, Traffic};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Book {
@@ -28,6 +28,16 @@ pub struct Book {
     pub(crate) traffic: Traffic,
     pub(crate) millis: u64,
     pub(crate) checks: Checks,
+    /// The version of the engine that takes the steps.
+    #[serde(default = "first_engine")]
+    pub(crate) engine: u32,
+    #[serde(default)]
+    pub(crate) obstacles: BTreeMap<PeerId, Obstacle>,
+}
+
+/// Records of version 1 name no engine, and were all written by the first.
+fn first_engine() -> u32 {
+    1
 }
 
 /// How far the receipts of those who are not trusted have been checked.
@@ -67,6 +77,8 @@ impl Snapshot {
             traffic: Traffic::default(),
             millis: 0,
             checks: Checks { everything: options.verify_all, ..Checks::default() },
+            engine: spec.engine,
+            obstacles: BTreeMap::new(),
         };
         Ok(Self { position: Position { length: 0, digest: spec.id().0 }, book })
     }
@@ -96,8 +108,8 @@ impl Book {
     }
 
     /// Whether a step is kept out whatever it spends.
-    pub(crate) fn bars(&self, maker: &PeerId, receipt: ReceiptId) -> bool {
-        self.is_banned(maker) || self.checks.refuted.contains(&receipt)
+    pub(crate) fn bars(&self, maker: &PeerId, id: ReceiptId, receipt: &Receipt) -> bool {
+        self.is_banned(maker) || self.checks.refuted.contains(&id) || receipt.engine != self.engine
     }
 
     /// Names the set of live buckets.
@@ -113,9 +125,9 @@ impl Book {
             Deed::Seats(changes) => {
                 for (peer, seat) in changes {
                     match seat {
-                        Some(seat) => self.seats.insert(*peer, *seat),
-                        None => self.seats.remove(peer),
-                    };
+                        Some(seat) => drop(self.seats.insert(*peer, *seat)),
+                        None => self.unseat(peer),
+                    }
                 }
                 true
             }
@@ -126,6 +138,16 @@ impl Book {
                     self.checkpoints = [self.checkpoints[1], *position];
                 }
                 later
+            }
+            Deed::Engine(version) => {
+                let is_newer = *version > self.engine;
+                self.engine = self.engine.max(*version);
+                is_newer
+            }
+            Deed::Obstacle(None) => self.obstacles.remove(&signer).is_some(),
+            Deed::Obstacle(Some(obstacle)) => {
+                self.seats.contains_key(&signer)
+                    && self.obstacles.insert(signer, obstacle.clone()).as_ref() != Some(obstacle)
             }
             Deed::Halt(state) => self.halt.is_none() && state.has_ended() && self.halt.replace(*state).is_none(),
             Deed::Audit(receipt) => self.checks.doubted.contains(receipt) && self.checks.due.insert(*receipt),
@@ -142,7 +164,7 @@ impl Book {
                 let new = self.checks.refuted.insert(*receipt);
                 if new && *ban {
                     self.peers.entry(*maker).or_default().banned = true;
-                    self.seats.remove(maker);
+                    self.unseat(maker);
                 }
                 new
             }
@@ -154,8 +176,13 @@ impl Book {
         }
     }
 
+    fn unseat(&mut self, peer: &PeerId) {
+        self.seats.remove(peer);
+        self.obstacles.remove(peer);
+    }
+
     fn step(&mut self, maker: PeerId, id: ReceiptId, report: &Report) -> bool {
-        if self.bars(&maker, id) || !self.admit(id, &report.receipt, &report.places) {
+        if self.bars(&maker, id, &report.receipt) || !self.admit(id, &report.receipt, &report.places) {
             return false;
         }
         let tally = &report.receipt.tally;

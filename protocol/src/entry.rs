@@ -7,7 +7,7 @@ use model::trust::{Rights, Signature};
 use model::{BucketId, JobId, JobSpec, Meta, PeerId, Position, Receipt, ReceiptId, Seal, StepKind, canonical_bytes};
 use serde::{Deserialize, Serialize};
 
-use crate::{JobState, Limits, Traffic, Trust};
+use crate::{JobState, Limits, Obstacle, Traffic, Trust};
 
 const ENTRY_PURPOSE: &str = "brownian ledger entry 1";
 /// The most members that are named as having a copy of one bucket.
@@ -103,6 +103,9 @@ pub struct Seat {
     pub threads: u32,
     /// It may seal, check, and count as a copy.
     pub keeps: bool,
+    /// See [`Lending::memory`](crate::Lending::memory).
+    #[serde(default, skip_serializing_if = "model::is_default")]
+    pub memory: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -118,6 +121,10 @@ pub enum Deed {
     },
     /// The submitter holds every bucket that was live there.
     Checkpoint(Position),
+    /// The submitter has been upgraded, and from here on the job's steps are taken by this version of the engine.
+    Engine(u32),
+    /// What is in the signer's way, if anything still is.
+    Obstacle(Option<Obstacle>),
     /// A limit was reached.
     Halt(JobState),
     /// This receipt is to be checked.
@@ -128,7 +135,7 @@ pub enum Deed {
         maker: PeerId,
         work: u64,
     },
-    /// It got another. A maker who was not trusted is banned.
+    /// It got another, or the step can never be replayed. A maker who was not trusted is banned.
     Refuted {
         receipt: ReceiptId,
         maker: PeerId,
@@ -215,13 +222,17 @@ impl Entry {
             Deed::Step(report) => {
                 (submits || clearance.rights.contains(Rights::WORK))
                     && (submits || clearance.trusted || report.doubted)
+                    // No replay could show a native call, or a claim that memory ran out, to be false.
+                    && !(report.doubted && (spec.options.needs.is_native() || report.receipt.step.gave_up()))
                     && report.places.len() <= MOST_PLACES
                     && report.places.first() == Some(&self.signer)
-                    && report.receipt.engine == spec.engine
                     && report.receipt.step.keep_going == spec.options.keep_going
                     && !matches!(report.receipt.step.plan.kind, StepKind::Inject { .. })
             }
-            Deed::Order(..) | Deed::Checkpoint(_) => submits,
+            Deed::Order(..) | Deed::Checkpoint(_) | Deed::Engine(_) => submits,
+            Deed::Obstacle(obstacle) => {
+                clearance.rights != Rights::NONE && obstacle.as_ref().is_none_or(Obstacle::is_well_formed)
+            }
             Deed::Audit(_) => clearance.rights != Rights::NONE,
             Deed::Copied { .. } | Deed::Upheld { .. } | Deed::Probed { .. } => keeps,
             Deed::Refuted { .. } => submits || clearance.trusted,

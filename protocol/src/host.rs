@@ -24,13 +24,30 @@ pub struct Clearance {
     pub trusted: bool,
 }
 
-/// The worker threads that a member may use now. Both are 0 while it is paused.
+/// What a member may use of its machine now.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Capacity {
-    /// For anybody's jobs.
+    /// Worker threads for anybody's jobs. 0 while the member is paused.
     pub threads: u32,
-    /// For the jobs that it submitted, if that is more.
+    /// Worker threads for the jobs that it submitted, if that is more.
     pub own_threads: u32,
+    /// False for a member that lends no thread even when it is idle and not paused.
+    pub is_lender: bool,
+    /// The bytes that a step may use when it runs alone.
+    pub memory: u64,
+    /// The bytes that all jobs' data may take.
+    pub disk: Option<u64>,
+    pub native: Native,
+}
+
+/// Whether a machine runs native commands.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Native {
+    Allowed,
+    /// Only those of its own jobs.
+    #[default]
+    NoConsent,
+    NoSandbox,
 }
 
 /// Pairs an action with the event that ends it, or a request or command with its answer.
@@ -66,10 +83,20 @@ pub enum Event {
         token: Token,
         outcome: StepOutcome,
     },
-    /// Ends every [`Action::Fetch`]. `stored` is false if the blob did not come, was wrong, or could not be written.
+    /// A step is still running, and has done this much work. The host says so every few seconds.
+    Working {
+        token: Token,
+        work: u64,
+    },
+    /// Ends every [`Action::Fetch`].
     Fetched {
         token: Token,
-        stored: bool,
+        outcome: FetchOutcome,
+    },
+    /// A fetch of this many bytes in all, files included, is getting on. The host says so about once a second.
+    Fetching {
+        token: Token,
+        bytes: u64,
     },
     /// A stored blob is missing or damaged, and the host has dropped it for every job.
     BlobLost(BlobHash),
@@ -95,10 +122,22 @@ pub enum Event {
 pub enum StepOutcome {
     Finished(Receipt),
     Cancelled,
-    /// This machine's own trouble, such as a full disk or too little memory. The step goes to another.
+    OutOfMemory,
+    /// The outputs did not fit the disk.
+    NoRoom,
+    /// Any other trouble of this machine's own. The step goes to another.
     Trouble(String),
     /// The engine refused the step or its inputs as malformed, as it would on any machine.
     Invalid(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FetchOutcome {
+    Stored,
+    /// The blob did not come, or was wrong.
+    Failed,
+    /// The blob would not fit the disk. The host finds that out before it asks for the bytes.
+    NoRoom,
 }
 
 #[derive(Clone, Debug)]
@@ -131,7 +170,7 @@ pub enum Action {
     Cancel {
         token: Token,
     },
-    /// Get a blob from a peer, verify it and store it for the job. Two fetches of one blob may overlap.
+    /// Get a blob and its files from a peer, verify them and store them for the job. Two fetches of one blob may overlap.
     Fetch {
         token: Token,
         job: JobId,
@@ -177,8 +216,10 @@ pub struct Assignment {
     pub inputs: Vec<Meta>,
     /// The receipt that the step should make again. Such a step is never wrapped up.
     pub replay_of: Option<Arc<Receipt>>,
-    /// The reactions that the job's limit still allows.
+    /// The reactions that the job's limit, and the room on the disk, still allow.
     pub max_reactions: Option<u64>,
+    /// No member lends more memory, so a call that outgrows it should fail, rather than leave the step undone.
+    pub last_resort: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -195,8 +236,23 @@ pub enum Command {
     Close(JobId),
     /// Brings the result here, or the latest sealed state of a job that has none.
     Collect(JobId),
-    /// Deletes what is kept of a job that has ended.
+    /// Deletes what is kept of a job that has stopped, or that waits for room on this disk.
     Forget(JobId),
+}
+
+impl Command {
+    pub(crate) fn job(&self) -> JobId {
+        match self {
+            Self::Submit(spec) => spec.id(),
+            Self::HandOver(id)
+            | Self::Cancel(id)
+            | Self::Resume(id, _)
+            | Self::Inject(id, _)
+            | Self::Close(id)
+            | Self::Collect(id)
+            | Self::Forget(id) => *id,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -7,9 +7,12 @@ mod audit;
 mod choose;
 mod claims;
 mod copies;
+mod fitness;
 mod follow;
 mod keep;
+mod memory;
 mod report;
+mod room;
 mod roster;
 mod save;
 mod steps;
@@ -30,6 +33,7 @@ use crate::pace::{self, millis};
 use crate::world::{Awaited, World};
 use crate::{Action, Archive, Ask, Deed, Entry, Gossip, JobState, Response, Signed, Snapshot, Token};
 pub use audit::checked_share;
+pub use room::is_disk_low;
 pub use save::Saved;
 
 pub struct Job {
@@ -55,6 +59,9 @@ pub struct Job {
     claims: claims::Claims,
     chooser: choose::Chooser,
     steps: steps::Steps,
+    fitness: fitness::Fitness,
+    memory: memory::Memory,
+    room: room::Room,
     auditor: audit::Auditor,
     capture: Capture,
 }
@@ -65,6 +72,7 @@ impl Job {
         Self {
             id: seal.job,
             steward: (spec.submitter == world.me).then(|| steward::Steward::new(world.now)),
+            copies: copies::Copies::new(spec.submitter == world.me && spec.options.stream),
             spec,
             seal,
             sealed_at: world.now,
@@ -76,10 +84,12 @@ impl Job {
             keeper: None,
             follower: follow::Follower::new(world.now),
             supply: supply::Supply::default(),
-            copies: copies::Copies::default(),
             claims: claims::Claims::default(),
             chooser: choose::Chooser::default(),
             steps: steps::Steps::default(),
+            fitness: fitness::Fitness::default(),
+            memory: memory::Memory::default(),
+            room: room::Room::default(),
             auditor: audit::Auditor::default(),
             capture: Capture::new(world.me, capture::Settings::default(), world.rng.u64(..)),
         }
@@ -94,12 +104,14 @@ impl Job {
             self.keep(world);
             self.audit(world);
             self.serve_holds(world);
+            self.review_fitness(world);
             self.work(world);
             self.drop_unwanted(world.now);
             if before == (self.ledger.revision(), self.seal.authority) {
                 break;
             }
         }
+        self.make_room(world);
         self.sync(world);
         self.save(world);
     }
@@ -108,6 +120,7 @@ impl Job {
     pub fn on_request(&mut self, world: &mut World, token: Token, from: PeerId, ask: Ask) -> Option<Response> {
         self.note_presence(world, from);
         Some(match ask {
+            _ if !self.admits(world, &from) => Response::Refused,
             Ask::Nudge { seal, .. } => {
                 self.consider(world, from, &seal);
                 self.follower.nudged_by(from, seal.authority.keeper == from);
@@ -170,8 +183,14 @@ impl Job {
                 self.supply.on_help(world, token, from, hash, held);
             }
             (Awaited::Copy, _) => self.copies.answered(token),
+            (Awaited::Lodging, response) => self.on_lodged(world, token, response),
             _ => {}
         }
+    }
+
+    pub fn on_disk_low(&mut self) {
+        self.room.press();
+        self.disk.drop_spent();
     }
 
     pub fn on_gossip(&mut self, world: &mut World, author: PeerId, gossip: Gossip) {

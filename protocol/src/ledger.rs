@@ -180,7 +180,7 @@ impl Ledger {
             if !receipt.step.plan.carried.is_empty() || spoils_a_read {
                 self.make_view();
             }
-        } else if matches!(entry.deed(), Deed::Order(..) | Deed::Refuted { .. }) {
+        } else if matches!(entry.deed(), Deed::Order(..) | Deed::Refuted { .. } | Deed::Engine(_)) {
             self.make_view();
         }
         true
@@ -292,7 +292,7 @@ impl Ledger {
 
     fn take_in(&mut self, pending: Pending) -> bool {
         let Some((id, receipt)) = pending.entry.receipt() else { return false };
-        if self.head.book.bars(&pending.maker, id) {
+        if self.head.book.bars(&pending.maker, id, receipt) {
             return false;
         }
         let applied = self.view.apply(id, receipt).is_ok();

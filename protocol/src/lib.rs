@@ -8,6 +8,7 @@
 //! | `entry`, `book`, `ledger` | what may be written in a job's ledger, what that adds up to, and one member's copy |
 //! | `job` | following and keeping the ledger, choosing and running steps, getting blobs, checking, steering |
 //! | [`capture`], [`deal`] | keeping members from working on the same buckets |
+//! | `obstacle`, `window` | why a member cannot work; how fast bulk data is asked for |
 //! | `member`, `world` | sharing one machine and its view of the grid among jobs |
 //! | `host`, `wire`, `record`, `status` | what crosses to the host, the network, the disk and the user |
 
@@ -19,19 +20,27 @@ mod host;
 mod job;
 mod ledger;
 mod member;
+mod obstacle;
 mod pace;
 mod record;
 mod status;
+mod window;
 mod wire;
 mod world;
 
 pub use book::{Book, Snapshot};
 pub use entry::{Deed, Entry, EntryId, Order, Report, Seat, Signable, Signed};
 pub use host::{
-    Action, Assignment, Capacity, Clearance, Command, Event, Limits, Refusal, Reply, StepOutcome, Token, Trust,
+    Action, Assignment, Capacity, Clearance, Command, Event, FetchOutcome, Limits, Native, Refusal, Reply, StepOutcome,
+    Token, Trust,
 };
-pub use job::checked_share;
+pub use job::{checked_share, is_disk_low};
 pub use member::Member;
+pub use obstacle::Obstacle;
 pub use record::{Archive, Record, RecordKey, Remains};
-pub use status::{Contribution, JobState, JobStatus, StepRecord, Traffic};
-pub use wire::{Ask, Claim, DecodeError, Ending, Gossip, Hold, Link, Page, Pull, Reason, Request, Response, SyncAsk};
+pub use status::{Contribution, JobState, JobStatus, StepRecord, StepUnderWay, Traffic};
+pub use window::Window;
+pub use wire::{
+    Ask, Claim, DecodeError, Ending, Gossip, Headway, Hold, Lending, Link, Page, Pull, Reason, Request, Response,
+    SyncAsk, VERSION as WIRE_VERSION,
+};

@@ -8,12 +8,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use model::{JobId, JobSpec, PeerId, Position, State};
+use model::{JobId, JobSpec, Meta, PeerId, Position, State};
 
 use crate::job::Job;
 use crate::pace::seconds;
 use crate::world::{Awaited, Load, World};
-use crate::{Action, Contribution, Entry, Event, Gossip, JobStatus, Response, StepOutcome, StepRecord, Token, Trust};
+use crate::{
+    Action, Contribution, Entry, Event, Gossip, JobStatus, Obstacle, Response, StepOutcome, StepRecord, StepUnderWay,
+    Token, Trust,
+};
 use archive::Shelved;
 use door::Door;
 
@@ -52,6 +55,18 @@ impl Member {
         self.advance();
     }
 
+    /// The job that an event is about, which the host must [restore](Self::restore) first if it has unloaded it.
+    pub fn job_of(&self, event: &Event) -> Option<JobId> {
+        match event {
+            Event::Request { request, .. } => Some(request.job),
+            Event::Command { command, .. } => Some(command.job()),
+            Event::Response { token, .. } | Event::StepEnded { token, .. } | Event::Fetched { token, .. } => {
+                self.world.awaited(*token).map(|(job, ..)| job)
+            }
+            _ => None,
+        }
+    }
+
     pub fn poll(&mut self) -> Option<Action> {
         self.world.actions.pop_front()
     }
@@ -63,7 +78,7 @@ impl Member {
 
     pub fn jobs(&self) -> Vec<JobStatus> {
         let mut jobs: Vec<_> = self.jobs.keys().chain(self.shelf.keys()).filter_map(|&id| self.status(id)).collect();
-        jobs.sort_by_key(|job| (job.submitted, job.id));
+        jobs.sort_by_key(|job| (job.submitted, job.nonce, job.id));
         jobs
     }
 
@@ -88,6 +103,16 @@ impl Member {
         self.jobs.get(&job).map(Job::history).or_else(|| self.shelf.get(&job).map(|shelved| shelved.history.clone()))
     }
 
+    /// The sealed live buckets whose bytes are here, each with the member that made it, where that is known.
+    /// There are none while any step is in doubt, since they might be built on it.
+    pub fn held(&self, job: JobId) -> Vec<(Meta, Option<PeerId>)> {
+        self.jobs.get(&job).map_or_else(Vec::new, Job::held_buckets)
+    }
+
+    pub fn steps_under_way(&self, job: JobId) -> Vec<StepUnderWay> {
+        self.jobs.get(&job).map_or_else(Vec::new, |job| job.steps_under_way(&self.world))
+    }
+
     /// The ledger's line, newest first and back to its base: each entry with the positions before and after it.
     pub fn line(&self, job: JobId) -> impl Iterator<Item = (Position, &Arc<Entry>, Position)> {
         self.jobs.get(&job).into_iter().flat_map(|job| job.ledger.line().rev())
@@ -102,8 +127,13 @@ impl Member {
         credit
     }
 
+    /// What keeps this member from working on some job.
+    pub fn own_obstacle(&self) -> Option<Obstacle> {
+        self.jobs.values().find_map(|job| job.obstacle(&self.world))
+    }
+
     pub fn steps_running(&self) -> u32 {
-        self.jobs.values().map(|job| job.load().running).sum()
+        self.jobs.values().map(Job::steps_running).sum()
     }
 
     fn route(&mut self, event: Event) {
@@ -128,11 +158,21 @@ impl Member {
                 }
             }
             Event::StepEnded { token, outcome } => self.on_step_ended(token, outcome),
-            Event::Fetched { token, stored } => {
+            Event::Working { token, work } => {
+                if let Some(job) = world.awaited(token).and_then(|(id, ..)| self.jobs.get_mut(&id)) {
+                    job.on_working(world.now, token, work);
+                }
+            }
+            Event::Fetching { token, bytes } => {
+                let Some((id, from, Awaited::Fetch(blob))) = world.awaited(token) else { return };
+                world.heard_from(&from);
+                self.jobs.get_mut(&id).into_iter().for_each(|job| job.on_fetching(world, token, blob, bytes));
+            }
+            Event::Fetched { token, outcome } => {
                 let Some((id, from, Awaited::Fetch(blob))) = world.settle(token) else { return };
                 world.heard_from(&from);
                 match self.jobs.get_mut(&id) {
-                    Some(job) => job.on_fetched(token, blob, stored),
+                    Some(job) => job.on_fetched(world, token, blob, outcome),
                     None => self.release_strays(id, vec![blob.hash]),
                 }
             }
@@ -153,7 +193,7 @@ impl Member {
                 }
                 self.jobs.values_mut().for_each(|job| job.disk.write_again());
             }
-            Event::DiskLow => self.jobs.values_mut().for_each(|job| job.disk.make_room()),
+            Event::DiskLow => self.jobs.values_mut().for_each(Job::on_disk_low),
             Event::Capacity(capacity) => world.capacity = capacity,
             Event::Command { token, command } => self.obey(token, command),
             Event::Stop => {
@@ -207,8 +247,8 @@ impl Member {
         for id in order {
             let loads = self.jobs.iter().filter(|(other, _)| **other != id).map(|(_, job)| job.load());
             self.world.load_elsewhere = loads.fold(Load::default(), |sum, load| Load {
-                running: sum.running + load.running,
-                reserved: sum.reserved + load.reserved,
+                running: sum.running.saturating_add(load.running),
+                reserved: sum.reserved.saturating_add(load.reserved),
             });
             let Some(job) = self.jobs.get_mut(&id) else { continue };
             if starved && job.yield_a_thread() {
@@ -251,7 +291,7 @@ impl Member {
         for job in self.jobs.values_mut() {
             *job.used() /= 1 << halvings;
             // Steps under way count already, or one job would take every thread that frees at once.
-            let used = *job.used() + seconds(job.load().reserved.into());
+            let used = *job.used() + seconds(job.load().reserved.min(self.world.capacity.threads.max(1)).into());
             *by_submitter.entry(job.spec.submitter).or_default() += used;
             order.push((job.spec.submitter, used, job.id));
         }

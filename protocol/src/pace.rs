@@ -26,6 +26,10 @@ pub const RETRY: Duration = millis(500);
 pub const RESTING_POLL: Duration = seconds(20);
 /// A request that waits for blobs is answered by then, with whatever has come.
 pub const HOLD: Duration = seconds(4);
+/// A blob up to this size comes as soon as an answer does.
+pub const SMALL_BLOB: u64 = 8 << 10;
+/// A fetch that was getting on, and has not said so for this long, has stalled.
+pub const STALLED: Duration = seconds(5);
 /// In a job with more members than this, the keeper's link is spared whatever others can serve.
 pub const SMALL_JOB: usize = 32;
 
@@ -46,9 +50,14 @@ pub fn shipping(bytes: u64) -> Duration {
     Duration::from_nanos(bytes.saturating_mul(20))
 }
 
-/// The time by which a blob has come on the slowest link that is worth waiting for.
-pub fn fetch_timeout(bytes: u64) -> Duration {
+/// The time that the same takes on the slowest link that is worth waiting for.
+pub fn slow_shipping(bytes: u64) -> Duration {
     ANSWER + Duration::from_micros(bytes.saturating_mul(10))
+}
+
+/// How long a fetch may show no sign of life before another member is asked.
+pub fn fetch_timeout(bytes: u64) -> Duration {
+    if bytes <= SMALL_BLOB { ANSWER } else { STALLED }
 }
 
 /// Whether outputs cost more to compute again than to copy.

@@ -66,6 +66,11 @@ pub(crate) enum Kind {
 }
 
 impl RecordKey {
+    pub fn of_archive(job: JobId) -> Self {
+        Self { job, kind: Kind::Archive, number: 0 }
+    }
+
+    /// The bytes start with those of the job's id.
     pub fn to_bytes(&self) -> Vec<u8> {
         [&self.job.0[..], &[self.kind as u8], &self.number.to_be_bytes()].concat()
     }
@@ -92,7 +97,8 @@ impl Record {
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
-        wire::decode(bytes)
+        // Each version has only added variants, and fields that have a default.
+        wire::decode(bytes, 1)
     }
 }
 

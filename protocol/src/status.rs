@@ -7,6 +7,8 @@ use std::sync::Arc;
 use model::{Blob, BucketId, Failure, JobId, PeerId, ReceiptId, RuleId, StepKind, Tally};
 use serde::{Deserialize, Serialize};
 
+use crate::Obstacle;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum JobState {
@@ -137,8 +139,21 @@ pub struct JobStatus {
     pub checks_due: u64,
     /// Whether other members hold all that the job needs.
     pub handed_over: bool,
-    /// What keeps this member from working on the job.
-    pub trouble: Option<String>,
+    /// What is in the way of each member that does less than it could, this one included.
+    #[serde(default)]
+    pub obstacles: BTreeMap<PeerId, Obstacle>,
+    /// With `submitted`, it orders the jobs of one second.
+    #[serde(default)]
+    pub nonce: u64,
+}
+
+/// A step that some member is taking now.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StepUnderWay {
+    pub peer: PeerId,
+    pub buckets: Vec<BucketId>,
+    /// How long it has been under way.
+    pub millis: u64,
 }
 
 /// Which member made which buckets from which.

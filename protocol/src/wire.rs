@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Entry, EntryId, JobState, Signable, Signed, Snapshot, capture};
 
 /// Of the wire and of the records alike, which share their types.
-pub(crate) const VERSION: u8 = 1;
+pub const VERSION: u8 = 2;
 
 #[derive(Debug, thiserror::Error)]
 pub enum DecodeError {
@@ -23,8 +23,10 @@ pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
     [&[VERSION][..], &canonical_bytes(value)].concat()
 }
 
-pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
-    let body = bytes.strip_prefix(&[VERSION]).ok_or(DecodeError::Version)?;
+/// Takes any version from `oldest` on.
+pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8], oldest: u8) -> Result<T, DecodeError> {
+    let versioned = bytes.split_first().filter(|(version, _)| (oldest..=VERSION).contains(version));
+    let (_, body) = versioned.ok_or(DecodeError::Version)?;
     cbor4ii::serde::from_slice(body).map_err(|error| DecodeError::Malformed(error.to_string()))
 }
 
@@ -70,8 +72,17 @@ pub struct SyncAsk {
     pub seal: Option<Signed<Seal>>,
     pub pull: Option<Pull>,
     pub offers: Vec<Arc<Entry>>,
-    /// The threads that the sender has for the job. None if it is leaving.
-    pub threads: Option<u32>,
+    /// None if the sender is leaving.
+    pub lending: Option<Lending>,
+}
+
+/// What a member has for a job.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lending {
+    /// How many steps it can take side by side now.
+    pub threads: u32,
+    /// The most bytes that one step could use there, now or once the machine is idle again.
+    pub memory: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -152,6 +163,27 @@ impl Signable for Ending {
 pub struct Claim {
     pub buckets: Vec<BucketId>,
     pub millis: u64,
+    #[serde(default, skip_serializing_if = "model::is_default")]
+    pub headway: Headway,
+}
+
+impl Claim {
+    pub(crate) fn withdrawal(buckets: Vec<BucketId>) -> Self {
+        Self { buckets, millis: 0, headway: Headway::default() }
+    }
+}
+
+/// How a claimed step is getting on, by which others tell a long step from a straggler.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Headway {
+    /// It runs, and has not been timed yet.
+    #[default]
+    Running,
+    /// It runs at this much work a millisecond.
+    Rate(u64),
+    Fetching,
+    /// Its machine's owner has taken the thread back.
+    Suspended,
 }
 
 /// An entry of a seal's delta: by name if its maker has announced it.
@@ -200,6 +232,6 @@ impl Gossip {
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
-        decode(bytes)
+        decode(bytes, VERSION)
     }
 }

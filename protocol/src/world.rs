@@ -12,8 +12,6 @@ use crate::{Action, Ask, Capacity, Contribution, Refusal, Reply, Request, Respon
 
 /// How long a peer that did not answer is passed over, unless it is heard from.
 const SUSPICION: Duration = seconds(5);
-/// A blob up to this size comes as soon as an answer does.
-const SMALL_BLOB: u64 = 64 << 10;
 
 /// Why an action was taken, for when its event comes.
 #[derive(Clone, Debug)]
@@ -25,6 +23,8 @@ pub enum Awaited {
     /// A peer was asked to get this bucket's blob for us.
     Supply(BucketId, BlobHash),
     Copy,
+    /// The submitter was asked to keep buckets that this member wants to drop.
+    Lodging,
     /// The answer does not matter.
     Nothing,
     Fetch(Blob),
@@ -43,6 +43,7 @@ pub struct Load {
 pub struct World {
     pub me: PeerId,
     pub engine: u32,
+    pub platform: String,
     pub trust: Box<dyn Trust>,
     pub rng: fastrand::Rng,
     pub now: Duration,
@@ -50,6 +51,8 @@ pub struct World {
     /// The load of the jobs other than the one that is advancing.
     pub load_elsewhere: Load,
     pub stopping: bool,
+    /// Counts the jobs that have given disk space back, for which others may be waiting.
+    pub room_made: u64,
     pub up: BTreeSet<PeerId>,
     /// Counts changes to `up`.
     pub comings_and_goings: u64,
@@ -76,12 +79,14 @@ impl World {
         Self {
             me,
             engine,
+            platform: model::platform(),
             trust,
             rng: fastrand::Rng::with_seed(seed),
             now: Duration::ZERO,
             capacity: Capacity::default(),
             load_elsewhere: Load::default(),
             stopping: false,
+            room_made: 0,
             up: BTreeSet::new(),
             comings_and_goings: 0,
             lenders: BTreeMap::new(),
@@ -129,6 +134,10 @@ impl World {
         self.next_token
     }
 
+    pub fn awaited(&self, token: Token) -> Option<(JobId, PeerId, Awaited)> {
+        self.awaited.get(&token).cloned()
+    }
+
     pub fn settle(&mut self, token: Token) -> Option<(JobId, PeerId, Awaited)> {
         self.awaited.remove(&token)
     }
@@ -143,7 +152,7 @@ impl World {
     }
 
     pub fn fetch(&mut self, job: JobId, blob: Blob, from: PeerId) -> Token {
-        if blob.bytes <= SMALL_BLOB {
+        if blob.bytes <= pace::SMALL_BLOB {
             self.owes_answer(from);
         }
         let token = self.expect(job, from, Awaited::Fetch(blob));

@@ -1,7 +1,7 @@
 //! sled, and the ways in which it fails: it may not open, it stays broken after a failed write, it only grows, and its
 //! `flush` does not survive a power failure.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::fs::{File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ use tracing::{debug, warn};
 
 use crate::{Durability, Error, sync};
 
-/// Everything is read once, at the start, so the cache need only serve writes.
+/// Records are seldom read after the start, so the cache need only serve writes.
 const CACHE_BYTES: u64 = 2 << 20;
 /// A database smaller than this is not worth rewriting.
 const SMALL_BYTES: u64 = 4 << 20;
@@ -23,21 +23,25 @@ const LOCK_PAUSE: Duration = Duration::from_millis(10);
 const LOG: &str = "db";
 const PAGES: &str = "blobs";
 
-pub type Pairs = Vec<(sled::IVec, sled::IVec)>;
+/// Values to write or, where `None`, keys to erase.
+pub type Changes = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
 
 pub struct Database {
     path: PathBuf,
     /// `None` after a failure, until the next write opens it again.
     sled: Option<SyncedDb>,
+    /// The keys that there were when the database was last measured, and the keys written or erased since.
+    keys: usize,
+    changes: usize,
 }
 
 impl Database {
     /// Opens the database and reads it all. One that is damaged is set aside for an empty one.
-    pub fn open(path: PathBuf, durability: Durability) -> Result<(Option<Self>, Pairs), Error> {
+    pub fn open(path: PathBuf, durability: Durability) -> Result<Option<Self>, Error> {
         if durability == Durability::None {
-            return Ok((None, Vec::new()));
+            return Ok(None);
         }
-        let (sled, pairs) = match load(&path) {
+        let sled = match load(&path) {
             Err(cause) if is_damage(&cause) => {
                 let aside = path.with_extension("damaged");
                 warn!(
@@ -52,12 +56,33 @@ impl Database {
             loaded => loaded,
         }
         .map_err(Error::at(&path))?;
-        Ok((Some(Self { path, sled: Some(sled) }), pairs))
+        Ok(Some(Self { path, sled: Some(sled), keys: 0, changes: 0 }))
+    }
+
+    fn take_open(&mut self) -> Result<SyncedDb, Error> {
+        self.sled.take().map_or_else(|| reopen(&self.path), Ok).map_err(Error::at(&self.path))
+    }
+
+    pub fn scan(&mut self, prefix: &[u8], mut visit: impl FnMut(&[u8], &[u8])) -> Result<(), Error> {
+        let sled = self.take_open()?;
+        for pair in sled.db.scan_prefix(prefix) {
+            let (key, value) = pair.map_err(|error| Error::at(&self.path)(error.into()))?;
+            visit(&key, &value);
+        }
+        self.sled = Some(sled);
+        Ok(())
     }
 
     /// Returns once the batch would survive a power failure.
-    pub fn write(&mut self, batch: sled::Batch) -> Result<(), Error> {
-        let mut sled = self.sled.take().map_or_else(|| reopen(&self.path), Ok).map_err(Error::at(&self.path))?;
+    pub fn write(&mut self, changes: Changes) -> Result<(), Error> {
+        let (mut sled, mut batch) = (self.take_open()?, sled::Batch::default());
+        self.changes += changes.len();
+        for (key, value) in changes {
+            match value {
+                Some(value) => batch.insert(key, value),
+                None => batch.remove(key),
+            }
+        }
         sled.write(batch).map_err(Error::at(&self.path))?;
         self.sled = Some(sled);
         Ok(())
@@ -67,19 +92,26 @@ impl Database {
     pub fn compact(&mut self) -> io::Result<()> {
         let Some(SyncedDb { db: sled, .. }) = &self.sled else { return Ok(()) };
         let size = sled.size_on_disk()?;
-        if size < SMALL_BYTES {
+        // Measuring reads everything, so it waits until a good part has changed.
+        if size < SMALL_BYTES || self.changes < self.keys / 4 {
             return Ok(());
         }
-        let pairs: Pairs = sled.iter().collect::<Result<_, _>>()?;
-        if size < 8 * pairs.iter().map(|(key, value)| (key.len() + value.len()) as u64).sum::<u64>() {
+        let mut live_bytes = 0;
+        (self.keys, self.changes) = (0, 0);
+        for pair in sled.iter() {
+            let (key, value) = pair?;
+            (self.keys, live_bytes) = (self.keys + 1, live_bytes + (key.len() + value.len()) as u64);
+        }
+        if size < 8 * live_bytes {
             return Ok(());
         }
         let (new, old) = (self.path.with_extension("new"), self.path.with_extension("old"));
         remove(&old);
         remove(&new);
-        let mut batch = sled::Batch::default();
-        pairs.into_iter().for_each(|(key, value)| batch.insert(key, value));
-        SyncedDb::open(&new)?.write(batch)?;
+        let mut copy = SyncedDb::open(&new)?;
+        sled.iter().try_for_each(|pair| pair.and_then(|(key, value)| copy.db.insert(key, value)).map(drop))?;
+        copy.write(sled::Batch::default())?;
+        drop(copy);
         self.sled = None;
         wait_until_closed(&new)?;
         wait_until_closed(&self.path)?;
@@ -162,11 +194,11 @@ fn once_unlocked<T>(attempt: impl Fn() -> io::Result<Option<T>>) -> io::Result<T
     Err(io::Error::new(ErrorKind::ResourceBusy, "another process has the store open"))
 }
 
-fn load(path: &Path) -> io::Result<(SyncedDb, Pairs)> {
+fn load(path: &Path) -> io::Result<SyncedDb> {
     let read_all = || {
         let sled = reopen(path)?;
-        let pairs = sled.db.iter().collect::<Result<_, _>>()?;
-        Ok((sled, pairs))
+        sled.db.iter().try_for_each(|pair| pair.map(drop))?;
+        Ok(sled)
     };
     // sled asserts its way through some damaged files.
     panic::catch_unwind(read_all).unwrap_or_else(|_| Err(ErrorKind::InvalidData.into()))

@@ -11,8 +11,8 @@ use serde::de::DeserializeOwned;
 use crate::{Durability, Error, sync};
 
 const MAGIC: &[u8] = b"brownian";
-/// The version of everything in a data directory.
-const VERSION: u8 = 1;
+/// The version of everything in a data directory. Files of version 1 read the same, since fields have only been added.
+const VERSION: u8 = 2;
 
 /// Only the file's owner can read it.
 pub fn save(path: &Path, value: &impl Serialize, durability: Durability) -> Result<(), Error> {
@@ -32,6 +32,10 @@ pub fn save(path: &Path, value: &impl Serialize, durability: Durability) -> Resu
     write().map_err(Error::at(path))
 }
 
+pub(crate) fn is_current(path: &Path) -> bool {
+    fs::read(path).is_ok_and(|bytes| bytes.starts_with(&[MAGIC, &[VERSION]].concat()))
+}
+
 /// `None` if there is no such file.
 pub fn load<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, Error> {
     let bytes = match fs::read(path) {
@@ -39,7 +43,7 @@ pub fn load<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, Error> {
         bytes => bytes.map_err(Error::at(path))?,
     };
     let value = match bytes.strip_prefix(MAGIC) {
-        Some([VERSION, rest @ ..]) => rest
+        Some([1..=VERSION, rest @ ..]) => rest
             .split_first_chunk()
             .filter(|(checksum, body)| BlobHash::of(body).0 == **checksum)
             .and_then(|(_, body)| cbor4ii::serde::from_slice(body).ok()),

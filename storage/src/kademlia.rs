@@ -38,9 +38,9 @@ fn hash_of(key: &RecordKey) -> Option<BlobHash> {
 }
 
 fn record(hash: BlobHash, entry: &Entry) -> Option<Cow<'static, Record>> {
-    let value = BucketRecord { size: entry.bytes, bytes: entry.inline.clone() };
+    let value = BucketRecord { size: entry.stored.bytes, bytes: entry.stored.inline.clone() };
     let record = || Cow::Owned(Record::new(BucketRecord::key(hash), model::canonical_bytes(&value)));
-    (!entry.holders.is_empty()).then(record)
+    (entry.owners > 0).then(record)
 }
 
 impl RecordStore for Store {
@@ -56,7 +56,7 @@ impl RecordStore for Store {
         let whole = BucketRecord::read(&record).and_then(|(hash, value)| Some((hash, value.bytes?)));
         let small = whole.filter(|(_, bytes)| bytes.len() as u64 <= MAX_INLINE);
         let (hash, bytes) = small.ok_or(store::Error::ValueTooLarge)?;
-        let _pin = Store::put(self, hash, &bytes).map_err(|_| store::Error::MaxRecords)?;
+        let _pin = Store::put(self, hash, &bytes, None).map_err(|_| store::Error::MaxRecords)?;
         self.0.index.lock().hold(hash, Holder::Kademlia);
         Ok(())
     }

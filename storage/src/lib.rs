@@ -1,20 +1,25 @@
 //! Brownian's buckets, seals and results on disk, and its Kademlia record store.
 //!
-//! A [`Store`] keeps three things in one directory:
+//! A [`Store`] keeps these things in one directory:
 //!
 //! - `records/`, a sled database: the protocols' records, and a record for each blob, which Kademlia serves;
-//! - `blobs/`, the bytes of large blobs, in files named by their hash, because sled never gives such space back;
+//! - `blobs/`, large blobs and the files attached to blobs, named by their hash, because sled never gives such space back;
+//! - `downloads/`, what has arrived so far of those that are being fetched, and `scratch/`, what steps are writing;
 //! - `results/`, a file for each result, which outlives a database that will not open.
 //!
 //! Changes are made in memory, so most calls never block, and [`Store::commit`] writes them as one atomic batch. A blob
-//! lives while a job or a result holds it, or a [`Pin`] does.
+//! lives while a job or a result holds it, or a [`Pin`] does, and its files live as long. Files that a later job may want stay
+//! on as a cache, which gives way whenever their room is needed.
 
 mod archive;
 mod blobs;
 mod database;
+mod download;
 pub mod format;
 mod index;
 mod kademlia;
+mod recover;
+mod room;
 mod store;
 pub mod sync;
 #[cfg(test)]
@@ -24,6 +29,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 pub use blobs::Pin;
+pub use download::Download;
 pub use kademlia::BucketRecord;
 use model::BlobHash;
 pub use store::{Durability, Store};

@@ -1,6 +1,6 @@
 //! Opening a store, its records, and writing its changes out.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io::ErrorKind;
 use std::mem::take;
@@ -11,12 +11,13 @@ use model::BlobHash;
 use parking_lot::Mutex;
 use tracing::warn;
 
-use crate::database::Database;
-use crate::index::{Entry, Holder, Index};
+use crate::database::{Changes, Database};
+use crate::index::{Holder, Index};
 use crate::{Error, format, sync};
 
 /// The first byte of a key in the database.
-const BLOB: u8 = b'b';
+pub(crate) const BLOB: u8 = b'b';
+pub(crate) const HOLDING: u8 = b'h';
 const RECORD: u8 = b'r';
 
 /// What data must survive.
@@ -30,9 +31,12 @@ pub enum Durability {
 
 pub(crate) struct Shared {
     pub blobs: PathBuf,
+    pub downloads: PathBuf,
+    pub scratch: PathBuf,
     pub results: PathBuf,
     pub index: Mutex<Index>,
-    /// Held for the whole of a commit, so batches land in order.
+    /// Held for the whole of a commit, so batches land in order. Readers of records do not wait for it.
+    committing: Mutex<()>,
     database: Mutex<Option<Database>>,
     pub durability: Durability,
 }
@@ -42,59 +46,64 @@ pub(crate) struct Shared {
 pub struct Store(pub(crate) Arc<Shared>);
 
 impl Store {
-    /// Opens or makes the store in `dir`, and returns it with the values of its records. No other process may use `dir`.
-    pub fn open(dir: &Path, durability: Durability) -> Result<(Self, Vec<Vec<u8>>), Error> {
-        let (blobs, results, version) = (dir.join("blobs"), dir.join("results"), dir.join("version"));
-        for dir in [&blobs, &results] {
+    /// Opens or makes the store in `dir`. No other process may use `dir`.
+    pub fn open(dir: &Path, durability: Durability) -> Result<Self, Error> {
+        let version = dir.join("version");
+        match format::load::<()>(&version) {
+            Ok(_) | Err(Error::Unreadable(_)) => {}
+            Err(error) => return Err(error),
+        }
+        let [blobs, downloads, scratch, results] =
+            ["blobs", "downloads", "scratch", "results"].map(|name| dir.join(name));
+        // What cannot be deleted is only litter.
+        drop(fs::remove_dir_all(&scratch));
+        for dir in [&blobs, &downloads, &scratch, &results] {
             fs::create_dir_all(dir).map_err(Error::at(dir))?;
         }
-        match format::load::<()>(&version) {
-            Ok(None) | Err(Error::Unreadable(_)) => format::save(&version, &(), durability)?,
-            other => drop(other?),
+        // The version is raised before anything is written in the new form, so that an older program leaves that alone.
+        if !format::is_current(&version) {
+            format::save(&version, &(), durability)?;
         }
-        let (database, pairs) = Database::open(dir.join("records"), durability)?;
+        let database = Database::open(dir.join("records"), durability)?.into();
+        let (index, committing) = (Mutex::default(), Mutex::default());
         let store =
-            Self(Arc::new(Shared { blobs, results, index: Mutex::default(), database: database.into(), durability }));
-
-        let mut files = HashMap::new();
-        for file in fs::read_dir(&store.0.blobs).map_err(Error::at(&store.0.blobs))?.flatten() {
-            files.insert(file.path(), file.metadata().map_or(0, |metadata| metadata.len()));
-        }
-        let mut records = Vec::new();
-        for (key, value) in pairs {
-            match (key.split_first(), &value) {
-                (Some((&RECORD, _)), value) => records.push(value.to_vec()),
-                (Some((&BLOB, hash)), value) => {
-                    if let (Ok(hash), Ok(mut entry)) = (hash.try_into(), cbor4ii::serde::from_slice::<Entry>(value)) {
-                        // The results' own files say what they hold.
-                        entry.holders.retain(|holder| !matches!(holder, Holder::Result(_)));
-                        store.recover(BlobHash(hash), entry, &files);
-                    }
-                }
-                _ => {}
-            }
-        }
-        store.recover_results(&files)?;
-        let mut index = store.0.index.lock();
-        for hash in index.blobs.keys() {
-            files.remove(&store.path_of(hash));
-        }
-        let Index { blobs, changed, .. } = &mut *index;
-        changed.retain(|hash| blobs.get(hash).is_none_or(|entry| entry.holders.is_empty()));
-        drop(index);
-        files.keys().for_each(|orphan| delete(orphan));
-        Ok((store, records))
+            Self(Arc::new(Shared { blobs, downloads, scratch, results, index, committing, database, durability }));
+        store.recover()?;
+        Ok(store)
     }
 
-    pub(crate) fn recover(&self, hash: BlobHash, entry: Entry, files: &HashMap<PathBuf, u64>) {
-        let mut index = self.0.index.lock();
-        index.changed.insert(hash);
-        if entry.inline.is_some() || files.get(&self.path_of(&hash)) == Some(&entry.bytes) {
-            index.insert(hash, entry.bytes, entry.inline);
-            entry.holders.into_iter().for_each(|holder| _ = index.hold(hash, holder));
-        } else {
-            warn!("blob {hash:?} is missing or cut short on disk, and has been dropped");
-        }
+    /// What the database has under keys that start with `prefix`.
+    pub(crate) fn scan(&self, prefix: &[u8]) -> Result<BTreeMap<Vec<u8>, Vec<u8>>, Error> {
+        let mut found = BTreeMap::new();
+        self.visit(prefix, |key, value| _ = value.map(|value| found.insert(key.to_vec(), value.to_vec())))?;
+        Ok(found)
+    }
+
+    /// Shows each pair in the database, and then each change that has not reached it, where no value is an erasure.
+    fn visit(&self, prefix: &[u8], mut visit: impl FnMut(&[u8], Option<&[u8]>)) -> Result<(), Error> {
+        let mut database = self.0.database.lock();
+        database.as_mut().map_or(Ok(()), |database| database.scan(prefix, |key, value| visit(key, Some(value))))?;
+        let index = self.0.index.lock();
+        let changes = index.records.range(prefix.to_vec()..).take_while(|(key, _)| key.starts_with(prefix));
+        changes.for_each(|(key, value)| visit(key, value.as_deref()));
+        Ok(())
+    }
+
+    /// The values of the records whose keys start with `prefix`, committed or not, in the order of their keys.
+    pub fn records(&self, prefix: &[u8]) -> Result<Vec<Vec<u8>>, Error> {
+        let mut found = BTreeMap::new();
+        self.visit(&[&[RECORD], prefix].concat(), |key, value| {
+            _ = found.insert(key.to_vec(), value.map(<[u8]>::to_vec))
+        })?;
+        Ok(found.into_values().flatten().collect())
+    }
+
+    pub fn record_keys(&self) -> Result<BTreeSet<Vec<u8>>, Error> {
+        let mut keys = BTreeSet::new();
+        self.visit(&[RECORD], |key, value| {
+            _ = if value.is_some() { keys.insert(key[1..].to_vec()) } else { keys.remove(&key[1..]) }
+        })?;
+        Ok(keys)
     }
 
     pub fn save(&self, key: &[u8], value: Vec<u8>) {
@@ -108,44 +117,49 @@ impl Store {
     /// Whether a commit would have anything to do.
     pub fn has_changes(&self) -> bool {
         let index = self.0.index.lock();
-        !index.records.is_empty() || !index.changed.is_empty()
+        !index.records.is_empty() || !index.changed.is_empty() || !index.changed_holdings.is_empty()
     }
 
-    /// Writes every change so far and deletes the blobs that nothing needs. Records are synced. Large blobs are synced
-    /// only if `durability` asks for it. After a failure the changes are kept for the next commit.
+    /// Writes every change so far and deletes the blobs that nothing needs. Records are synced, and so are attached files,
+    /// which are later read on trust. Large blobs are synced only if `durability` asks for it. After a failure the changes
+    /// are kept for the next commit.
     pub fn commit(&self, durability: Durability) -> Result<(), Error> {
-        let mut database = self.0.database.lock();
+        let _committing = self.0.committing.lock();
         let mut index = self.0.index.lock();
-        let (records, changed) = (take(&mut index.records), take(&mut index.changed));
-        let held = |hash: &BlobHash| index.get(hash).filter(|entry| !entry.holders.is_empty());
-        let entries: Vec<_> = changed.iter().map(|hash| (*hash, held(hash).cloned())).collect();
-        let files = index.unsynced.iter().filter(|hash| durability == Durability::PowerLoss && held(hash).is_some());
-        let files: Vec<_> = files.copied().collect();
+        let (records, changed, holdings) =
+            (index.records.clone(), take(&mut index.changed), take(&mut index.changed_holdings));
+        let lasting = |hash: &BlobHash| index.get(hash).filter(|entry| entry.is_lasting());
+        let mut changes: Changes = records.clone();
+        for hash in &changed {
+            changes.insert(
+                [&[BLOB], &hash.0[..]].concat(),
+                lasting(hash).map(|entry| model::canonical_bytes(&entry.stored)),
+            );
+        }
+        // The results' own files say what they hold.
+        for holding in holdings.iter().filter(|(holder, _)| !matches!(holder, Holder::Result(_))) {
+            let key = [&[HOLDING], &model::canonical_bytes(holding)[..]].concat();
+            changes.insert(key, index.held.contains(holding).then(Vec::new));
+        }
+        let attached = changed.iter().filter_map(lasting).flat_map(|entry| &entry.stored.files);
+        let others =
+            index.unsynced.iter().filter(|hash| durability == Durability::PowerLoss && lasting(hash).is_some());
+        let files: BTreeSet<_> = attached.filter(|file| index.unsynced.contains(file)).chain(others).copied().collect();
         drop(index);
 
-        let outcome = self.sync_files(&files).and_then(|()| {
-            let Some(database) = database.as_mut().filter(|_| !records.is_empty() || !entries.is_empty()) else {
-                return Ok(());
-            };
-            let blobs = entries
-                .iter()
-                .map(|(hash, entry)| ([&[BLOB], &hash.0[..]].concat(), entry.as_ref().map(model::canonical_bytes)));
-            let mut batch = sled::Batch::default();
-            for (key, value) in records.clone().into_iter().chain(blobs) {
-                match value {
-                    Some(value) => batch.insert(key, value),
-                    None => batch.remove(key),
-                }
-            }
-            database.write(batch)
+        let outcome = self.sync_files(&Vec::from_iter(files)).and_then(|()| {
+            let mut database = self.0.database.lock();
+            database.as_mut().filter(|_| !changes.is_empty()).map_or(Ok(()), |database| database.write(changes))?;
+            // A record stays among the changes until the database has it, so that a reader finds it in one or the other.
+            self.0.index.lock().records.retain(|key, value| records.get(key) != Some(value));
+            Ok(())
         });
         // Files go after the records that stop naming them, but go they must: the disk may be full.
-        entries.iter().filter(|(_, entry)| entry.is_none()).for_each(|(hash, _)| self.sweep(*hash));
+        changed.iter().for_each(|hash| self.sweep(*hash));
         if outcome.is_err() {
             let mut index = self.0.index.lock();
             index.changed.extend(changed);
-            let newer = std::mem::replace(&mut index.records, records);
-            index.records.extend(newer);
+            index.changed_holdings.extend(holdings);
         }
         outcome
     }
@@ -159,8 +173,9 @@ impl Store {
         Ok(())
     }
 
-    /// Gives back the space that erased records still take.
+    /// Gives back the space that erased records and abandoned downloads still take.
     pub fn compact(&self) {
+        self.drop_broken_off();
         if let Some(Err(error)) = self.0.database.lock().as_mut().map(Database::compact) {
             warn!("the store could not be compacted: {error}");
         }
@@ -178,17 +193,15 @@ impl Store {
             return Ok(());
         }
         if self.0.durability == Durability::PowerLoss {
-            for path in files.iter().map(|hash| self.path_of(hash)) {
-                sync::file(&path).map_err(Error::at(&path))?;
-            }
-            sync::directory(&self.0.blobs).map_err(Error::at(&self.0.blobs))?;
+            let paths: Vec<_> = files.iter().map(|hash| self.path_of(hash)).collect();
+            sync::files(&self.0.blobs, &paths).map_err(Error::at(&self.0.blobs))?;
         }
         let mut index = self.0.index.lock();
         files.iter().for_each(|hash| _ = index.unsynced.remove(hash));
         Ok(())
     }
 
-    fn sweep(&self, hash: BlobHash) {
+    pub(crate) fn sweep(&self, hash: BlobHash) {
         let (path, mut index) = (self.path_of(&hash), self.0.index.lock());
         // Renaming is quick enough to do under the lock, which keeps a new copy from being deleted in the old one's place.
         let doomed = path.with_extension("spent");

@@ -4,6 +4,9 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
+#[cfg(target_os = "linux")]
+const MANY_FILES: usize = 256;
+
 /// Windows flushes only a file that is open for writing.
 pub fn open(path: &Path) -> io::Result<File> {
     File::options().read(true).write(cfg!(windows)).open(path)
@@ -26,6 +29,16 @@ pub fn directory(path: &Path) -> io::Result<()> {
 /// Syncs the name under which `path` lies in its directory.
 pub fn name(path: &Path) -> io::Result<()> {
     directory(path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new(".")))
+}
+
+/// Syncs files that lie in `dir`, and their names. Syncing thousands one by one would take minutes on a hard disk.
+pub fn files(dir: &Path, files: &[std::path::PathBuf]) -> io::Result<()> {
+    #[cfg(target_os = "linux")]
+    if files.len() > MANY_FILES {
+        return Ok(rustix::fs::syncfs(File::open(dir)?)?);
+    }
+    files.iter().try_for_each(|path| file(path))?;
+    directory(dir)
 }
 
 /// Syncs a directory with all that is in it.

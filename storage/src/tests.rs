@@ -7,16 +7,20 @@ use model::{BlobHash, JobId};
 
 use super::*;
 
+mod attached;
+
 const JOB: JobId = JobId([1; 20]);
 const OTHER: JobId = JobId([2; 20]);
 const LARGE: usize = 100_000;
 
 fn open(dir: &Path) -> (Store, Vec<Vec<u8>>) {
-    Store::open(dir, Durability::PowerLoss).unwrap()
+    let store = Store::open(dir, Durability::PowerLoss).unwrap();
+    let records = Store::records(&store, b"").unwrap();
+    (store, records)
 }
 
 fn keep(store: &Store, job: JobId, bytes: &[u8]) -> BlobHash {
-    let pin = store.put(BlobHash::of(bytes), bytes).unwrap();
+    let pin = store.put(BlobHash::of(bytes), bytes, None).unwrap();
     assert!(store.hold(job, pin.hash()));
     pin.hash()
 }
@@ -46,7 +50,7 @@ fn what_was_committed_survives_a_restart_and_the_rest_leaves_no_litter() {
     drop(store);
 
     let (store, records) = open(dir.path());
-    assert_eq!((records, store.holdings().len(), files(dir.path())), (vec![b"value".to_vec()], 2, 1));
+    assert_eq!((records, store.held_by(JOB).len(), files(dir.path())), (vec![b"value".to_vec()], 2, 1));
     assert_eq!(store.read(large).unwrap(), [7; LARGE][..]);
     let record = |hash| BucketRecord::read(&store.get(&BucketRecord::key(hash)).unwrap()).unwrap().1;
     assert_eq!(record(small), BucketRecord { size: 5, bytes: Some("small".into()) });
@@ -79,7 +83,7 @@ fn a_damaged_blob_is_dropped_and_can_be_stored_again() {
         fs::write(store.path_of(&hash), damage).unwrap();
         assert!(matches!(store.read(hash), Err(Error::Damaged(_))));
         assert!(matches!(store.read(hash), Err(Error::Missing(_))));
-        assert_eq!((store.holdings(), store.bytes()), (Vec::new(), 0));
+        assert_eq!((store.held_by(JOB), store.bytes()), (Vec::new(), 0));
         keep(&store, JOB, &[7; LARGE]);
         store.commit(Durability::Crash).unwrap();
         assert_eq!(store.read(hash).unwrap(), [7; LARGE][..]);
@@ -92,7 +96,7 @@ fn the_budget_refuses_until_something_is_released() {
     let (store, _) = open(dir.path());
     store.set_budget(Some(LARGE as u64 + 10));
     keep(&store, JOB, &[7; LARGE]);
-    assert!(store.put(BlobHash::of(&[8; LARGE]), &[8; LARGE]).is_err_and(|error| error.is_lack_of_space()));
+    assert!(store.put(BlobHash::of(&[8; LARGE]), &[8; LARGE], None).is_err_and(|error| error.is_lack_of_space()));
     store.release_all(JOB);
     keep(&store, JOB, &[8; LARGE]);
     assert_eq!(files(dir.path()), 1);
@@ -115,7 +119,7 @@ fn results_outlive_a_database_that_will_not_open() {
 
         let (store, _) = open(dir.path());
         store.commit(Durability::Crash).unwrap();
-        assert_eq!(store.archived::<String>().unwrap(), ["the result"]);
+        assert_eq!(store.archived::<String>(JOB).unwrap(), "the result");
         assert_eq!(blobs.map(|hash| store.read(hash).unwrap().len()), [5, LARGE]);
         store.forget(JOB);
         store.commit(Durability::Crash).unwrap();
@@ -157,7 +161,7 @@ fn a_compaction_that_was_cut_short_loses_nothing() {
 #[test]
 fn a_newer_store_is_left_alone() {
     let dir = tempfile::tempdir().unwrap();
-    fs::write(dir.path().join("version"), b"brownian\x02").unwrap();
+    fs::write(dir.path().join("version"), b"brownian\x03").unwrap();
     assert!(matches!(Store::open(dir.path(), Durability::PowerLoss), Err(Error::Newer(_))));
 }
 
@@ -170,7 +174,10 @@ fn kademlia_can_put_only_bytes_that_match_their_key() {
         [&b"true"[..], b"lie"].map(|bytes| Record::new(BucketRecord::key(BlobHash::of(bytes)), value.clone()));
     assert!(RecordStore::put(&mut store, bad).is_err());
     RecordStore::put(&mut store, good.clone()).unwrap();
-    assert_eq!(store.records().map(|record| record.into_owned()).collect::<Vec<_>>(), std::slice::from_ref(&good));
+    assert_eq!(
+        RecordStore::records(&store).map(|record| record.into_owned()).collect::<Vec<_>>(),
+        std::slice::from_ref(&good)
+    );
     store.remove(&good.key);
     assert_eq!(store.get(&good.key), None);
 }

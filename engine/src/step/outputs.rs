@@ -79,5 +79,6 @@ impl<'a> Outputs<'a> {
 }
 
 fn describe(role: Role, bytes: &[u8]) -> Description {
-    Description { hash: BlobHash::of(bytes), bytes: bytes.len() as u64, role, ..Description::default() }
+    let files = model::attached_files(bytes).iter().fold(0, |sum: u64, file| sum.saturating_add(file.size));
+    Description { hash: BlobHash::of(bytes), bytes: bytes.len() as u64, files, role, ..Description::default() }
 }

@@ -16,6 +16,8 @@ const RESTLESS_ROUNDS: u32 = 8;
 /// After this many, a few molecules stop and wait for their partners, which may be just as restless.
 const STARVING_ROUNDS: u32 = 16;
 const FEW_MOLECULES: u64 = 16;
+/// A job whose results are read as they come keeps up to this many inert buckets as their makers left them.
+const MOST_STREAMED: usize = 1024;
 const MOST_WAYS: u32 = 64;
 
 pub(super) struct Round<'a> {
@@ -153,7 +155,8 @@ impl<'a> Round<'a> {
     /// Fuses the small leftovers of a long job, which no rule would ever bring together, so that its state stays small.
     fn compact(&mut self) {
         let survey = self.survey;
-        if self.free_buckets == 0 || survey.buckets.len() - self.free_buckets < LARGEST_GROUP {
+        let tolerated = if self.demand.streams { MOST_STREAMED } else { LARGEST_GROUP };
+        if self.free_buckets == 0 || survey.buckets.len() - self.free_buckets < tolerated {
             return;
         }
         let must_meet = |meta: &Meta| {

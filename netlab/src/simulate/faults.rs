@@ -80,7 +80,8 @@ impl Fault {
             }
             Self::LostDisk => {
                 grid.crash(index);
-                grid.machines[index].disk = Default::default();
+                let budget = std::mem::take(&mut grid.machines[index].disk).budget;
+                grid.machines[index].disk.budget = budget;
                 ("disks lost", vec![Repair::Start(index)])
             }
             Self::DamagedBlob => {

@@ -5,6 +5,7 @@ mod keys;
 mod machine;
 mod network;
 mod steps;
+mod transfer;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
@@ -12,7 +13,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use model::{Blob, JobId, PeerId};
+use model::{JobId, PeerId};
 use protocol::{Action, Event, Gossip, Request, Token};
 
 use super::census::Census;
@@ -21,8 +22,9 @@ use super::programs::Workload;
 pub use keys::{Class, Keys};
 pub use machine::{Life, Machine};
 pub use network::Links;
-use network::Network;
+use network::{Network, failure};
 pub use steps::Lie;
+use transfer::Piece;
 
 /// Something that is due at a machine.
 enum Occurrence {
@@ -37,17 +39,14 @@ enum Occurrence {
         author: PeerId,
         gossip: Rc<Gossip>,
     },
-    Fetch {
+    AskedForPiece {
         from: Life,
-        token: Token,
-        job: JobId,
-        blob: Blob,
+        piece: Piece,
     },
-    Blob {
-        token: Token,
-        job: JobId,
-        bytes: Bytes,
-    },
+    /// A piece of a blob, or with no bytes its failure. Only the first for a piece counts.
+    Piece(Piece, Option<Bytes>),
+    /// Time to tell the member how far a step has come.
+    Working(Token),
     /// A response or a failure, of which only the first for a token counts.
     Answer(Token, Event),
     Flush {
@@ -139,10 +138,14 @@ impl Grid {
     fn occur(&mut self, life: Life, occurrence: Occurrence) {
         let (index, machine) = (life.index, &mut self.machines[life.index]);
         if machine.life != life || machine.member.is_none() {
-            if let Occurrence::Request { from, token: Some(token), .. } | Occurrence::Fetch { from, token, .. } =
-                occurrence
-            {
-                self.refuse_connection(index, from, token);
+            match occurrence {
+                Occurrence::Request { from, token: Some(token), .. } => {
+                    self.refuse_connection(index, from, failure(token))
+                }
+                Occurrence::AskedForPiece { from, piece } => {
+                    self.refuse_connection(index, from, Occurrence::Piece(piece, None))
+                }
+                _ => {}
             }
             return;
         }
@@ -162,12 +165,9 @@ impl Grid {
                 self.handle(index, Event::Gossip { author, gossip: (*gossip).clone() })
             }
             Occurrence::Gossip { .. } => {}
-            Occurrence::Fetch { from, token, job, blob } => self.serve_blob(index, from, token, job, blob),
-            Occurrence::Blob { token, job, bytes } if machine.outstanding.remove(&token).is_some() => {
-                let stored = machine.disk.store(job, bytes);
-                self.handle(index, Event::Fetched { token, stored });
-            }
-            Occurrence::Blob { .. } => {}
+            Occurrence::AskedForPiece { from, piece } => self.serve_piece(index, from, piece),
+            Occurrence::Piece(piece, bytes) => self.receive_piece(index, piece, bytes),
+            Occurrence::Working(token) => self.report_work(index, token),
             Occurrence::Answer(token, event) if machine.outstanding.remove(&token).is_some() => {
                 self.handle(index, event)
             }
@@ -189,6 +189,10 @@ impl Grid {
 
     /// Gives a running machine an event now, and performs what follows.
     pub fn handle(&mut self, index: usize, event: Event) {
+        let job = self.machines[index].member.as_ref().and_then(|member| member.job_of(&event));
+        if let Some(job) = job.filter(|_| self.journal.is_some() && self.census.events.is_multiple_of(2)) {
+            self.reload(index, job);
+        }
         let machine = &mut self.machines[index];
         let now = machine.clock(self.now);
         let Some(member) = &mut machine.member else { return };
@@ -235,7 +239,7 @@ impl Grid {
             Action::Run { token, assignment } => self.start_step(index, token, *assignment),
             Action::WrapUp { token, ways } => self.wrap_up_step(index, token, ways),
             Action::Cancel { token } => self.cancel_step(index, token),
-            Action::Fetch { token, job, blob, from } => self.send_fetch(index, token, job, blob, from),
+            Action::Fetch { token, job, blob, from } => self.start_fetch(index, token, job, blob, from),
             Action::Release { job, blobs } => blobs.into_iter().for_each(|hash| machine.disk.release(job, hash)),
             Action::ReleaseAll(job) => machine.disk.release_all(job),
             Action::Persist(record) => {

@@ -1,5 +1,7 @@
 //! Promises about effort and time, which a checker of results cannot see.
 
+mod shortages;
+
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -138,15 +140,50 @@ fn redundancy_runs_each_step_twice_and_counts_it_once() {
     assert!(ratio >= 1.8, "{ratio}");
 }
 
+impl Lab {
+    /// Eight workers of this speed, one of which has begun the job's only block, of 20 s at full speed.
+    fn with_a_long_step(speed: f64) -> Self {
+        let mut lab = Lab::new(0, 8);
+        lab.grid.work_nanos *= 200.0;
+        lab.submit(0, 1, JobOptions::default());
+        lab.grid.machines.iter_mut().for_each(|machine| machine.speed = speed);
+        lab.pass(5.0);
+        assert_eq!(lab.grid.census.get("steps begun"), 1);
+        lab
+    }
+
+    fn busy_machine(&self) -> usize {
+        self.grid.machines.iter().position(|machine| machine.member.as_ref().unwrap().steps_running() > 0).unwrap()
+    }
+}
+
 #[test]
-fn a_straggler_is_duplicated_but_not_by_everyone() {
-    let mut lab = Lab::new(0, 8);
-    lab.grid.machines.iter_mut().for_each(|machine| machine.speed = 1e-3);
-    lab.submit(0, 1, JobOptions::default());
-    lab.pass(5.0);
-    assert_eq!(lab.grid.census.get("steps begun"), 1);
-    lab.pass(90.0);
-    assert!((2..=3).contains(&lab.grid.census.get("steps begun")));
+fn a_long_step_of_a_healthy_worker_is_left_to_it() {
+    let mut lab = Lab::with_a_long_step(0.05);
+    lab.pass(300.0);
+    assert_eq!((lab.status(0, 0).state, lab.grid.census.get("steps begun")), (JobState::Running, 1));
+}
+
+#[test]
+fn a_step_whose_worker_is_suspended_or_silent_is_taken_by_one_other() {
+    let troubles: [fn(&mut Grid, usize); 2] =
+        [|grid, index| grid.lend(index, 0), |grid, index| grid.machines[index].frozen_until = Duration::from_secs(999)];
+    for trouble in troubles {
+        let mut lab = Lab::with_a_long_step(0.05);
+        let busy = lab.busy_machine();
+        trouble(&mut lab.grid, busy);
+        lab.pass(200.0);
+        assert_eq!(lab.grid.census.get("steps begun"), 2);
+    }
+}
+
+#[test]
+fn a_much_slower_worker_does_not_hold_up_the_end() {
+    let mut lab = Lab::new(0, 3);
+    lab.grid.machines[2].speed = 1e-4;
+    lab.submit(0, 100, JobOptions::default());
+    lab.pass(30.0);
+    assert_eq!(lab.status(0, 0).state, JobState::Done);
 }
 
 #[test]
@@ -205,7 +242,12 @@ fn a_step_whose_honest_receipt_was_struck_is_taken_with_another() {
         let (receipt, maker) = (history(&lab)[0].receipt, history(&lab)[0].peer);
         let verdict = Entry::new(job, checker, Deed::Refuted { receipt, maker, ban: false }, &Keys(checker));
         let ask = Ask::Sync(Box::new(SyncAsk { offers: vec![verdict], ..SyncAsk::default() }));
-        lab.grid.send_request(1, u64::MAX - token, lab.grid.machines[0].id, Request { version: 1, job, ask });
+        lab.grid.send_request(
+            1,
+            u64::MAX - token,
+            lab.grid.machines[0].id,
+            Request { version: protocol::WIRE_VERSION, job, ask },
+        );
         lab.pass(5.0);
         assert_eq!(lab.status(0, 0).state, JobState::Waiting);
         assert!(history(&lab).iter().all(|step| step.receipt != receipt));

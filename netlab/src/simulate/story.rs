@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use model::JobOptions;
-use protocol::{Action, Deed};
+use anyhow::{Context, Result, anyhow, ensure};
+use model::{JobOptions, Needs};
+use protocol::{Action, Deed, Native};
 
 use super::census::Census;
 use super::checker::check;
@@ -14,6 +14,7 @@ use super::faults::{Fault, Repair};
 use super::grid::{Class, Grid, Lie, Links};
 use super::journal::Journal;
 use super::programs::{Library, Workload};
+use super::shortages::{self, SETTLING, Wait};
 use super::user::{User, Wish};
 
 /// How long, once the faults have stopped, a job may go without a step that is new or newly checked.
@@ -31,6 +32,8 @@ pub enum Setting {
     Mixed,
     /// Open grids in which a third of the workers lie, with every step checked
     Liars,
+    /// As mixed, with lasting shortages of memory, disk or uplink in every seed, where mixed has them in a fifth
+    Shortages,
     /// Messages and records are mangled, and only a panic counts as a failure
     Fuzz,
 }
@@ -73,6 +76,7 @@ impl Story {
             delay: sometimes(rng, 0.3),
             gossip_loss: if rng.u32(..12) == 0 { 1.0 } else { sometimes(rng, 0.6) },
             mangling: if setting == Setting::Fuzz { 0.2 } else { 0.0 },
+            ballast: 0,
             encoded: setting == Setting::Fuzz || rng.u32(..20) == 0,
         };
         let workload = library.choose(rng)?;
@@ -84,7 +88,7 @@ impl Story {
             Self { grid, users: Vec::new(), agenda: Vec::new(), calm, length, doomed: BTreeSet::new(), setting };
         let open = setting == Setting::Liars || rng.u32(..10) == 0;
         // Where only a share is checked, the liars are those that never earn a record by a true step.
-        let sampled = open && setting == Setting::Mixed && rng.bool();
+        let sampled = open && setting != Setting::Liars && setting != Setting::Fuzz && rng.bool();
         story.build_grid(
             rng,
             if !open {
@@ -96,11 +100,21 @@ impl Story {
             },
         );
         let verify_all = open && !sampled;
-        story.add_job(rng, 0, workload.clone(), verify_all);
+        let native = !open && rng.u32(..6) == 0;
+        for index in (2..story.grid.machines.len()).filter(|_| native && rng.u32(..4) == 0).collect::<Vec<_>>() {
+            if story.grid.machines[index].class != Class::Submitter {
+                story.grid.machines[index].native = Native::NoConsent;
+                story.grid.lend(index, story.grid.machines[index].threads);
+            }
+        }
+        story.add_job(rng, 0, workload.clone(), verify_all, native);
         if rng.u32(..8) == 0 {
             let machine =
                 story.grid.machines.iter().rposition(|machine| machine.class == Class::Submitter).unwrap_or(0);
-            story.add_job(rng, machine, workload, verify_all);
+            story.add_job(rng, machine, workload, verify_all, false);
+        }
+        if setting == Setting::Shortages || (setting == Setting::Mixed && rng.u32(..5) == 0) {
+            shortages::impose(&mut story.grid, rng, story.users[0].bytes());
         }
         // Each seed has only some kinds of fault, so that no kind always hides another.
         let kinds: Vec<_> = Fault::ALL.into_iter().filter(|_| rng.bool()).collect();
@@ -147,7 +161,14 @@ impl Story {
         }
     }
 
-    fn add_job(&mut self, rng: &mut fastrand::Rng, machine: usize, workload: Rc<Workload>, verify_all: bool) {
+    fn add_job(
+        &mut self,
+        rng: &mut fastrand::Rng,
+        machine: usize,
+        workload: Rc<Workload>,
+        verify_all: bool,
+        native: bool,
+    ) {
         let options = JobOptions {
             seed: rng.u64(..),
             keep_going: workload.keep_going,
@@ -155,9 +176,10 @@ impl Story {
             timeout_ms: (rng.u32(..25) == 0).then(|| self.length.mul_f64(rng.f64()).as_millis() as u64),
             open: !workload.injections.is_empty(),
             redundancy: if rng.u32(..10) == 0 { rng.u32(2..=3) } else { 0 },
-            verify_all: verify_all || rng.u32(..30) == 0,
+            verify_all: verify_all || (rng.u32(..30) == 0 && !native),
             bucket_molecules: rng.choice([Some(1), Some(1), Some(2), Some(5), None]).flatten(),
-            ..JobOptions::default()
+            stream: rng.u32(..4) == 0,
+            needs: Needs { platform: native.then(model::platform), ..Needs::default() },
         };
         let mut user = User::new(&mut self.grid, machine, workload.clone(), options, rng.u32(1..5));
         user.wishes[0].0 = self.grid.network.links.latency * rng.u32(..4);
@@ -180,7 +202,7 @@ impl Story {
     }
 
     pub fn run(&mut self) -> Result<()> {
-        let (mut progress, mut deadline) = ((0, 0), Duration::ZERO);
+        let (mut progress, mut moved_at, mut wait) = ((0, 0), Duration::ZERO, None);
         while !self.users.iter().all(|user| user.result.is_some()) {
             let fuzzed_enough = self.setting == Setting::Fuzz
                 && (self.grid.now > self.calm * 2 || self.grid.census.events > MOST_EVENTS / 10);
@@ -189,13 +211,19 @@ impl Story {
             }
             let now = self.progress();
             if std::mem::replace(&mut progress, now) != now {
-                deadline = self.grid.now.max(self.calm) + PATIENCE;
+                (moved_at, wait) = (self.grid.now, None);
             }
-            ensure!(
-                self.grid.now < deadline.max(self.calm + PATIENCE),
-                "the job is stuck long after the faults stopped: {}",
-                self.describe()
-            );
+            let still = self.grid.now.saturating_sub(moved_at.max(self.calm));
+            if still >= SETTLING && shortages::any_is_left(&self.grid) {
+                let wait = wait.get_or_insert_with(|| Wait::begin(&self.grid));
+                if self.grid.now >= wait.since + SETTLING {
+                    wait.check(&self.grid, &self.users).map_err(|broken| anyhow!("{broken}: {}", self.describe()))?;
+                    self.grid.census.count("waits with a true reason");
+                    shortages::lift(&mut self.grid);
+                    moved_at = self.grid.now;
+                }
+            }
+            ensure!(still < PATIENCE, "the job is stuck long after the faults stopped: {}", self.describe());
             self.proceed()?;
         }
         if self.setting == Setting::Fuzz {
@@ -300,6 +328,7 @@ impl Story {
                         census.add("captures aborted", report.traffic.aborted);
                     }
                     Deed::Checkpoint(_) => census.count("checkpoints"),
+                    Deed::Refuted { .. } if user.spec.options.needs.is_native() => census.count("native steps struck"),
                     Deed::Refuted { ban, .. } => {
                         census.count(if *ban { "liars banned" } else { "receipts struck without a ban" })
                     }
@@ -333,14 +362,14 @@ impl Story {
         );
         for (index, machine) in self.grid.machines.iter().enumerate() {
             text += &format!(
-                "\n  #{index} {:?} {:?}, threads {}, {:?}",
-                machine.id, machine.class, machine.threads, machine.lie
+                "\n  #{index} {:?} {:?}, threads {}, {:?}, memory {:?}, disk {:?}",
+                machine.id, machine.class, machine.threads, machine.lie, machine.memory, machine.disk.budget
             );
             for job in machine.member.iter().flat_map(|member| member.jobs()) {
                 let (id, state, keeper, term, steps) = (job.id, job.state, job.keeper, job.term, job.tally.steps);
                 text += &format!(
-                    "\n     {id:?} {state}, keeper {keeper:?} in term {term}, {steps} steps, {} of {} buckets free, {} checks due",
-                    job.free_buckets, job.buckets, job.checks_due
+                    "\n     {id:?} {state}, keeper {keeper:?} in term {term}, {steps} steps, {} of {} buckets free, {} checks due, {:?}",
+                    job.free_buckets, job.buckets, job.checks_due, job.obstacles
                 );
             }
         }

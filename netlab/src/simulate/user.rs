@@ -34,6 +34,8 @@ pub struct User {
     pub injected: Injected,
     /// The job's last state, once it has been read in full.
     pub result: Option<(JobState, Vec<Meta>)>,
+    /// The node has just said that it has no room for the last command's molecules.
+    pub is_refused: bool,
     blobs: Vec<Bytes>,
     /// Submissions that were not acknowledged, and may have started all the same.
     orphans: Vec<JobId>,
@@ -55,10 +57,16 @@ impl User {
             wishes,
             injected: Injected::new(),
             result: None,
+            is_refused: false,
             blobs,
             orphans: Vec::new(),
             asking: None,
         }
+    }
+
+    /// The size of the package and the first solution.
+    pub fn bytes(&self) -> u64 {
+        self.blobs.iter().map(|bytes| bytes.len() as u64).sum()
     }
 
     pub fn state(&self, grid: &Grid) -> Option<JobState> {
@@ -101,7 +109,8 @@ impl User {
         if let Some(journal) = &mut grid.journal {
             journal.note_blobs(&blobs);
         }
-        if !blobs.into_iter().all(|bytes| grid.machines[self.machine].disk.store(self.job, bytes)) {
+        self.is_refused = !blobs.is_empty() && !grid.store(self.machine, self.job, blobs);
+        if self.is_refused {
             self.try_again(grid, wish);
             return Ok(());
         }

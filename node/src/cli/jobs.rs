@@ -70,6 +70,7 @@ pub fn job_json(job: &JobStatus, names: &Names) -> serde_json::Value {
         "handed_over": job.handed_over,
         "checks_due": job.checks_due,
         "peers_at_work": job.peers_at_work,
+        "obstacles": names.obstacles(job),
         "peers": peers.collect::<Vec<_>>(),
         "captures": captures_json(&job.traffic),
         "bytes_sent": job.traffic.bytes,

@@ -42,7 +42,7 @@ impl Inject {
             worker.machine().release(&items, &mut Unattended).map_err(|halt| halted(halt, "items", &text))?;
         let added = count(molecules.len() as u64, "molecule");
         let injection = worker.injection(molecules, fastrand::u64(..));
-        client.inject(id, injection.receipt.made, &injection.blobs)?;
+        client.inject(id, injection.receipt.made, &injection.blobs, &super::scratch::files())?;
         say(format!("added {added}"));
         Ok(())
     }
@@ -101,7 +101,7 @@ impl Watcher {
         let live: Vec<_> = live.filter(|meta| matches!(meta.role, Role::Free | Role::Inert | Role::Shared)).collect();
         let mut fresh = Vec::new();
         for meta in live.iter().filter(|meta| !self.matches.contains_key(&meta.id)) {
-            match client.blob(self.id, meta.hash) {
+            match client.blob(self.id, meta.hash, &super::scratch::files()) {
                 Ok(bytes) => fresh.push((meta.id, self.search(&bytes)?)),
                 // It was spent meanwhile. Half a view would show molecules vanishing, so wait for the next.
                 Err(control::Error::Refused(_)) => return Ok(()),

@@ -27,6 +27,19 @@ impl Names {
         self.0.get(&id).map_or("", |name| name)
     }
 
+    /// A line for each thing that holds a job up, with the members that it concerns.
+    pub fn obstacles(&self, job: &protocol::JobStatus) -> Vec<String> {
+        let mut members = std::collections::BTreeMap::<_, Vec<_>>::new();
+        job.obstacles.iter().for_each(|(&id, obstacle)| members.entry(obstacle).or_default().push(id));
+        let line = |(obstacle, ids): (_, Vec<PeerId>)| match ids.len() - 1 {
+            0 => format!("{}: {obstacle}", self.show(ids[0])),
+            more => {
+                format!("{}, like {}: {obstacle}", self.show(ids[0]), super::words::count(more as u64, "other member"))
+            }
+        };
+        members.into_iter().map(line).collect()
+    }
+
     /// Anyone can take any name, so the id goes with it.
     pub fn show(&self, id: PeerId) -> String {
         match self.name(id) {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use engine::{Batch, Contents, Draft, Input, Job, Prepared};
 use model::{JobId, JobOptions, JobSpec};
 
+use super::obstacles::Obstacles;
 use super::outcome::Outcome;
 use super::problem::{Result, Status};
 use super::progress::{Census, Progress};
@@ -14,12 +15,12 @@ use crate::control::{Client, JobState};
 pub fn submit(client: &mut Client, draft: &Draft, options: JobOptions, name: String) -> Result<JobId> {
     let node = client.status()?;
     let Prepared { spec, blobs } = draft.prepare(options, (node.threads + node.peers).max(1) as u32);
-    Ok(client.submit(JobSpec { name, ..spec }, &blobs)?)
+    Ok(client.submit(JobSpec { name, ..spec }, &blobs, draft.job().files())?)
 }
 
 /// A job's program and constants, from the node.
 pub fn load(client: &mut Client, id: JobId, spec: &JobSpec) -> Result<Job> {
-    let package = spec.package.iter().map(|blob| client.blob(id, blob.hash));
+    let package = spec.package.iter().map(|blob| client.blob(id, blob.hash, &super::scratch::files()));
     Ok(Job::load(&package.collect::<Result<Vec<_>, _>>()?, super::scratch::files())?)
 }
 
@@ -28,12 +29,13 @@ pub fn wait(client: &mut Client, mut spare: Client, id: JobId, interrupted: impl
     catch_interrupt()?;
     let mut interrupted = Some(interrupted);
     let mut progress = Progress::new();
-    let mut job = None;
+    let (mut job, mut obstacles) = (None, Obstacles::new());
     client.wait(id, |status| {
         if let Some(interrupted) = interrupted.take_if(|_| is_interrupted()) {
             progress.hide();
             interrupted(&mut spare);
         }
+        obstacles.mention(&mut spare, status);
         // The job may end, or be forgotten, between the two requests; the next update then says so.
         if progress.is_due()
             && let Ok((spec, state)) = spare.view(id)
@@ -53,7 +55,8 @@ pub fn collect(client: &mut Client, id: JobId, job: Option<Job>, partial: bool) 
     let job = job.map_or_else(|| load(client, id, &result.spec), Ok)?;
     let mut contents = Contents { molecules: Batch::default(), failures: Vec::new() };
     if partial || status.state == JobState::Done {
-        let inputs = result.buckets.into_iter().map(|meta| Ok(Input { bytes: client.blob(id, meta.hash)?, meta }));
+        let inputs =
+            result.buckets.into_iter().map(|meta| Ok(Input { bytes: client.blob(id, meta.hash, job.files())?, meta }));
         contents = job.worker()?.read(&inputs.collect::<Result<Vec<_>>>()?)?;
     }
     let at_work = match status.state {

@@ -113,8 +113,9 @@ fn show_job(client: &mut Client, job: &JobStatus, names: &Names) -> Result {
         let census = Census::of(remote::load(client, job.id, &spec)?.program(), &state).describe();
         sheet.add("solution", [format!("{census} in {}, {}", count(job.buckets, "bucket"), ByteSize(job.bytes))]);
         sheet.add("at work", [format!("{} of {}", job.peers_at_work, count(job.members.into(), "member"))]);
-        sheet.add("why", why_few_work(job));
-        sheet.add("this node", job.trouble.clone());
+        let obstacles = names.obstacles(job);
+        let why = if obstacles.is_empty() || job.state == JobState::Waiting { why_few_work(job) } else { None };
+        sheet.add("why", why.into_iter().chain(obstacles));
         sheet.add("keeper", job.keeper.map(|keeper| names.show(keeper)));
         let safety = if job.handed_over { "may leave" } else { "must stay: no other member holds all of the job" };
         sheet.add("submitter", [safety.into()]);

@@ -4,6 +4,7 @@ use std::io::ErrorKind;
 
 use bytes::Bytes;
 use config::Dirs;
+use files::Files;
 use model::{BlobHash, JobId, JobSpec, Made, PeerId, State};
 use serde::de::DeserializeOwned;
 
@@ -11,8 +12,6 @@ use super::{
     Error, Finding, Invited, JobResult, JobStatus, Limits, Links, MemberInfo, NodeStatus, Objection, PeerInfo, Request,
     Revoked, StepRecord, Terms, Update, frame, socket,
 };
-
-const FORGET_RETRIES: u32 = 400;
 
 /// One connection to a node. Connecting costs microseconds, so each thread can have its own.
 pub struct Client(socket::Stream);
@@ -86,8 +85,9 @@ impl Client {
     }
 
     /// The node fills in the spec's `submitter`, `submitted` and `nonce`.
-    pub fn submit(&mut self, spec: JobSpec, blobs: &[Bytes]) -> Result<JobId, Error> {
-        self.call_with(Request::Submit { spec: Box::new(spec), blobs: blobs.len() }, blobs)
+    pub fn submit(&mut self, spec: JobSpec, blobs: &[Bytes], files: &Files) -> Result<JobId, Error> {
+        let files = std::path::absolute(files.directory())?;
+        self.call_with(Request::Submit { spec: Box::new(spec), blobs: blobs.len(), files }, blobs)
     }
 
     /// Waits until the job can go on without this node. False if no member that is up can take it.
@@ -121,10 +121,17 @@ impl Client {
         self.call(Request::History(job))
     }
 
-    /// A bucket or a part of the package, from another member if need be.
-    pub fn blob(&mut self, job: JobId, hash: BlobHash) -> Result<Bytes, Error> {
-        self.call::<()>(Request::Blob(job, hash))?;
-        Ok(frame::read_bytes(&mut self.0)?.into())
+    /// A bucket or a part of the package, from another member if need be. Its files are put into `files`, by links where
+    /// that is on the node's disk.
+    pub fn blob(&mut self, job: JobId, hash: BlobHash, files: &Files) -> Result<Bytes, Error> {
+        let stored = Files::at(self.call::<std::path::PathBuf>(Request::Blob(job, hash))?);
+        let bytes = frame::read_bytes(&mut self.0)?;
+        for file in model::attached_files(&bytes) {
+            files
+                .share_from(&stored, &file)
+                .map_err(|cause| Error::Refused(format!("a file of the job cannot be kept: {cause}")))?;
+        }
+        Ok(bytes.into())
     }
 
     pub fn cancel(&mut self, job: JobId) -> Result<(), Error> {
@@ -140,23 +147,13 @@ impl Client {
     }
 
     /// Returns once no crash can lose the injection.
-    pub fn inject(&mut self, job: JobId, buckets: Vec<Made>, blobs: &[Bytes]) -> Result<(), Error> {
-        self.call_with(Request::Inject { job, buckets, blobs: blobs.len() }, blobs)
+    pub fn inject(&mut self, job: JobId, buckets: Vec<Made>, blobs: &[Bytes], files: &Files) -> Result<(), Error> {
+        let files = std::path::absolute(files.directory())?;
+        self.call_with(Request::Inject { job, buckets, blobs: blobs.len(), files }, blobs)
     }
 
     /// Deletes an ended job's result from this node.
     pub fn forget(&mut self, job: JobId) -> Result<(), Error> {
-        // A job counts as cancelled at once, but can be forgotten only when its last state has been put away.
-        for _ in 0..FORGET_RETRIES {
-            match self.call(Request::Forget(job)) {
-                Err(Error::Refused(_))
-                    if self.jobs()?.iter().any(|known| known.id == job && known.state.has_ended()) =>
-                {
-                    std::thread::sleep(std::time::Duration::from_millis(50));
-                }
-                answer => return answer,
-            }
-        }
         self.call(Request::Forget(job))
     }
 

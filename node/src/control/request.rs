@@ -1,5 +1,6 @@
 //! What a client asks. Each answer is a `Result<T, Objection>`, with the `T` that the client's method names.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use model::trust::Rights;
@@ -25,10 +26,11 @@ pub enum Request {
     Jobs,
     Find(String),
     Job(JobId),
-    /// Followed by a frame for each blob.
+    /// Followed by a frame for each blob. The node takes the blobs' files from the directory `files`.
     Submit {
         spec: Box<JobSpec>,
         blobs: usize,
+        files: PathBuf,
     },
     HandOver(JobId),
     /// Answered with [`Update`]s.
@@ -39,16 +41,18 @@ pub enum Request {
     },
     View(JobId),
     History(JobId),
-    /// The answer is followed by a frame with the bytes.
+    /// The answer names the directory in which the blob's files stay until the next such request. A frame with the
+    /// bytes follows it.
     Blob(JobId, BlobHash),
     Cancel(JobId),
     Resume(JobId, Limits),
     Close(JobId),
-    /// Followed by a frame for each blob.
+    /// With blobs and files as in [`Request::Submit`].
     Inject {
         job: JobId,
         buckets: Vec<Made>,
         blobs: usize,
+        files: PathBuf,
     },
     Forget(JobId),
 }

@@ -1,10 +1,10 @@
 //! How much of the machine the node may use.
 
 use config::Settings;
-use protocol::{Capacity, Event};
+use protocol::{Capacity, Event, Native};
 
 use super::Host;
-use crate::guest::Reason;
+use crate::guest::{Reason, memory};
 
 /// Set from the settings at the start, and through [`Handle::allow`](super::Handle::allow) at any time.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,17 +34,27 @@ impl Host {
     pub(super) fn allow(&mut self, allowance: Allowance) {
         self.store.set_budget(allowance.disk);
         self.network.meter.all.set(allowance.bandwidth);
-        if allowance.disk.is_some_and(|budget| self.store.bytes() > budget) {
-            self.feed(Event::DiskLow);
-        }
+        let is_over_budget = allowance.disk.is_some_and(|budget| self.store.bytes() > budget);
         self.allowance = allowance;
         self.apply_allowance();
+        if is_over_budget {
+            self.watch_room();
+            let store = self.store.clone();
+            self.handle.offload(move || store.clear_room(), |_, ()| {});
+        }
     }
 
     pub(super) fn capacity(&self) -> Capacity {
         let paused = self.home.choices.lock().paused;
         let usable = |threads: usize| if paused { 0 } else { threads.try_into().unwrap_or(u32::MAX) };
-        Capacity { threads: usable(self.allowance.threads), own_threads: usable(self.allowance.own_threads) }
+        Capacity {
+            threads: usable(self.allowance.threads),
+            own_threads: usable(self.allowance.own_threads),
+            is_lender: self.allowance.threads.max(self.allowance.own_threads) > 0,
+            memory: self.allowance.memory.map_or(u64::MAX, memory::for_a_step),
+            disk: self.allowance.disk,
+            native: Native::NoSandbox,
+        }
     }
 
     pub(super) fn apply_allowance(&mut self) {

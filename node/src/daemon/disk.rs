@@ -120,7 +120,15 @@ impl Host {
         }
     }
 
+    /// Has the jobs make room while a few more steps' outputs still fit.
+    pub(super) fn watch_room(&mut self) {
+        if self.store.room().zip(self.allowance.disk).is_some_and(|(free, disk)| protocol::is_disk_low(free, disk)) {
+            self.feed(Event::DiskLow);
+        }
+    }
+
     pub(super) fn on_disk_error(&mut self, error: &storage::Error) {
+        self.store.take_lost().into_iter().for_each(|hash| self.feed(Event::BlobLost(hash)));
         match *error {
             storage::Error::Missing(hash) | storage::Error::Damaged(hash) => self.feed(Event::BlobLost(hash)),
             _ => {

@@ -9,7 +9,7 @@ use config::Settings;
 use model::trust::{Rights, Roster, Signature};
 use model::{JobId, PeerId};
 use parking_lot::Mutex;
-use protocol::{Action, Clearance, Command, Event, Member, Record, Refusal, Reply, Token, Trust};
+use protocol::{Action, Clearance, Command, Event, Member, Refusal, Reply, Token, Trust};
 use storage::Store;
 use tokio::sync::mpsc;
 use tracing::{info, warn};
@@ -19,6 +19,7 @@ use super::given::Account;
 use super::handle::Call;
 use super::network::{self, Book, Channel, Gate, Network, Purpose, Request, Response};
 use super::results::Results;
+use super::shelf::Shelf;
 use super::steps::Steps;
 use super::transfer::Transfers;
 use super::{Allowance, Error, Handle, Home, Tap, unix_time};
@@ -44,6 +45,7 @@ pub struct Host {
     pub disk: Disk,
     pub account: Account,
     pub results: Results,
+    pub shelf: Shelf,
     /// Clients to wake when a job's state changes.
     pub watchers: Vec<(JobId, Weak<SyncSender<()>>)>,
     pub tap: Option<Arc<dyn Tap>>,
@@ -83,17 +85,13 @@ impl Host {
         settings: Settings,
         handle: Handle,
     ) -> Result<Self, Error> {
-        let (store, saved) = Store::open(&home.grid_dir(), home.durability)?;
-        let decoded = saved.iter().map(|bytes| Record::decode(bytes));
-        let records =
-            decoded.filter_map(|record| record.inspect_err(|error| warn!("a stored record is skipped: {error}")).ok());
+        let store = Store::open(&home.grid_dir(), home.durability)?;
         let (me, name, allowance) = (home.key.id(), settings.name.clone(), Allowance::from(&settings));
         info!("node {me:.12} of grid {:.12}", roster.grid());
         let low_priority = settings.low_priority;
         let network = Network::start(home.key.clone(), settings, roster, book, store.clone()).await?;
         let credentials = Credentials { home: home.clone(), gate: network.gate.clone() };
-        let mut member = Member::new(me, engine::VERSION, Box::new(credentials), fastrand::u64(..));
-        member.restore(Duration::ZERO, records.collect(), store.holdings());
+        let member = Member::new(me, engine::VERSION, Box::new(credentials), fastrand::u64(..));
         let mut host = Self {
             account: Account::open(&home)?,
             member,
@@ -108,6 +106,7 @@ impl Host {
             transfers: Transfers::default(),
             disk: Disk::default(),
             results: Results::default(),
+            shelf: Shelf::default(),
             watchers: Vec::new(),
             tap: None,
             started: unix_time(),
@@ -118,7 +117,7 @@ impl Host {
             commands: HashMap::new(),
         };
         host.allow(allowance);
-        host.recover_results()?;
+        host.restore_jobs()?;
         Ok(host)
     }
 
@@ -128,7 +127,8 @@ impl Host {
                 self.perform(action);
             }
             let tick = self.member.next_deadline().map(|deadline| self.epoch + deadline);
-            let deadline = [tick, self.tend_disk(), self.results.due, self.stop_by].into_iter().flatten().min();
+            let chores = [self.tend_disk(), self.results.due, self.transfers.tick_at, self.steps.tick_at];
+            let deadline = chores.into_iter().chain([tick, self.stop_by]).flatten().min();
             tokio::select! {
                 event = self.network.next() => self.on_network(event),
                 Some(call) = calls.recv() => call(self),
@@ -137,6 +137,8 @@ impl Host {
                         self.feed(Event::Tick);
                     }
                     self.tend_results();
+                    self.tend_transfers();
+                    self.tend_steps();
                 }
             }
         }
@@ -144,7 +146,15 @@ impl Host {
 
     /// The actions that come of it are performed before the loop next waits.
     pub fn feed(&mut self, event: Event) {
-        self.member.handle(self.epoch.elapsed(), event);
+        if let Some(job) = self.member.job_of(&event) {
+            self.recall(job);
+        }
+        self.member.handle(self.clock(), event);
+    }
+
+    /// The time as the member counts it.
+    pub fn clock(&self) -> Duration {
+        self.epoch.elapsed()
     }
 
     pub fn command(&mut self, command: Command, on_reply: impl FnOnce(&mut Self, Result<Reply, Refusal>) + 'static) {
@@ -167,8 +177,9 @@ impl Host {
                 self.channels.insert(token, channel);
                 self.feed(Event::Request { token, from, request });
             }
-            network::Event::Request { request: Request::Chunk { hash, offset }, channel, .. } => {
-                self.serve_chunk(hash, offset, channel);
+            network::Event::Request { request: Request::Piece(piece), channel, .. } => self.serve_piece(piece, channel),
+            network::Event::Request { from, request: Request::Route { hash, avoid }, channel } => {
+                self.serve_route(from, hash, &avoid, channel);
             }
             network::Event::Request { request, channel, .. } => {
                 if let Request::Doubt(hash) = request {
@@ -180,8 +191,11 @@ impl Host {
                 Some(Response::Job(response)) => Event::Response { token, response },
                 _ => Event::RequestFailed { token },
             }),
-            network::Event::Answer { purpose: Purpose::Chunk { transfer, offset }, response } => {
-                self.on_chunk(transfer, offset, if let Some(Response::Chunk(chunk)) = response { chunk } else { None });
+            network::Event::Answer { purpose: Purpose::Piece { piece, source, asked }, response } => {
+                self.on_piece(piece, source, asked, response);
+            }
+            network::Event::Answer { purpose: Purpose::Route(blob), response } => {
+                self.on_route(blob, if let Some(Response::Route(via)) = response { via } else { None });
             }
             network::Event::Answer { .. } => {}
             network::Event::Gossip { author, gossip } => self.feed(Event::Gossip { author, gossip }),
@@ -215,7 +229,7 @@ impl Host {
             Action::ReleaseAll(job) => {
                 self.steps.cancel_all(job);
                 self.steps.forget(job);
-                self.transfers.forget(job);
+                self.stop_fetching(job);
                 self.store.release_all(job);
                 self.disk.compact_later();
             }
@@ -249,7 +263,7 @@ impl Host {
         }
         info!("stopping, once the work in hand is handed on");
         self.stop_by = Some(Instant::now() + STOP_WITHIN);
-        self.suspend_surplus();
+        self.end_steps_soon();
         self.feed(Event::Stop);
     }
 

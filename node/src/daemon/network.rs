@@ -51,7 +51,7 @@ pub use self::exchange::Channel;
 pub use self::gate::Gate;
 pub use self::meter::Meter;
 use self::wire::Lane;
-pub use self::wire::{CHUNK_BYTES, Purpose, Request, Response};
+pub use self::wire::{PIECE_BYTES, PIECES_AT_ONCE, Piece, Purpose, Request, Response};
 use super::Error;
 
 /// Chores are done at least this often.

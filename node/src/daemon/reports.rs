@@ -1,6 +1,5 @@
 //! What the node says when it is asked.
 
-use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
 use config::Multiaddr;
@@ -11,6 +10,7 @@ use protocol::{JobStatus, Refusal};
 
 use super::Host;
 use super::results::objection;
+use super::shelf::Whereabouts;
 use crate::control::{Finding, MemberInfo, NodeStatus, Objection, Severity};
 
 impl Host {
@@ -67,9 +67,7 @@ impl Host {
             (_, Ok(standing)) if !standing.rights.contains(Rights::WORK) => "it lacks the right to work".into(),
             _ if let Some(reason) = &self.allowance.reason => reason.text.clone(),
             _ if self.allowance.threads == 0 => "it has no worker threads, so it only holds, keeps and relays".into(),
-            _ => {
-                self.member.jobs().into_iter().find_map(|job| job.trouble).unwrap_or("no job needs it just now".into())
-            }
+            _ => self.member.own_obstacle().map_or("no job needs it just now".into(), |obstacle| obstacle.to_string()),
         };
         format!("Not working: {why}.")
     }
@@ -91,33 +89,22 @@ impl Host {
     }
 
     /// The oldest first.
-    pub(super) fn jobs(&self) -> Vec<JobStatus> {
-        let archived = self.results.archived.keys().filter_map(|job| self.final_result(*job));
-        let statuses = self.member.jobs().into_iter().chain(archived.map(|result| result.status.clone()));
-        let nonce = |job| match self.results.archived.get(&job) {
-            Some(result) => Some(result.spec.nonce),
-            None => self.member.spec(job).map(|spec| spec.nonce),
-        };
-        statuses
-            .map(|status| ((status.submitted, nonce(status.id), status.id), status))
-            .collect::<BTreeMap<_, _>>()
-            .into_values()
-            .collect()
+    pub(super) fn jobs(&self) -> Vec<Whereabouts> {
+        self.listings().into_iter().filter_map(|(job, _)| self.whereabouts(job)).collect()
     }
 
     pub(super) fn job(&self, job: JobId) -> Result<JobStatus, Objection> {
-        let archived = self.final_result(job).map(|result| result.status.clone());
-        archived.or_else(|| self.member.status(job)).ok_or_else(|| objection(Refusal::UnknownJob))
+        self.whereabouts(job).and_then(|found| found.read(&self.store)).ok_or_else(|| objection(Refusal::UnknownJob))
     }
 
     pub(super) fn find_job(&self, text: &str) -> Result<JobId, Objection> {
-        let (text, jobs) = (text.trim(), self.jobs());
+        let (text, jobs) = (text.trim(), self.listings());
         let prefix = text.to_ascii_lowercase();
-        let mut by_id = jobs.iter().filter(|job| !text.is_empty() && job.id.to_string().starts_with(&prefix));
+        let mut by_id = jobs.iter().filter(|(id, _)| !text.is_empty() && id.to_string().starts_with(&prefix));
         // A whole name is a surer sign than the start of an id, and this node's own jobs come before others'.
-        let named = jobs.iter().filter(|job| job.name == text && text.parse::<JobId>().is_err());
-        match (named.max_by_key(|job| job.submitter == self.home.key.id()), by_id.next(), by_id.count()) {
-            (Some(job), ..) | (None, Some(job), 0) => Ok(job.id),
+        let named = jobs.iter().filter(|(_, job)| *job.name == *text && text.parse::<JobId>().is_err());
+        match (named.max_by_key(|(_, job)| job.submitter == self.home.key.id()), by_id.next(), by_id.count()) {
+            (Some(job), ..) | (None, Some(job), 0) => Ok(job.0),
             (None, Some(_), more) => {
                 Err(Objection::Invalid(format!("`{text}` fits {} jobs; give more of the id", more + 1)))
             }

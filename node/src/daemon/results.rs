@@ -12,7 +12,7 @@ use protocol::{Command, JobState, JobStatus, Refusal, Reply};
 use storage::Pin;
 use tracing::{info, warn};
 
-use super::{Error, Host};
+use super::Host;
 use crate::control::{JobResult, Objection};
 
 /// Keeps the writing off a short job's path, and spares such a job the first of its two archives.
@@ -21,7 +21,6 @@ const RETRY_DELAY: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct Results {
-    pub archived: HashMap<JobId, JobResult>,
     /// Submissions that are not archived yet.
     submitted: HashMap<JobId, Vec<Pin>>,
     to_review: HashSet<JobId>,
@@ -77,45 +76,44 @@ impl Host {
         });
     }
 
-    pub(super) fn recover_results(&mut self) -> Result<(), Error> {
-        for result in self.store.archived::<JobResult>()? {
-            let job = result.status.id;
-            if !result.status.state.has_ended() && self.member.status(job).is_none() {
-                info!("job {job:.12} is missing from the store, and is submitted again");
-                blobs_of(&result).into_iter().for_each(|hash| _ = self.store.hold(job, hash));
-                self.command(Command::Submit(result.spec.clone()), move |_, reply| {
-                    _ = reply.inspect_err(|refusal| warn!("job {job:.12} cannot start again: {refusal}"));
-                });
-            }
-            self.results.archived.insert(job, result);
+    /// Starts a job again whose submission is archived, if the database has lost it.
+    pub(super) fn submit_again(&mut self, submission: JobResult) {
+        let job = submission.status.id;
+        if self.whereabouts(job).is_none() {
+            info!("job {job:.12} is missing from the store, and is submitted again");
+            blobs_of(&submission).into_iter().for_each(|hash| _ = self.store.hold(job, hash));
+            self.command(Command::Submit(submission.spec), move |_, reply| {
+                _ = reply.inspect_err(|refusal| warn!("job {job:.12} cannot start again: {refusal}"));
+            });
         }
-        self.member.jobs().iter().for_each(|status| self.results.review(status.id));
-        Ok(())
     }
 
     pub(super) fn tend_results(&mut self) {
-        if self.results.due.take_if(|due| *due <= Instant::now()).is_none() {
-            return;
+        if self.results.due.take_if(|due| *due <= Instant::now()).is_some() {
+            take(&mut self.results.to_review).into_iter().for_each(|job| self.review_result(job));
         }
-        for job in take(&mut self.results.to_review) {
-            let submission = self.results.submitted.remove(&job);
-            let Some(status) = self.member.status(job).filter(|status| status.submitter == self.home.key.id()) else {
-                continue;
-            };
-            let kept = self.results.archived.get(&job).map(|kept| (kept.status.state, &kept.status.tally));
-            if self.results.writing.contains(&job) {
-                self.results.review(job);
-            } else if status.state.has_ended() && kept != Some((status.state, &status.tally)) {
-                self.collect(job, move |host, collected| match collected {
-                    Ok((result, pins)) => host.archive(result, pins),
-                    Err(_) => host.results.review_in(job, RETRY_DELAY),
-                });
-            } else if let (Some(pins), Some(spec)) = (submission, self.member.spec(job)) {
-                self.archive(
-                    JobResult { status, buckets: State::first_metas(&spec), spec: Arc::unwrap_or_clone(spec) },
-                    pins,
-                );
-            }
+    }
+
+    /// Archives what is new of one of this node's jobs, and unloads any job that has ended once that is done.
+    pub(super) fn review_result(&mut self, job: JobId) {
+        let submission = self.results.submitted.remove(&job);
+        let Some(status) = self.member.status(job) else { return };
+        let own_spec = self.member.spec(job).filter(|spec| spec.submitter == self.home.key.id());
+        let is_archived = self.shelf.archived(job) == Some((status.state, status.tally.steps));
+        if self.results.writing.contains(&job) {
+            self.results.review(job);
+        } else if status.state.has_ended() && (own_spec.is_none() || is_archived) {
+            self.unload(&status);
+        } else if status.state.has_ended() {
+            self.collect(job, move |host, collected| match collected {
+                Ok((result, pins)) => host.archive(result, pins),
+                Err(_) => host.results.review_in(job, RETRY_DELAY),
+            });
+        } else if let (Some(pins), Some(spec)) = (submission, own_spec) {
+            self.archive(
+                JobResult { status, buckets: State::first_metas(&spec), spec: Arc::unwrap_or_clone(spec) },
+                pins,
+            );
         }
     }
 
@@ -126,7 +124,10 @@ impl Host {
         self.handle.offload(write, move |host, (written, _pins)| {
             let is_wanted = host.results.writing.remove(&job);
             match written {
-                Ok(result) if is_wanted => _ = host.results.archived.insert(job, result),
+                Ok(result) if is_wanted => {
+                    host.shelf.note_archived(&result.status);
+                    host.review_result(job);
+                }
                 Ok(_) => host.store.forget(job),
                 Err(error) => {
                     host.on_disk_error(&error);
@@ -142,7 +143,7 @@ impl Host {
         job: JobId,
         then: impl FnOnce(&mut Self, Result<(JobResult, Vec<Pin>), Objection>) + 'static,
     ) {
-        if let Some(result) = self.final_result(job).cloned()
+        if let Some(result) = self.has_final_result(job).then(|| self.store.archived(job)).flatten()
             && let Some(pins) = self.pin_all(&result)
         {
             return then(self, Ok((result, pins)));
@@ -173,20 +174,13 @@ impl Host {
         blobs_of(result).into_iter().map(|hash| self.store.pin(hash)).collect()
     }
 
-    /// An archived result that the protocol cannot improve on: a finished job's, or that of one which it has lost.
-    pub(super) fn final_result(&self, job: JobId) -> Option<&JobResult> {
-        let is_final =
-            |state: JobState| state == JobState::Done || (state.has_ended() && self.member.spec(job).is_none());
-        self.results.archived.get(&job).filter(|result| is_final(result.status.state))
-    }
-
     pub(super) fn forget_job(&mut self, job: JobId, answer: impl FnOnce(Result<(), Objection>) + 'static) {
         self.command(Command::Forget(job), move |host, reply| match reply {
-            Err(refusal) if host.final_result(job).is_none() => answer(Err(objection(refusal))),
+            Err(refusal) if !host.has_final_result(job) => answer(Err(objection(refusal))),
             _ => {
-                host.results.archived.remove(&job);
+                host.shelf.note_forgotten(job);
                 host.results.writing.remove(&job);
-                host.results.to_review.remove(&job);
+                host.results.review(job);
                 host.results.submitted.remove(&job);
                 host.store.forget(job);
                 answer(Ok(()));

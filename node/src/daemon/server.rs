@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use bytes::Bytes;
+use files::Files;
 use model::{BlobHash, JobId, JobSpec, Made, PeerId};
 use protocol::{Command, JobState, Refusal, Reply};
 use serde::Serialize;
@@ -45,6 +46,7 @@ impl Server {
                         store: store.clone(),
                         errands: errands.clone(),
                         pins: Vec::new(),
+                        last_blob: None,
                     };
                     thread::Builder::new().name("client".into()).spawn(|| session.serve())
                 });
@@ -74,6 +76,8 @@ struct Session {
     errands: Option<Arc<dyn Errands>>,
     /// The last result that the client asked for.
     pins: Vec<Pin>,
+    /// The last blob that it asked for, whose files it may be reading.
+    last_blob: Option<Pin>,
 }
 
 impl Session {
@@ -108,20 +112,29 @@ impl Session {
                 self.reply(self.errands().and_then(|errands| errands.reload(&changed).map_err(Objection::Invalid)))
             }
             Request::Dashboard => self.reply(self.errands().and_then(|errands| errands.dashboard().map_err(refused))),
-            Request::Jobs => self.answer(|host| Ok(host.jobs())),
+            Request::Jobs => {
+                let jobs = self.handle.ask(|host| Ok(host.jobs()));
+                self.reply(
+                    jobs.map(|jobs| jobs.into_iter().filter_map(|job| job.read(&self.store)).collect::<Vec<_>>()),
+                )
+            }
             Request::Find(text) => self.answer(move |host| host.find_job(&text)),
             Request::Job(job) => self.answer(move |host| host.job(job)),
             Request::View(job) => self.answer(move |host| {
+                host.recall(job);
                 let spec = host.member.spec(job).map(Arc::unwrap_or_clone).ok_or_else(unknown)?;
                 Ok((spec, host.member.state(job).cloned().ok_or_else(|| objection(Refusal::Ended))?))
             }),
-            Request::History(job) => self.answer(move |host| host.member.history(job).ok_or_else(unknown)),
-            Request::Submit { spec, blobs } => {
-                let blobs = self.receive(blobs)?;
+            Request::History(job) => self.answer(move |host| {
+                host.recall(job);
+                host.member.history(job).ok_or_else(unknown)
+            }),
+            Request::Submit { spec, blobs, files } => {
+                let blobs = self.receive(blobs, &Files::at(files))?;
                 self.reply(blobs.and_then(|blobs| self.submit(*spec, blobs)))
             }
-            Request::Inject { job, buckets, blobs } => {
-                let blobs = self.receive(blobs)?;
+            Request::Inject { job, buckets, blobs, files } => {
+                let blobs = self.receive(blobs, &Files::at(files))?;
                 self.reply(blobs.and_then(|blobs| self.inject(job, buckets, blobs)))
             }
             Request::HandOver(job) => {
@@ -134,7 +147,10 @@ impl Session {
                 self.reply(result)
             }
             Request::Blob(_, hash) => match self.blob(hash) {
-                Ok(bytes) => self.reply(Ok(())).and_then(|()| frame::write_bytes(&mut self.stream, &bytes)),
+                Ok(bytes) => {
+                    self.reply(Ok(std::path::absolute(self.store.files().directory())?))?;
+                    frame::write_bytes(&mut self.stream, &bytes)
+                }
                 Err(objection) => self.reply::<()>(Err(objection)),
             },
             Request::Cancel(job) => self.reply(self.command(Command::Cancel(job)).map(drop)),
@@ -165,12 +181,12 @@ impl Session {
     }
 
     /// Reads every blob even after one has failed, so that the client gets to hear why.
-    fn receive(&mut self, count: usize) -> io::Result<Result<Vec<Pin>, Objection>> {
+    fn receive(&mut self, count: usize, files: &Files) -> io::Result<Result<Vec<Pin>, Objection>> {
         let mut pins = Ok(Vec::new());
         for _ in 0..count {
             let bytes = frame::read_bytes(&mut self.stream)?;
             pins = pins.and_then(|mut pins: Vec<Pin>| {
-                pins.push(self.store.put(BlobHash::of(&bytes), &bytes)?);
+                pins.push(self.store.put(BlobHash::of(&bytes), &bytes, Some(files))?);
                 Ok(pins)
             });
         }
@@ -230,16 +246,18 @@ impl Session {
         Ok(result)
     }
 
-    fn blob(&self, hash: BlobHash) -> Result<Bytes, Objection> {
-        match self.store.read(hash) {
+    fn blob(&mut self, hash: BlobHash) -> Result<Bytes, Objection> {
+        self.last_blob = self.store.pin(hash);
+        match self.store.read_whole(hash) {
             Ok(bytes) => return Ok(bytes),
             Err(storage::Error::Missing(_)) => {}
             Err(error) => drop(self.disk_failed(error)),
         }
         let absent = move || refused(format!("no member that is up has blob {hash:?}"));
-        let _pin = self.handle.ask_later(move |host, answer| {
+        let pin = self.handle.ask_later(move |host, answer| {
             host.fetch_from_anyone(hash, Box::new(move |_, pin| _ = answer.send(pin.ok_or_else(absent))));
         })?;
+        self.last_blob = Some(pin);
         self.store.read(hash).map_err(|error| self.disk_failed(error))
     }
 

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
+use std::time::{Duration, Instant};
 
 use engine::{Trouble, Verdict};
 use model::{JobId, Receipt};
@@ -13,6 +14,11 @@ use tracing::warn;
 use super::Host;
 use super::worker::{self, Orders, Setback, SharedJob, Task};
 use crate::guest::memory;
+
+/// How often the member is told how far each step has come.
+const REPORT_PERIOD: Duration = Duration::from_secs(1);
+/// How long a node that is told to stop lets the reactions in hand go on. Handing their outputs on takes the rest.
+const LAST_REACTION: Duration = Duration::from_millis(2500);
 
 struct Running {
     job: JobId,
@@ -28,6 +34,9 @@ pub struct Steps {
     running: BTreeMap<Token, Running>,
     idle: Vec<Sender<Task>>,
     jobs: HashMap<JobId, Arc<SharedJob>>,
+    pub tick_at: Option<Instant>,
+    /// When a node that is stopping drops the reactions in hand.
+    stop_at: Option<Instant>,
     pub finished: u64,
     pub reactions: u64,
 }
@@ -36,6 +45,12 @@ impl Steps {
     pub fn cancel(&self, token: Token) {
         if let Some(step) = self.running.get(&token) {
             step.orders.change(|order| order.verdict = Verdict::Cancel);
+        }
+    }
+
+    fn hasten(&self, verdict: Verdict) {
+        for step in self.running.values().filter(|step| step.orders.get().verdict != Verdict::Cancel) {
+            step.orders.change(|order| order.verdict = verdict);
         }
     }
 
@@ -86,9 +101,11 @@ impl Host {
             job: self.steps.jobs.entry(job).or_default().clone(),
             orders: orders.clone(),
             tap: self.tap.clone(),
+            disk: self.allowance.disk,
             _inputs,
         };
         self.steps.running.insert(token, Running { job, is_own, is_replay, orders, thread: thread.clone() });
+        self.steps.tick_at.get_or_insert_with(|| Instant::now() + REPORT_PERIOD);
         self.suspend_surplus();
         if thread.send(task).is_err() {
             self.on_step_ended(token, Err(Setback::Panic));
@@ -97,18 +114,43 @@ impl Host {
 
     pub(super) fn wrap_up_step(&mut self, token: Token, ways: u32) {
         let Some(step) = self.steps.running.get(&token) else { return };
-        // A node that is stopping cannot wait for a long reaction.
-        let verdict = if self.stop_by.is_some() { Verdict::StopNow { ways } } else { Verdict::WrapUp { ways } };
-        step.orders
-            .change(|order| order.verdict = if order.verdict == Verdict::Cancel { order.verdict } else { verdict });
+        step.orders.change(|order| {
+            if order.verdict == Verdict::Continue {
+                order.verdict = Verdict::WrapUp { ways };
+            }
+        });
+    }
+
+    /// Has every step end with the reaction in hand, since the node is stopping.
+    pub(super) fn end_steps_soon(&mut self) {
+        self.steps.hasten(Verdict::MakeRoom { ways: 1 });
+        self.steps.stop_at = Some(Instant::now() + LAST_REACTION);
+        self.steps.tick_at = self.steps.stop_at;
+        self.suspend_surplus();
+    }
+
+    pub(super) fn tend_steps(&mut self) {
+        let now = Instant::now();
+        if self.steps.tick_at.take_if(|due| *due <= now).is_none() {
+            return;
+        }
+        if self.steps.stop_at.is_some_and(|time| time <= now) {
+            return self.steps.hasten(Verdict::StopNow { ways: 1 });
+        }
+        let reports = self.steps.running.iter().map(|(&token, step)| (token, step.orders.work()));
+        for (token, work) in reports.filter(|&(_, work)| work > 0).collect::<Vec<_>>() {
+            self.feed(Event::Working { token, work });
+        }
+        self.steps.tick_at = (!self.steps.running.is_empty()).then_some(now + REPORT_PERIOD);
     }
 
     /// Lets the oldest steps run, as many as the allowance has threads for, and suspends the rest.
     pub(super) fn suspend_surplus(&mut self) {
         let (capacity, paused, mut used) = (self.capacity(), self.home.choices.lock().paused, 0);
-        let threads = self.allowance.threads.max(self.allowance.own_threads).max(1) as u64;
-        let memory = self.allowance.memory.map(|bytes| memory::Cap { bytes, threads });
-        for step in self.steps.running.values().filter(|step| step.orders.get().verdict != Verdict::Cancel) {
+        let steps = self.steps.running.len().max(1) as u64;
+        let live = self.steps.running.values().filter(|step| step.orders.get().verdict != Verdict::Cancel);
+        for (age, step) in live.enumerate() {
+            let memory = self.allowance.memory.map(|bytes| memory::Cap { bytes, steps, is_oldest: age == 0 });
             let threads = capacity.threads.max(if step.is_own { capacity.own_threads } else { 0 });
             // A keeper that lends no threads still checks the receipts that nobody else may.
             let runs = used < threads.max((step.is_replay && !paused).into()) || self.stop_by.is_some();
@@ -132,14 +174,16 @@ impl Host {
             }
             Err(Setback::Engine(Trouble::Cancelled)) => StepOutcome::Cancelled,
             Err(Setback::Engine(Trouble::Damaged(why))) => StepOutcome::Invalid(why),
+            Err(Setback::Engine(Trouble::OutOfMemory)) => StepOutcome::OutOfMemory,
             Err(Setback::Disk(error)) => {
                 self.on_disk_error(&error);
-                StepOutcome::Trouble(error.to_string())
+                if error.is_lack_of_space() { StepOutcome::NoRoom } else { StepOutcome::Trouble(error.to_string()) }
             }
             Err(setback) => trouble(setback.to_string()),
         };
         self.suspend_surplus();
         self.feed(Event::StepEnded { token, outcome });
+        self.watch_room();
     }
 }
 

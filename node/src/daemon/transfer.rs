@@ -1,61 +1,69 @@
-//! Moving blobs between members, in chunks, checked against their hashes.
+//! Moving blobs and their files between members.
+//!
+//! A [`Fetch`] brings one blob here, and then the files attached to it. Each of those is a [`download`], which streams
+//! to disk in pieces and is checked against its hash. Before anything large, the member that has it is asked for a
+//! [`route`]: it names the last member that wanted the same, so copies pass along a chain and it uploads about one.
 
-use std::collections::{BTreeMap, HashMap};
+mod download;
+mod route;
+mod serve;
 
-use bytes::Bytes;
-use model::{Blob, BlobHash, JobId, PeerId};
-use protocol::{Event, Token};
+use std::collections::{HashMap, HashSet};
+use std::time::{Duration, Instant};
+
+use model::{Blob, BlobHash, FileRef, JobId, PeerId};
+use protocol::{Event, FetchOutcome, Token};
 use storage::{BucketRecord, Pin};
-use tracing::warn;
 
+use self::download::Downloads;
+use self::route::Route;
+use self::serve::Uploads;
 use super::Host;
-use super::network::{CHUNK_BYTES, Channel, Purpose, Request, Response};
+use super::network::{Purpose, Request};
 
-/// Chunks of one blob that are asked for ahead.
-const WINDOW: u64 = 8;
-/// A blob is held in memory whole, as the engine will hold it.
-const MAX_BLOB_BYTES: u64 = 4 << 30;
+/// Less than this comes straight from the member that has it, which saves a round trip.
+const WORTH_A_ROUTE: u64 = 256 << 10;
+const TICK: Duration = Duration::from_secs(1);
 
-/// Gets the blob, or `None` if it did not come.
-type Waiter = Box<dyn FnOnce(&mut Host, Option<Pin>)>;
+enum Waiter {
+    Job(Token, JobId),
+    /// Gets the blob, or `None` if it did not come.
+    Client(ClientWaiter),
+}
 
-struct Transfer {
-    blob: Blob,
-    from: PeerId,
-    chunks: BTreeMap<u64, Bytes>,
+type ClientWaiter = Box<dyn FnOnce(&mut Host, Option<Pin>)>;
+
+struct Fetch {
+    /// The member that is said to have the blob.
+    origin: PeerId,
+    route: Route,
     waiters: Vec<Waiter>,
+    /// The blob once it is here, and then each of its files.
+    pins: Vec<Pin>,
+    files: Vec<FileRef>,
+    lacking: HashSet<BlobHash>,
+    /// The size of all that had to be fetched, and the bytes that have come.
+    bytes: u64,
+    received: u64,
+    moved_at: Instant,
 }
 
 #[derive(Default)]
 pub struct Transfers {
-    running: HashMap<Token, Transfer>,
-    /// Those that wait until the others leave them memory.
-    queued: Vec<(Blob, PeerId, Vec<Waiter>)>,
-    searches: HashMap<BlobHash, Vec<Waiter>>,
-    /// The protocol's fetches whose jobs still want them.
-    wanted: HashMap<Token, JobId>,
-    is_checking: bool,
-}
-
-impl Transfers {
-    pub fn forget(&mut self, job: JobId) {
-        self.wanted.retain(|_, wanting| *wanting != job);
-    }
+    fetches: HashMap<BlobHash, Fetch>,
+    downloads: Downloads,
+    uploads: Uploads,
+    searches: HashMap<BlobHash, Vec<ClientWaiter>>,
+    pub tick_at: Option<Instant>,
 }
 
 impl Host {
     pub(super) fn fetch_for_job(&mut self, token: Token, job: JobId, blob: Blob, from: PeerId) {
-        self.transfers.wanted.insert(token, job);
-        let waiter = move |host: &mut Self, pin: Option<Pin>| {
-            let stored =
-                host.transfers.wanted.remove(&token).is_some() && pin.is_some() && host.store.hold(job, blob.hash);
-            host.feed(Event::Fetched { token, stored });
-        };
-        self.fetch(blob, from, vec![Box::new(waiter)]);
+        self.fetch(blob, from, Waiter::Job(token, job));
     }
 
     /// For a blob whose holders are not known.
-    pub(super) fn fetch_from_anyone(&mut self, hash: BlobHash, waiter: Waiter) {
+    pub(super) fn fetch_from_anyone(&mut self, hash: BlobHash, waiter: ClientWaiter) {
         if let Some(pin) = self.store.pin(hash) {
             return waiter(self, Some(pin));
         }
@@ -66,133 +74,243 @@ impl Host {
     }
 
     pub(super) fn on_located(&mut self, hash: BlobHash, found: Option<(PeerId, BucketRecord)>) {
-        let waiters = self.transfers.searches.remove(&hash).unwrap_or_default();
-        match found {
-            Some((from, BucketRecord { size, bytes: Some(bytes) })) => {
-                let id = self.token();
-                let (blob, chunks) = (Blob { hash, bytes: size }, [(0, bytes)].into());
-                self.transfers.running.insert(id, Transfer { blob, from, chunks, waiters });
-                self.store_transfer(id);
+        for waiter in self.transfers.searches.remove(&hash).unwrap_or_default() {
+            match &found {
+                Some((from, record)) => self.fetch(Blob { hash, bytes: record.size }, *from, Waiter::Client(waiter)),
+                None => waiter(self, None),
             }
-            Some((from, BucketRecord { size, bytes: None })) => self.fetch(Blob { hash, bytes: size }, from, waiters),
-            None => self.wake(waiters, hash),
         }
     }
 
-    fn fetch(&mut self, blob: Blob, from: PeerId, waiters: Vec<Waiter>) {
-        // A blob is held twice while its chunks are joined, and steps may have half of the cap.
-        let room = self.allowance.memory.map_or(MAX_BLOB_BYTES, |cap| MAX_BLOB_BYTES.min(cap / 4));
-        if blob.bytes > room {
-            warn!("blob {:?} has {} bytes, and this node has memory to fetch at most {room}", blob.hash, blob.bytes);
+    /// Gives up the fetches that only this job wanted.
+    pub(super) fn stop_fetching(&mut self, job: JobId) {
+        let is_its = |waiter: &mut Waiter| matches!(waiter, Waiter::Job(_, wanting) if *wanting == job);
+        let fetches = self.transfers.fetches.values_mut();
+        let waiters: Vec<_> =
+            fetches.flat_map(|fetch| fetch.waiters.extract_if(.., is_its).collect::<Vec<_>>()).collect();
+        let unwanted = self.transfers.fetches.iter().filter(|(_, fetch)| fetch.waiters.is_empty());
+        for blob in unwanted.map(|(blob, _)| *blob).collect::<Vec<_>>() {
+            self.end_fetch(blob, FetchOutcome::Failed);
         }
-        if blob.bytes > room || self.store.pin(blob.hash).is_some() {
-            return self.wake(waiters, blob.hash);
-        }
-        if let Some(same) = self.transfers.running.values_mut().find(|other| (other.blob, other.from) == (blob, from)) {
-            return same.waiters.extend(waiters);
-        }
-        if self.transfers.running.values().fold(blob.bytes, |sum, other| sum.saturating_add(other.blob.bytes)) > room {
-            return self.transfers.queued.push((blob, from, waiters));
-        }
-        let transfer = self.token();
-        self.transfers.running.insert(transfer, Transfer { blob, from, chunks: BTreeMap::new(), waiters });
-        for index in 0..WINDOW.min(chunk_count(blob)) {
-            self.ask_for_chunk(transfer, blob, from, index * CHUNK_BYTES);
-        }
+        waiters.into_iter().for_each(|waiter| self.wake(waiter, None, FetchOutcome::Failed));
     }
 
-    fn ask_for_chunk(&mut self, transfer: Token, blob: Blob, from: PeerId, offset: u64) {
-        self.network.request(from, Request::Chunk { hash: blob.hash, offset }, Purpose::Chunk { transfer, offset });
-    }
-
-    pub(super) fn on_chunk(&mut self, id: Token, offset: u64, chunk: Option<Bytes>) {
-        let Some(transfer) = self.transfers.running.get_mut(&id) else { return };
-        let (blob, from) = (transfer.blob, transfer.from);
-        let Some(chunk) = chunk.filter(|chunk| chunk.len() as u64 == CHUNK_BYTES.min(blob.bytes - offset)) else {
-            return self.end_transfer(id);
+    fn fetch(&mut self, blob: Blob, from: PeerId, waiter: Waiter) {
+        let now = Instant::now();
+        if let Some(fetch) = self.transfers.fetches.get_mut(&blob.hash) {
+            fetch.waiters.push(waiter);
+            // A second member is named when the first has stalled.
+            if fetch.origin != from && fetch.moved_at + TICK < now {
+                (fetch.origin, fetch.route, fetch.moved_at) = (from, Route::default(), now);
+                self.redirect(blob.hash);
+            }
+            return;
+        }
+        let fetch = Fetch {
+            origin: from,
+            route: Route::default(),
+            waiters: vec![waiter],
+            pins: Vec::new(),
+            files: Vec::new(),
+            lacking: HashSet::new(),
+            bytes: 0,
+            received: 0,
+            moved_at: now,
         };
-        transfer.chunks.insert(offset, chunk);
-        if transfer.chunks.len() as u64 == chunk_count(blob) {
-            self.store_transfer(id);
-        } else if offset + WINDOW * CHUNK_BYTES < blob.bytes {
-            self.ask_for_chunk(id, blob, from, offset + WINDOW * CHUNK_BYTES);
+        self.transfers.fetches.insert(blob.hash, fetch);
+        self.transfers.tick_at.get_or_insert(now + TICK);
+        match self.store.pin(blob.hash) {
+            Some(pin) => self.read_header(pin),
+            None => self.start_downloads(blob.hash, &[FileRef { id: blob.hash, size: blob.bytes }], false),
         }
     }
 
-    fn store_transfer(&mut self, id: Token) {
-        let Some(transfer) = self.transfers.running.get_mut(&id) else { return };
-        let (hash, from, store) = (transfer.blob.hash, transfer.from, self.store.clone());
-        let chunks: Vec<_> = std::mem::take(&mut transfer.chunks).into_values().collect();
-        let check_and_store = move || {
-            let bytes = chunks.concat();
-            (BlobHash::of(&bytes) == hash).then(|| store.put(hash, &bytes))
-        };
-        self.handle.offload(check_and_store, move |host, stored| {
-            match &stored {
-                Some(Ok(_pin)) => {}
-                Some(Err(error)) => host.on_disk_error(error),
-                None => {
-                    host.network.request(from, Request::Doubt(hash), Purpose::Notice);
-                    host.network.offend(from, &format!("sent a damaged copy of blob {hash:?}"));
-                }
+    /// Reserves room for all that the fetch lacks before it asks for any of it.
+    fn start_downloads(&mut self, blob: BlobHash, lacking: &[FileRef], are_files: bool) {
+        let Some(fetch) = self.transfers.fetches.get_mut(&blob) else { return };
+        let bytes = lacking.iter().fold(0u64, |sum, file| sum.saturating_add(file.size));
+        fetch.bytes = fetch.bytes.saturating_add(bytes);
+        fetch.lacking.extend(lacking.iter().map(|file| file.id));
+        let mut downloads = lacking.iter();
+        if let Err(error) =
+            downloads.try_for_each(|&file| self.transfers.downloads.add(&self.store, file, are_files, blob))
+        {
+            return self.fail_on_disk(blob, &error);
+        }
+        match lacking.iter().max_by_key(|file| file.size).filter(|_| bytes >= WORTH_A_ROUTE) {
+            Some(largest) => {
+                fetch.route = Route::towards(largest.id);
+                self.ask_for_route(blob);
             }
-            host.end_transfer(id);
-        });
+            None => self.redirect(blob),
+        }
     }
 
-    fn end_transfer(&mut self, id: Token) {
-        if let Some(transfer) = self.transfers.running.remove(&id) {
-            self.wake(transfer.waiters, transfer.blob.hash);
-            for (blob, from, waiters) in std::mem::take(&mut self.transfers.queued) {
-                self.fetch(blob, from, waiters);
+    fn ask_for_route(&mut self, blob: BlobHash) {
+        let Some(fetch) = self.transfers.fetches.get(&blob) else { return };
+        match fetch.route.question() {
+            Some((hash, avoid)) => {
+                self.network.request(fetch.origin, Request::Route { hash, avoid }, Purpose::Route(blob))
             }
+            None => self.on_route(blob, None),
         }
     }
 
-    fn wake(&mut self, waiters: Vec<Waiter>, hash: BlobHash) {
-        for waiter in waiters {
-            waiter(self, self.store.pin(hash));
+    /// The origin has named the member to fetch from, or none if that is the origin itself.
+    pub(super) fn on_route(&mut self, blob: BlobHash, via: Option<PeerId>) {
+        let via = via.filter(|via| *via != self.home.key.id());
+        if let Some(fetch) = self.transfers.fetches.get_mut(&blob) {
+            fetch.route.follow(via, fetch.received, Instant::now());
+            self.redirect(blob);
         }
     }
 
-    /// Chunks go out unchecked. The receiver checks the whole, and says so if it is wrong.
-    pub(super) fn serve_chunk(&mut self, hash: BlobHash, offset: u64, channel: Channel) {
-        if self.tap.as_ref().is_some_and(|tap| !tap.serves(hash)) {
-            return self.network.respond(channel, Response::Chunk(None));
+    /// Has the fetch's downloads take their next pieces from where its route now leads.
+    fn redirect(&mut self, blob: BlobHash) {
+        let Some(fetch) = self.transfers.fetches.get(&blob) else { return };
+        let source = fetch.route.via().unwrap_or(fetch.origin);
+        fetch.lacking.iter().for_each(|&hash| self.transfers.downloads.set_source(hash, source));
+        self.ask_for_pieces(source);
+    }
+
+    /// A member has failed to send a piece that this fetch needs.
+    fn on_source_failed(&mut self, blob: BlobHash, source: PeerId) {
+        let Some(fetch) = self.transfers.fetches.get_mut(&blob) else { return };
+        if fetch.route.via() == Some(source) {
+            fetch.route.give_up_via();
+            self.ask_for_route(blob);
+        } else if fetch.origin == source && fetch.route.via().is_none() && !fetch.route.return_from_trial() {
+            self.end_fetch(blob, FetchOutcome::Failed);
+        } else if !fetch.route.is_asking() {
+            self.redirect(blob);
         }
-        if let Some(bytes) = self.store.read_small(hash).filter(|_| offset == 0) {
-            return self.network.respond(channel, Response::Chunk(Some(bytes)));
+    }
+
+    /// A download did not match its hash. Only if all of it came from the origin is there nobody left to try.
+    fn on_damaged(&mut self, blob: BlobHash, file: FileRef, sender: Option<PeerId>) {
+        let Some(fetch) = self.transfers.fetches.get_mut(&blob) else { return };
+        if sender == Some(fetch.origin) {
+            return self.end_fetch(blob, FetchOutcome::Failed);
+        }
+        fetch.route = Route::default();
+        match self.transfers.downloads.add(&self.store, file, file.id != blob, blob) {
+            Ok(()) => self.redirect(blob),
+            Err(error) => self.fail_on_disk(blob, &error),
+        }
+    }
+
+    /// The blob of a fetch, or one of its files, is stored.
+    fn on_stored(&mut self, blob: BlobHash, pin: Pin) {
+        let Some(fetch) = self.transfers.fetches.get_mut(&blob) else { return };
+        fetch.lacking.remove(&pin.hash());
+        if pin.hash() == blob {
+            return self.read_header(pin);
+        }
+        fetch.pins.push(pin);
+        self.complete_fetch(blob);
+    }
+
+    fn read_header(&mut self, pin: Pin) {
+        if self.store.read_small(pin.hash()).is_some() {
+            let files = self.store.unattached_files(&pin);
+            return self.on_header(pin, files);
         }
         let store = self.store.clone();
-        let read = move || store.read_range(hash, offset..offset.saturating_add(CHUNK_BYTES));
-        self.handle.offload(read, |host, chunk| {
-            let chunk = chunk.inspect_err(|error| host.on_read_error(error)).ok();
-            host.network.respond(channel, Response::Chunk(chunk));
-        });
+        self.handle
+            .offload(move || (store.unattached_files(&pin), pin), |host, (files, pin)| host.on_header(pin, files));
     }
 
-    /// One at a time, since any member can ask and a check reads the whole blob.
-    pub(super) fn check_blob(&mut self, hash: BlobHash) {
-        if !std::mem::replace(&mut self.transfers.is_checking, true) {
-            let store = self.store.clone();
-            self.handle.offload(
-                move || store.read(hash).err(),
-                |host, error| {
-                    host.transfers.is_checking = false;
-                    error.inspect(|error| host.on_read_error(error));
-                },
-            );
+    fn on_header(&mut self, pin: Pin, files: Result<Vec<FileRef>, storage::Error>) {
+        let blob = pin.hash();
+        let Some(fetch) = self.transfers.fetches.get_mut(&blob).filter(|fetch| fetch.pins.is_empty()) else { return };
+        fetch.files = match files {
+            Ok(files) => files,
+            Err(error) => return self.fail_on_disk(blob, &error),
+        };
+        fetch.pins.push(pin);
+        let mut lacking = fetch.files.clone();
+        lacking.retain(|file| self.store.pin_file(file).map(|pin| fetch.pins.push(pin)).is_none());
+        if lacking.is_empty() {
+            return self.complete_fetch(blob);
+        }
+        self.start_downloads(blob, &lacking, true);
+        self.report_fetch(blob);
+    }
+
+    fn complete_fetch(&mut self, blob: BlobHash) {
+        let Some(fetch) = self.transfers.fetches.get(&blob).filter(|fetch| fetch.lacking.is_empty()) else { return };
+        match fetch.pins.first().map(|pin| self.store.attach(pin, &fetch.files)) {
+            Some(Ok(())) => self.end_fetch(blob, FetchOutcome::Stored),
+            _ => self.end_fetch(blob, FetchOutcome::Failed),
         }
     }
 
-    /// A peer may well ask for a blob that was never here.
-    fn on_read_error(&mut self, error: &storage::Error) {
-        if !matches!(error, storage::Error::Missing(_)) {
-            self.on_disk_error(error);
+    fn fail_on_disk(&mut self, blob: BlobHash, error: &storage::Error) {
+        self.end_fetch(blob, if error.is_lack_of_space() { FetchOutcome::NoRoom } else { FetchOutcome::Failed });
+        self.on_disk_error(error);
+    }
+
+    fn end_fetch(&mut self, blob: BlobHash, outcome: FetchOutcome) {
+        let Some(fetch) = self.transfers.fetches.remove(&blob) else { return };
+        for hash in fetch.lacking {
+            self.transfers.downloads.disown(hash, blob);
+            self.answer_followers(hash);
+        }
+        for waiter in fetch.waiters {
+            self.wake(waiter, self.store.pin(blob).filter(|_| outcome == FetchOutcome::Stored), outcome);
+        }
+        self.watch_room();
+    }
+
+    fn wake(&mut self, waiter: Waiter, pin: Option<Pin>, outcome: FetchOutcome) {
+        let (token, job) = match waiter {
+            Waiter::Job(token, job) => (token, job),
+            Waiter::Client(waiter) => return waiter(self, pin),
+        };
+        let pin = pin.filter(|pin| self.store.hold(job, pin.hash()));
+        if let (Some(pin), Some(spec)) = (&pin, self.member.spec(job)) {
+            // What a submitter sent is what its next job is likely to send again.
+            let first = spec.first.iter().map(|made| made.description.hash);
+            if spec.package.iter().map(|blob| blob.hash).chain(first).any(|hash| hash == pin.hash()) {
+                self.store.cache_files(pin);
+            }
+        }
+        let outcome = if outcome == FetchOutcome::Stored && pin.is_none() { FetchOutcome::Failed } else { outcome };
+        self.feed(Event::Fetched { token, outcome });
+    }
+
+    /// Tells the jobs that wait for a fetch that it is getting on.
+    fn report_fetch(&mut self, blob: BlobHash) {
+        let Some(fetch) = self.transfers.fetches.get(&blob) else { return };
+        let token = |waiter: &Waiter| if let Waiter::Job(token, _) = waiter { Some(*token) } else { None };
+        let bytes = fetch.bytes;
+        for token in fetch.waiters.iter().filter_map(token).collect::<Vec<_>>() {
+            self.feed(Event::Fetching { token, bytes });
         }
     }
-}
 
-fn chunk_count(blob: Blob) -> u64 {
-    blob.bytes.div_ceil(CHUNK_BYTES).max(1)
+    pub(super) fn tend_transfers(&mut self) {
+        let now = Instant::now();
+        if self.transfers.tick_at.take_if(|due| *due <= now).is_none() {
+            return;
+        }
+        self.transfers.downloads.measure_rate(now);
+        self.dismiss_followers(now);
+        for blob in self.transfers.fetches.keys().copied().collect::<Vec<_>>() {
+            let Some(fetch) = self.transfers.fetches.get_mut(&blob) else { continue };
+            let source = fetch.route.via().unwrap_or(fetch.origin);
+            // A fetch that follows another member has its origin to fall back on, so it has not stalled.
+            if source != fetch.origin || self.transfers.downloads.is_answering(&source, fetch.moved_at, now) {
+                match fetch.route.review(fetch.received, now) {
+                    route::Change::None => {}
+                    route::Change::Ask => self.ask_for_route(blob),
+                    route::Change::Return => self.redirect(blob),
+                }
+                self.report_fetch(blob);
+            }
+        }
+        if !self.transfers.fetches.is_empty() {
+            self.transfers.tick_at = Some(now + TICK);
+        }
+    }
 }

@@ -2,11 +2,13 @@
 
 use std::collections::HashMap;
 use std::panic::{self, AssertUnwindSafe};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Weak};
 use std::{io, thread};
 
 use engine::{Input, Job, Progress, Trouble, Verdict};
+use files::Files;
 use model::{JobId, Meta, Receipt};
 use parking_lot::{Condvar, Mutex};
 use protocol::{Assignment, Token};
@@ -32,6 +34,8 @@ pub struct Order {
 pub struct Orders {
     order: Mutex<Order>,
     changed: Condvar,
+    /// The step's work so far, which passes the other way.
+    work: AtomicU64,
 }
 
 impl Orders {
@@ -39,11 +43,16 @@ impl Orders {
         Arc::new(Self {
             order: Order { verdict: Verdict::Continue, suspended: true, memory: None }.into(),
             changed: Condvar::new(),
+            work: AtomicU64::new(0),
         })
     }
 
     pub fn get(&self) -> Order {
         *self.order.lock()
+    }
+
+    pub fn work(&self) -> u64 {
+        self.work.load(Relaxed)
     }
 
     pub fn change(&self, change: impl FnOnce(&mut Order)) {
@@ -65,6 +74,8 @@ pub struct Task {
     pub job: Arc<SharedJob>,
     pub orders: Arc<Orders>,
     pub tap: Option<Arc<dyn Tap>>,
+    /// The `disk` setting, which no one call may pass.
+    pub disk: Option<u64>,
     /// The inputs stay, even if the job lets go of them in mid-step.
     pub _inputs: Vec<Pin>,
 }
@@ -86,12 +97,16 @@ pub fn spawn(store: Store, handle: Handle, low_priority: bool) -> io::Result<Sen
         if low_priority {
             guest::lower_priority();
         }
-        let mut bench = Bench { store, workers: HashMap::new(), memory: memory::Watch::default() };
+        let scratch = Files::temporary_in(store.scratch());
+        let files = Files::over(&store.files(), scratch.directory());
+        let mut bench = Bench { store, files, workers: HashMap::new(), memory: memory::Watch::default() };
         for task in tasks {
             let outcome = panic::catch_unwind(AssertUnwindSafe(|| bench.take(&task))).unwrap_or_else(|_| {
                 bench.workers.clear();
                 Err(Setback::Panic)
             });
+            // The store has its own links to the outputs' files. Whatever cannot be deleted goes at the next start.
+            drop(std::fs::remove_dir_all(scratch.directory()));
             handle.tell(move |host| host.on_step_ended(task.token, outcome));
         }
     })?;
@@ -100,6 +115,8 @@ pub fn spawn(store: Store, handle: Handle, low_priority: bool) -> io::Result<Sen
 
 struct Bench {
     store: Store,
+    /// The store's files, and over them those that this thread's step has written.
+    files: Files,
     workers: HashMap<JobId, (Weak<SharedJob>, engine::Worker)>,
     memory: memory::Watch,
 }
@@ -120,18 +137,22 @@ impl Bench {
         self.workers.retain(|_, (job, _)| job.strong_count() > 0);
         let mut worker = match self.workers.remove(&assignment.job) {
             Some((_, worker)) => worker,
-            None => self.load(task)?.worker()?,
+            None => self.load(task)?.with_files(self.files.clone()).worker()?,
         };
-        worker.options.memory_cap = order.memory.and_then(|cap| (cap.bytes / cap.threads).try_into().ok());
+        worker.options.memory_cap = order.memory.and_then(|cap| memory::for_a_step(cap.bytes).try_into().ok());
+        (worker.last_resort, worker.disk_cap) = (assignment.last_resort, task.disk);
+        let has_calls = !worker.job().program().externs.is_empty();
         worker.max_reactions = assignment.max_reactions.unwrap_or(u64::MAX);
 
-        let input = |meta: &Meta| self.store.read(meta.hash).map(|bytes| Input { meta: meta.clone(), bytes });
+        let input = |meta: &Meta| self.store.read_whole(meta.hash).map(|bytes| Input { meta: meta.clone(), bytes });
         let (shared, inputs) =
             (input(&assignment.shared)?, assignment.inputs.iter().map(input).collect::<Result<Vec<_>, _>>()?);
         let mut room = Room::Enough;
         let mut supervisor = |progress: Progress| {
+            orders.work.store(progress.work, Relaxed);
             let order = orders.obey();
-            room = room.max(order.memory.map_or(Room::Enough, |cap| self.memory.room(cap, progress.reactions > 0)));
+            let look = |cap| self.memory.room(cap, has_calls, progress.reactions > 0);
+            room = room.max(order.memory.map_or(Room::Enough, look));
             match (room, order.verdict) {
                 (Room::Gone, _) => Verdict::Cancel,
                 (Room::Tight, Verdict::Continue) => Verdict::MakeRoom { ways: assignment.step.plan.ways },
@@ -155,8 +176,9 @@ impl Bench {
         self.workers.insert(assignment.job, (Arc::downgrade(&task.job), worker));
         let outcome = outcome?;
         let outputs = outcome.receipt.made.iter().zip(&outcome.blobs);
-        let pins =
-            outputs.map(|(made, bytes)| self.store.put(made.description.hash, bytes)).collect::<Result<_, _>>()?;
+        let pins = outputs
+            .map(|(made, bytes)| self.store.put(made.description.hash, bytes, Some(&self.files)))
+            .collect::<Result<_, _>>()?;
         Ok((outcome.receipt, pins))
     }
 
@@ -165,7 +187,7 @@ impl Bench {
         if let Some(job) = &*job {
             return Ok(job.clone());
         }
-        let package = task.assignment.spec.package.iter().map(|blob| self.store.read(blob.hash));
-        Ok(job.insert(Job::load(&package.collect::<Result<Vec<_>, _>>()?, files::Files::temporary())?).clone())
+        let package = task.assignment.spec.package.iter().map(|blob| self.store.read_whole(blob.hash));
+        Ok(job.insert(Job::load(&package.collect::<Result<Vec<_>, _>>()?, self.store.files())?).clone())
     }
 }

@@ -129,7 +129,7 @@ fn describe_job(job: &JobStatus) -> Value {
         "peersAtWork": job.peers_at_work,
         "failure": job.failure.as_ref().map(|failure| &failure.message),
         "failures": job.tally.failures,
-        "trouble": job.trouble,
+        "trouble": job.obstacles.values().next().map(ToString::to_string),
         "shares": shares.collect::<Vec<_>>(),
     })
 }

@@ -84,8 +84,8 @@ impl Job {
     pub(super) fn checks_without_threads(&self, world: &World) -> bool {
         let has_checks =
             !self.auditor.own.is_empty() || self.auditor.probe.as_ref().is_some_and(|probe| !probe.2.is_empty());
-        let troubled = self.steps.trouble.as_ref().is_some_and(|(_, until, _)| world.now < *until);
-        has_checks && self.keeper.is_some() && self.spec.engine == world.engine && !world.stopping && !troubled
+        let is_able = self.ledger.book().engine == world.engine && !world.stopping && !self.fitness.sits_out(world.now);
+        has_checks && self.keeper.is_some() && is_able
     }
 
     pub(super) fn audit(&mut self, world: &mut World) {
@@ -108,7 +108,8 @@ impl Job {
                         self.replay(&entry);
                     }
                 }
-                // It read a shared bucket from before the checkpoint. Taking the step again costs less than doubt.
+                // The step read a shared bucket from before the checkpoint, or an older engine took it. Taking the
+                // step again costs less than doubt.
                 None => self.judge(world, &entry, false, false),
             }
         }
@@ -177,11 +178,16 @@ impl Job {
         }
     }
 
+    /// Whether this member has lately given a verdict on the receipt.
+    pub(super) fn has_judged(&self, receipt: ReceiptId) -> bool {
+        self.auditor.judged.contains_key(&receipt)
+    }
+
     /// Runs a step again whose inputs are all here, to check it or to get its outputs back.
     pub(super) fn replay(&mut self, entry: &Arc<Entry>) {
         let queued =
             self.steps.purposes().any(|purpose| matches!(purpose, Purpose::Replay(other) if other.id() == entry.id()));
-        let judged = entry.receipt().is_some_and(|(id, _)| self.auditor.judged.contains_key(&id));
+        let judged = entry.receipt().is_some_and(|(id, _)| self.has_judged(id));
         if let (Some(report), Some(metas), false) = (entry.report(), self.ingredients(entry), queued || judged) {
             self.steps.queue(Purpose::Replay(entry.clone()), report.receipt.step.clone(), metas);
         }
@@ -230,7 +236,7 @@ impl Job {
         }
     }
 
-    fn judge(&mut self, world: &mut World, entry: &Entry, upheld: bool, ban: bool) {
+    pub(super) fn judge(&mut self, world: &mut World, entry: &Entry, upheld: bool, ban: bool) {
         let Some((receipt, report)) = entry.receipt().map(|(id, _)| id).zip(entry.report()) else { return };
         let maker = entry.signer();
         if upheld {

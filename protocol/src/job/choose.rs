@@ -176,10 +176,11 @@ impl Job {
         let workers =
             self.companions(world).map(|(peer, seat)| (peer, seat.threads)).filter(|&(_, threads)| threads > 0);
         let mut free: BTreeMap<_, _> = workers.collect();
-        let (own_threads, own_steps) = (self.threads(world), self.load().reserved);
+        let (own_threads, own_steps) = (self.places_for_steps(world), self.steps.count());
         let threads = free.values().fold(own_threads, |sum, &threads| sum.saturating_add(threads));
         free.insert(world.me, own_threads.saturating_sub(own_steps));
         let (mut taken, mut steps): (BucketSet, _) = (self.steps.buckets().collect(), own_steps);
+        taken.extend(self.memory.avoided(world.now, |since| self.is_last_resort(world, since)));
         for claimed in self.claims.standing(world, self.ledger.view()) {
             steps += u32::from(!taken.contains(&claimed.buckets[0]));
             taken.extend(&claimed.buckets);
@@ -205,7 +206,7 @@ impl Job {
 
     /// The first member that answers among those with the largest of a task's buckets.
     fn home(&self, world: &World, task: &Task) -> PeerId {
-        let largest = task.spend.iter().filter_map(|&id| self.ledger.view().get(id)).max_by_key(|meta| meta.bytes);
+        let largest = task.spend.iter().filter_map(|&id| self.ledger.view().get(id)).max_by_key(|meta| meta.size());
         let places = largest.filter(|meta| !meta.id.is_first()).map_or(&[][..], |meta| self.ledger.places(meta.id));
         places.iter().copied().find(|peer| world.is_reachable(peer)).unwrap_or(self.spec.submitter)
     }

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use model::{BucketId, PeerId, State};
 
-use crate::Claim;
 use crate::pace::{millis, seconds};
 use crate::world::World;
+use crate::{Claim, Headway};
 
 pub type BucketSet = HashSet<BucketId, foldhash::fast::FixedState>;
 
@@ -29,16 +29,22 @@ pub struct Claimed {
     pub buckets: Vec<BucketId>,
     /// Since when the buckets have been out of reach, however often they changed hands.
     pub since: Duration,
-    /// Each until its claim runs out.
-    claimants: Vec<(PeerId, Duration)>,
+    /// The members that claim these buckets, each with the time at which its claim expires, and its step's headway.
+    claimants: Vec<(PeerId, Duration, Headway)>,
+    /// This member has tried the step too, and was not much faster.
+    pub raced: bool,
     /// Until when a holder's refusal stands.
     refused: Duration,
 }
 
 impl Claimed {
     pub fn workers<'a>(&'a self, world: &'a World) -> impl Iterator<Item = PeerId> + 'a {
-        let standing = self.claimants.iter().filter(|(peer, until)| world.now < *until && world.is_reachable(peer));
-        standing.map(|&(peer, _)| peer)
+        self.headways(world).map(|(peer, _)| peer)
+    }
+
+    pub fn headways<'a>(&'a self, world: &'a World) -> impl Iterator<Item = (PeerId, Headway)> + 'a {
+        let standing = self.claimants.iter().filter(|(peer, until, _)| world.now < *until && world.is_reachable(peer));
+        standing.map(|&(peer, _, headway)| (peer, headway))
     }
 
     fn stands(&self, world: &World) -> bool {
@@ -48,11 +54,11 @@ impl Claimed {
 
 impl Claims {
     pub fn hear(&mut self, now: Duration, author: PeerId, claims: Vec<Claim>) {
-        for Claim { buckets, millis: lasts } in claims.into_iter().take(MOST_A_MESSAGE) {
+        for Claim { buckets, millis: lasts, headway } in claims.into_iter().take(MOST_A_MESSAGE) {
             let Some(claimed) = self.entry(now, buckets) else { continue };
-            claimed.claimants.retain(|&(peer, until)| peer != author && now < until);
+            claimed.claimants.retain(|&(peer, until, _)| peer != author && now < until);
             if claimed.claimants.len() < MOST_CLAIMANTS {
-                claimed.claimants.push((author, now + millis(lasts).min(LONGEST_CLAIM)));
+                claimed.claimants.push((author, now + millis(lasts).min(LONGEST_CLAIM), headway));
             }
         }
     }
@@ -73,10 +79,16 @@ impl Claims {
     }
 
     fn entry(&mut self, now: Duration, buckets: Vec<BucketId>) -> Option<&mut Claimed> {
-        let fresh = Claimed { buckets: Vec::new(), since: now, claimants: Vec::new(), refused: Duration::ZERO };
+        let fresh =
+            Claimed { buckets: Vec::new(), since: now, claimants: Vec::new(), raced: false, refused: Duration::ZERO };
         let claimed = self.steps.entry(*buckets.first()?).or_insert(fresh);
         claimed.buckets = buckets;
         Some(claimed)
+    }
+
+    /// The claim on a step whose first bucket this is.
+    pub fn on(&mut self, buckets: &[BucketId]) -> Option<&mut Claimed> {
+        self.steps.get_mut(buckets.first()?)
     }
 
     /// Forgets the claims on buckets that are spent.

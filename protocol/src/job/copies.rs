@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use model::{BucketId, Meta, PeerId, State};
+use model::{BucketId, Meta, PeerId, Role, State};
 
 use super::Job;
 use super::supply::Progress;
@@ -24,7 +24,7 @@ const COLLECTION_PATIENCE: Duration = seconds(20);
 
 #[derive(Debug, Default)]
 pub struct Copies {
-    /// Outputs whose makers named this member.
+    /// Outputs whose makers named this member, or that it fetches because it `streams`.
     backups: Vec<Meta>,
     holds: Vec<Holding>,
     collections: Vec<Collection>,
@@ -33,6 +33,8 @@ pub struct Copies {
     /// Requests for copies that have not been answered.
     asked: BTreeSet<Token>,
     handed_on: bool,
+    /// This member submitted the job, and wants each inert bucket as soon as it is made.
+    streams: bool,
 }
 
 #[derive(Debug)]
@@ -56,10 +58,16 @@ struct Collection {
 }
 
 impl Copies {
+    pub fn new(streams: bool) -> Self {
+        Self { streams, ..Self::default() }
+    }
+
     pub fn notice(&mut self, me: PeerId, entry: &Entry) {
         let named = entry.report().is_some_and(|report| report.places.iter().skip(1).any(|&peer| peer == me));
-        if let Some((id, receipt)) = entry.receipt().filter(|_| named && self.backups.len() < MOST_BUCKETS) {
-            self.backups.extend(State::metas_made_by(id, receipt));
+        let has_room = self.backups.len() < MOST_BUCKETS;
+        if let Some((id, receipt)) = entry.receipt().filter(|_| (named || self.streams) && has_room) {
+            let outputs = State::metas_made_by(id, receipt).into_iter();
+            self.backups.extend(outputs.filter(|meta| named || matches!(meta.role, Role::Inert | Role::Failures)));
         }
     }
 
@@ -89,9 +97,10 @@ impl Job {
         from: PeerId,
         hold: Hold,
     ) -> Option<Response> {
+        let declines = hold.reason == Reason::Keep && (world.stopping || !self.takes_copies());
         let holds = &mut self.copies.holds;
         let crowded = holds.iter().filter(|holding| holding.from == from).count() >= MOST_HOLDS_A_PEER;
-        if crowded || hold.buckets.len() > MOST_BUCKETS || (world.stopping && hold.reason == Reason::Keep) {
+        if crowded || hold.buckets.len() > MOST_BUCKETS || declines {
             return Some(Response::Refused);
         }
         let missing = if hold.package { State::first_metas(&self.spec) } else { Vec::new() };
@@ -100,6 +109,11 @@ impl Job {
         self.follower.exchange.wanted |=
             self.copies.holds.last().is_some_and(|new| new.unknown.iter().any(|&id| self.meta(id).is_none()));
         None
+    }
+
+    /// A worker that is short of disk keeps only what its own steps need.
+    fn takes_copies(&self) -> bool {
+        self.steward.is_some() || !self.room.is_tight
     }
 
     pub(super) fn serve_holds(&mut self, world: &mut World) {
@@ -123,7 +137,7 @@ impl Job {
         // A copy that does not come is dropped like one that has: the keeper repairs what matters.
         self.work_through(&mut backups, |job, meta| {
             let live = job.ledger.view().get(meta.id).is_some();
-            let coming = live && matches!(job.fetch_copy(world, meta), Progress::Coming);
+            let coming = live && job.takes_copies() && matches!(job.fetch_copy(world, meta), Progress::Coming);
             if coming { Progress::Coming } else { Progress::Held }
         });
         self.copies.backups = backups;
@@ -144,7 +158,7 @@ impl Job {
         let coming = self.work_through(&mut holding.missing, |job, meta| {
             if rebuild { job.obtain(world, meta) } else { job.fetch_copy(world, meta) }
         });
-        let package = !holding.hold.package || self.obtain_package(world);
+        let package = !holding.hold.package || self.obtain_package(world) || self.room.is_tight;
         let heard_enough = holding.unknown.is_empty() || world.due(holding.until - HOLD + ANSWER);
         package && heard_enough && coming.is_none_or(|coming| !coming && !rebuild)
     }
@@ -226,7 +240,7 @@ impl Job {
     /// Without this, a chain of lost steps is made again only by a worker that outlasts all of it.
     pub(super) fn lodge_remade(&mut self, world: &mut World, outputs: &[Meta]) {
         let submitter = self.spec.submitter;
-        let bytes = outputs.iter().fold(0u64, |sum, meta| sum.saturating_add(meta.bytes));
+        let bytes = outputs.iter().fold(0u64, |sum, meta| sum.saturating_add(meta.size()));
         if bytes <= FEW_BYTES && submitter != world.me && world.is_reachable(&submitter) {
             let hold =
                 Hold { buckets: outputs.iter().map(|meta| meta.id).collect(), package: false, reason: Reason::Remade };
@@ -243,7 +257,11 @@ impl Job {
     pub(super) fn repair_copies(&mut self, world: &mut World) {
         let interval = ANSWER.max(self.longest_step() / 4);
         let Some(keeper) = self.keeper.as_mut().filter(|keeper| world.due(keeper.repair_at)) else { return };
-        keeper.repair_at = world.after(interval);
+        // While the job stands still, asking again and again for copies that nobody has room for would only fill links.
+        let steps = self.ledger.book().state.tally().steps;
+        keeper.idle_repairs = if keeper.repaired_at_steps == steps { keeper.idle_repairs + 1 } else { 0 };
+        keeper.repaired_at_steps = steps;
+        keeper.repair_at = world.after(interval * (1 << keeper.idle_repairs.saturating_sub(8).min(5)));
         let was_exposed = std::mem::take(&mut keeper.exposed);
         let keepers = self.keepers_after(world, PeerId::default());
         let busy = self.claims.buckets(world);

@@ -22,6 +22,9 @@ pub struct Keeper {
     /// Buckets that had too few copies at the last look.
     pub exposed: BTreeSet<BucketId>,
     pub repair_at: Duration,
+    /// The steps in the ledger at the last repair, and how many repairs in a row have found that count.
+    pub repaired_at_steps: u64,
+    pub idle_repairs: u32,
     published: Position,
     published_at: Option<Duration>,
     call_at: Duration,
@@ -42,7 +45,7 @@ impl Job {
         (self.seal.body.authority, self.seal.body.number) =
             (Authority { term, keeper: world.me, last: false, ..over }, 0);
         (self.seal.body.age_ms, self.sealed_at) = (in_millis(age), world.now);
-        self.seat(world, world.me, Some(self.threads(world)));
+        self.seat(world, world.me, self.lending(world));
         self.write_pending(world);
         for entry in &posted {
             self.write(world, entry);
@@ -173,7 +176,9 @@ impl Job {
 
         let (mut missing, since) =
             keeper.result.take().unwrap_or_else(|| (book.state.live().cloned().collect(), world.now));
-        let in_hand = outcome != JobState::Done || self.obtain_all(world, &mut missing);
+        // A keeper whose disk is too small for the result leaves the fetching to the submitter.
+        let defers = self.room.is_tight && self.steward.is_none() && world.is_reachable(&self.spec.submitter);
+        let in_hand = outcome != JobState::Done || defers || self.obtain_all(world, &mut missing);
         if let Some(keeper) = &mut self.keeper {
             keeper.result = Some((missing, since));
         }

@@ -1,15 +1,15 @@
 //! A job as its users see it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use model::{Blob, Role};
+use model::{Blob, Meta, PeerId, Role};
 
 use super::Job;
 use crate::pace::in_millis;
 use crate::status::History;
 use crate::world::World;
-use crate::{Entry, JobState, JobStatus, StepRecord};
+use crate::{Entry, JobState, JobStatus, StepRecord, StepUnderWay};
 
 impl Job {
     pub fn state(&self) -> JobState {
@@ -35,6 +35,9 @@ impl Job {
         at_work.extend((self.load().running > 0).then_some(world.me));
         let mut traffic = book.traffic;
         traffic.bytes = traffic.bytes.saturating_add(self.supply.fetched);
+        let mut obstacles = book.obstacles.clone();
+        obstacles.remove(&world.me);
+        obstacles.extend(self.obstacle(world).map(|obstacle| (world.me, obstacle)));
         JobStatus {
             id: self.id,
             name: self.spec.name.clone(),
@@ -53,33 +56,55 @@ impl Job {
             buckets: view.live().len() as u64,
             free_buckets: free().count() as u64,
             molecules: sum(|meta| meta.molecules),
-            bytes: sum(|meta| meta.bytes),
+            bytes: sum(|meta| meta.size()),
             work_left: free().try_fold(0u64, |sum, meta| {
                 (meta.cost > 0).then(|| sum.saturating_add(meta.cost.saturating_mul(meta.molecules)))
             }),
             members: book.seats.len() as u32,
             threads: book.seats.values().fold(0, |sum, seat| sum.saturating_add(seat.threads)),
             peers_at_work: at_work.len() as u32,
-            steps_here: self.load().running,
+            steps_here: self.steps.running(),
             gathering_rules: view.gathering_rules(),
             checks_due: book.checks.due.len() as u64,
             handed_over: !book.package_places.is_empty(),
-            trouble: self.trouble(world),
+            obstacles,
+            nonce: self.spec.nonce,
         }
     }
 
     pub fn last_status(&self, world: &World, state: JobState) -> JobStatus {
-        JobStatus { state, keeper: None, peers_at_work: 0, steps_here: 0, trouble: None, ..self.status(world) }
+        JobStatus {
+            state,
+            keeper: None,
+            peers_at_work: 0,
+            steps_here: 0,
+            obstacles: BTreeMap::new(),
+            ..self.status(world)
+        }
     }
 
-    fn trouble(&self, world: &World) -> Option<String> {
-        if self.spec.engine != world.engine {
-            return Some(format!(
-                "the job needs version {} of the engine, and this is {}",
-                self.spec.engine, world.engine
-            ));
-        }
-        self.steps.trouble.as_ref().map(|(trouble, ..)| trouble.clone())
+    pub fn held_buckets(&self) -> Vec<(Meta, Option<PeerId>)> {
+        let maker = |meta: &Meta| {
+            let signer = self.ledger.entry_of(meta.id.step).map(|entry| entry.signer());
+            signer.or_else(|| self.ledger.places(meta.id).first().copied().filter(|_| !meta.id.is_first()))
+        };
+        let book = self.ledger.book();
+        let held = book.state.live().filter(|meta| book.checks.doubted.is_empty() && self.held.contains(&meta.hash));
+        held.map(|meta| (meta.clone(), maker(meta))).collect()
+    }
+
+    pub fn steps_under_way(&self, world: &World) -> Vec<StepUnderWay> {
+        let elsewhere = self
+            .claims
+            .standing(world, self.ledger.view())
+            .flat_map(|claimed| claimed.workers(world).map(|peer| (peer, claimed.buckets.as_slice(), claimed.since)));
+        let here = self.steps.under_way().map(|(buckets, since)| (world.me, buckets, since));
+        let describe = |(peer, buckets, since): (_, &[_], _)| StepUnderWay {
+            peer,
+            buckets: buckets.to_vec(),
+            millis: in_millis(world.now.saturating_sub(since)),
+        };
+        here.chain(elsewhere).map(describe).collect()
     }
 
     pub fn history(&self) -> History {

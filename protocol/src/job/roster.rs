@@ -9,7 +9,7 @@ use model::{Demand, PeerId, Role};
 use super::Job;
 use crate::pace::{self, HEARTBEAT, SILENCE, millis, seconds};
 use crate::world::{Awaited, World};
-use crate::{Ask, Deed, Entry, Response, Seat};
+use crate::{Ask, Deed, Entry, Lending, Obstacle, Response, Seat};
 
 /// The keeper and two who could take over.
 const KEEPERS: usize = 3;
@@ -60,16 +60,15 @@ impl Roster {
 }
 
 impl Job {
-    /// Notes a member's threads, or that it is leaving.
-    pub(super) fn seat(&mut self, world: &mut World, peer: PeerId, threads: Option<u32>) {
+    /// Notes what a member lends, or that it is leaving.
+    pub(super) fn seat(&mut self, world: &mut World, peer: PeerId, lending: Option<Lending>) {
         let keeps = self.may_keep(world, &peer);
         let works = peer == self.spec.submitter || world.has_right(&peer, Rights::WORK);
         let welcome = !world.is_banned(&peer) && !self.ledger.book().is_banned(&peer);
         let Some(keeper) = &mut self.keeper else { return };
         let roster = &mut keeper.roster;
-        let seat = threads
-            .filter(|_| welcome)
-            .map(|threads| Seat { threads: if works { threads.min(1024) } else { 0 }, keeps });
+        let lending = lending.filter(|_| welcome).map(|lending| if works { lending } else { Lending::default() });
+        let seat = lending.map(|Lending { threads, memory }| Seat { threads: threads.min(1024), keeps, memory });
         let lender = world.lenders.entry(peer).or_default();
         lender.threads = seat.map(|seat| seat.threads);
         if seat.is_none() {
@@ -137,8 +136,7 @@ impl Job {
     }
 
     pub(super) fn manage_roster(&mut self, world: &mut World) {
-        let threads = (!world.stopping || !self.has_handed_on()).then(|| self.threads(world));
-        self.seat(world, world.me, threads);
+        self.seat(world, world.me, self.lending(world));
         if self.is_small() {
             self.write_seats(world);
         }
@@ -194,6 +192,7 @@ impl Job {
             let likely = Seat {
                 threads: if rights.rights.contains(Rights::WORK) { lender.threads.unwrap_or(1) } else { 0 },
                 keeps: rights.trusted && rights.rights.contains(Rights::KEEP),
+                memory: 0,
             };
             let seat = match (seat_of(peer), roster.invited.get(peer).filter(|(until, _)| world.now < *until)) {
                 (Some(seat), _) if world.is_reachable(peer) => seat,
@@ -202,7 +201,8 @@ impl Job {
                     likely
                 }
                 (None, None) if *peer != world.me && !world.is_banned(peer) && !book.is_banned(peer) => {
-                    let keen = rights.rights.contains(Rights::WORK) || likely.keeps;
+                    let is_admitted = rights.trusted || !self.spec.options.needs.is_native();
+                    let keen = is_admitted && (rights.rights.contains(Rights::WORK) || likely.keeps);
                     candidates.extend(keen.then_some((*peer, likely, lender.jobs)));
                     continue;
                 }
@@ -232,7 +232,10 @@ impl Job {
             .filter(|_| !self.ledger.book().state.is_inert())
             .map_or(Duration::ZERO, |keeper| world.now - keeper.roster.progress.1);
         let relief = (1 + stall.as_millis() / (self.longest_step() * 3).as_millis()).ilog2();
-        let wanted = self.threads_wanted(threads + self.reserve(), established).saturating_add(relief);
+        // Any member that is not in yet may be the one that has the memory.
+        let seeks_memory = self.ledger.book().obstacles.values().any(|it| matches!(it, Obstacle::OutOfMemory(_)));
+        let wanted = if seeks_memory { u32::MAX } else { self.threads_wanted(threads + self.reserve(), established) };
+        let wanted = wanted.saturating_add(relief);
         let wants_keepers = established || self.keeper.as_ref().is_some_and(|keeper| keeper.roster.wants_keepers);
         let mut sources: Vec<_> = self.companions(world).filter(|(_, seat)| seat.keeps).map(|(peer, _)| peer).collect();
         world.rng.shuffle(&mut candidates);

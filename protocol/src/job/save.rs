@@ -45,8 +45,14 @@ impl Disk {
         (self.written, self.head) = (None, None);
     }
 
-    pub fn make_room(&mut self) {
-        (self.tight, self.sweep_at, self.swept) = (true, Duration::ZERO, Default::default());
+    pub fn sweep_now(&mut self) {
+        (self.sweep_at, self.swept) = (Duration::ZERO, Default::default());
+    }
+
+    /// Has the next sweep, which comes at once, keep no spent bucket.
+    pub fn drop_spent(&mut self) {
+        self.tight = true;
+        self.sweep_now();
     }
 }
 
@@ -195,14 +201,16 @@ impl Job {
     fn sweep(&mut self, world: &mut World) {
         self.disk.sweep_at = world.now + SWEEP_INTERVAL.max(self.longest_step());
         let mut spare = self.held.clone();
+        let lodged = std::mem::take(&mut self.room.lodged);
         let live = self.ledger.view().live().chain(self.ledger.book().state.live());
+        let live = live.filter(|meta| !lodged.contains(&meta.hash));
         let in_use = live.chain(self.steps.pinned()).chain(self.copies.pinned()).map(|meta| meta.hash);
         for hash in in_use.chain(self.spec.package.iter().map(|blob| blob.hash)).chain(self.entrusted()) {
             spare.remove(&hash);
         }
         // While anything is being made again, a spent bucket may be a step on the way.
         let rebuilding = self.supply.wanted().next().is_some();
-        let mut room = if std::mem::take(&mut self.disk.tight) {
+        let mut room = if std::mem::take(&mut self.disk.tight) || !lodged.is_empty() {
             0
         } else if rebuilding {
             u64::MAX
@@ -213,8 +221,8 @@ impl Job {
         let made: Vec<_> = entries.filter_map(|entry| entry.receipt()).flat_map(|(_, receipt)| &receipt.made).collect();
         let base = self.ledger.base().book.state.live().map(|meta| &meta.description);
         for bucket in made.into_iter().rev().map(|made| &made.description).chain(base) {
-            if bucket.bytes <= room && spare.remove(&bucket.hash) {
-                room -= bucket.bytes;
+            if bucket.size() <= room && spare.remove(&bucket.hash) {
+                room -= bucket.size();
             }
         }
         self.held.retain(|hash| !spare.contains(hash));

@@ -5,18 +5,19 @@ mod run;
 use std::sync::Arc;
 use std::time::Duration;
 
-use model::trust::Rights;
 use model::{BucketId, Meta, PeerId, RuleId, Step};
 
 use super::Job;
 use crate::capture::{AttemptId, Counters, Output, Refusal, Want};
 use crate::pace::{self, millis};
 use crate::world::{Awaited, Load, World};
-use crate::{Action, Ask, Claim, Entry, EntryId, Token};
+use crate::{Action, Ask, Claim, Entry, EntryId, Headway, Token};
 
 /// A member stops working when this many steps wait for a keeper.
 const MOST_UNSEALED: usize = 2048;
 const MOST_WAYS: u32 = 64;
+/// More threads than any machine has.
+const ALONE: u32 = 1 << 16;
 
 #[derive(Debug, Default)]
 pub struct Steps {
@@ -29,8 +30,6 @@ pub struct Steps {
     /// How many steps in a row were cut short and left nothing to share.
     fruitless: u32,
     reported: Counters,
-    /// This machine's last trouble, until when it keeps it out of the job, and how many came in a row.
-    pub trouble: Option<(String, Duration, u32)>,
     /// Thread time, for sharing the machine among jobs.
     pub used: Duration,
 }
@@ -63,6 +62,15 @@ struct Slot {
     weigh_at: Duration,
     /// Its share of the longest step, which keeps the receipts of a large job from coming in waves.
     stretch: f64,
+    /// The threads that it takes up. [`ALONE`] for a step that needs the machine to itself.
+    width: u32,
+    last_resort: bool,
+    /// It was begun because another member's run of it straggled.
+    is_duplicate: bool,
+    /// When the host first told of its work, and how much that was.
+    first_report: Option<(Duration, u64)>,
+    /// Its work a millisecond since then.
+    rate: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,6 +102,24 @@ impl Slot {
 impl Steps {
     pub fn buckets(&self) -> impl Iterator<Item = BucketId> {
         self.slots.iter().filter(|slot| slot.is_work()).flat_map(|slot| slot.step.spent.iter().copied())
+    }
+
+    pub fn count(&self) -> u32 {
+        self.slots.len() as u32
+    }
+
+    pub fn running(&self) -> u32 {
+        self.slots.iter().filter(|slot| slot.token().is_some()).count() as u32
+    }
+
+    /// The buckets of each running step, and when it started.
+    pub fn under_way(&self) -> impl Iterator<Item = (&[BucketId], Duration)> {
+        let running = self.slots.iter().filter(|slot| slot.is_work() && slot.token().is_some());
+        running.map(|slot| (slot.step.spent.as_slice(), slot.since))
+    }
+
+    pub fn mark_duplicate(&mut self, spent: &[BucketId]) {
+        self.slots.iter_mut().filter(|slot| slot.step.spent == spent).for_each(|slot| slot.is_duplicate = true);
     }
 
     pub fn spends_any(&self, buckets: &[BucketId]) -> bool {
@@ -137,29 +163,25 @@ impl Steps {
             thieves: 0,
             weigh_at: Duration::ZERO,
             stretch: 1.0,
+            width: 1,
+            last_resort: false,
+            is_duplicate: false,
+            first_report: None,
+            rate: None,
         });
         self.slots.len() - 1
     }
 }
 
 impl Job {
-    /// The threads that this member has for the job.
-    pub(super) fn threads(&self, world: &World) -> u32 {
-        let troubled = self.steps.trouble.as_ref().is_some_and(|(_, until, _)| world.now < *until);
-        if troubled || world.stopping || self.spec.engine != world.engine || self.ledger.book().is_banned(&world.me) {
-            0
-        } else if self.spec.submitter == world.me {
-            world.capacity.threads.max(world.capacity.own_threads)
-        } else if world.has_right(&world.me, Rights::WORK) && world.has_right(&self.spec.submitter, Rights::SUBMIT) {
-            world.capacity.threads
-        } else {
-            0
-        }
+    pub fn load(&self) -> Load {
+        let threads = |sum: u32, slot: &Slot| sum.saturating_add(slot.width);
+        let running = self.steps.slots.iter().filter(|slot| slot.token().is_some()).fold(0, threads);
+        Load { running, reserved: self.steps.slots.iter().fold(0, threads) }
     }
 
-    pub fn load(&self) -> Load {
-        let running = self.steps.slots.iter().filter(|slot| slot.token().is_some()).count() as u32;
-        Load { running, reserved: self.steps.slots.len() as u32 }
+    pub fn steps_running(&self) -> u32 {
+        self.steps.running()
     }
 
     pub fn used(&mut self) -> &mut Duration {
@@ -174,7 +196,9 @@ impl Job {
     }
 
     pub(super) fn has_room(&self, world: &World) -> bool {
+        // A wide step may wait for other jobs' threads, or it would never find them all free at once.
         self.load().reserved + world.load_elsewhere.reserved < self.threads(world)
+            && self.steps.count() < self.places_for_steps(world)
             && !self.is_halted()
             && self.ledger.pending().len() < MOST_UNSEALED
             && self.reactions_left() != Some(0)
@@ -219,10 +243,12 @@ impl Job {
             Want { bucket: meta.id, holders: places.copied().filter(usable).collect() }
         };
         let wants: Vec<_> = metas[1..=step.spent.len()].iter().map(want).collect();
+        let last_resort = self.memory.is_oversized(&step.spent);
+        let width = if last_resort { ALONE } else { self.width(world) };
         let place = self.steps.queue(Purpose::Work, step, metas);
         let stretch = if self.is_small() { 1.0 } else { 0.5 + world.rng.f64() };
         let slot = &mut self.steps.slots[place];
-        slot.stretch = stretch;
+        (slot.stretch, slot.width, slot.last_resort) = (stretch, width, last_resort);
         (slot.since, slot.thieves) = (world.now, short.into());
         if let Some(rule) = rule {
             (slot.phase, slot.attempt) = (Phase::Capturing, Some(self.capture.begin(world.now, rule, wants)));
@@ -236,9 +262,6 @@ impl Job {
         if self.capture.next_deadline().is_some_and(|time| time <= world.now) {
             self.capture.tick(world.now);
             self.chooser.stir();
-        }
-        if let Some((_, until, _)) = &self.steps.trouble {
-            world.due(*until);
         }
         self.claims.tidy(world.now, self.ledger.view());
         self.drain_capture(world);
@@ -274,7 +297,7 @@ impl Job {
                 Output::Aborted { attempt, refusal } => {
                     let Some(place) = place(attempt) else { continue };
                     let Slot { step: Step { spent, .. }, claimed, .. } = self.steps.slots.remove(place);
-                    self.steps.withdrawn.extend(claimed.then(|| Claim { buckets: spent.clone(), millis: 0 }));
+                    self.steps.withdrawn.extend(claimed.then(|| Claim::withdrawal(spent.clone())));
                     self.follower.exchange.wanted |= matches!(refusal, Refusal::Removed(_)) && self.is_small();
                     let refused = match refusal {
                         Refusal::Taken(buckets) | Refusal::Removed(buckets)
@@ -308,10 +331,25 @@ impl Job {
             let outdated = view.shared(slot.step.solution).is_none_or(|shared| shared.id != slot.step.shared);
             let void = halted
                 || slot.spent().iter().any(|meta| view.get(meta.id).is_none_or(|live| live.solution != meta.solution));
-            if slot.is_work() && (void || (slot.token().is_none() && (paused || outdated))) {
+            let is_needless = void || (slot.token().is_none() && (paused || outdated));
+            if slot.is_work() && (is_needless || self.loses_race(world, place)) {
                 self.drop_step(world, place);
             }
         }
+    }
+
+    /// Whether a duplicate has turned out less than twice as fast as the run that it was meant to overtake.
+    fn loses_race(&mut self, world: &World, place: usize) -> bool {
+        let slot = &self.steps.slots[place];
+        let Some(own) = slot.rate.filter(|_| slot.is_duplicate) else { return false };
+        let Some(claimed) = self.claims.on(&slot.step.spent) else { return false };
+        let keeps_up = |(peer, headway)| {
+            let is_trusted = peer == self.spec.submitter || world.is_trusted(&peer);
+            is_trusted && matches!(headway, Headway::Rate(rate) if rate > own / 2)
+        };
+        let loses = claimed.headways(world).any(keeps_up);
+        claimed.raced |= loses;
+        loses
     }
 
     fn drop_step(&mut self, world: &mut World, place: usize) {
@@ -320,7 +358,7 @@ impl Job {
             self.capture.give_up(world.now, attempt);
         }
         if std::mem::take(&mut slot.claimed) && slot.step.spent.iter().all(|&id| self.ledger.view().get(id).is_some()) {
-            self.steps.withdrawn.push(Claim { buckets: slot.step.spent.clone(), millis: 0 });
+            self.steps.withdrawn.push(Claim::withdrawal(slot.step.spent.clone()));
         }
         match slot.phase {
             Phase::Running(token) | Phase::WrappingUp(token) => {

@@ -15,6 +15,8 @@ use crate::world::World;
 use crate::{Action, Deed, Entry, JobState, Limits, Order, Record, Refusal, Reply, Signed, Snapshot, Token};
 
 const CHECKPOINT_INTERVAL: Duration = seconds(10);
+/// How seldom an old job asks for the copies that nobody has had room for.
+const MOST_HAND_OVER_WAIT: Duration = seconds(30);
 
 #[derive(Debug, Default)]
 pub struct Steward {
@@ -55,6 +57,9 @@ fn injected(entry: &Entry) -> impl Iterator<Item = BlobHash> + '_ {
 
 impl Job {
     pub fn submit(world: &mut World, token: Token, spec: JobSpec) -> Result<Self, Refusal> {
+        if spec.options.verify_all && spec.options.needs.is_native() {
+            return Err(Refusal::Malformed("a native command cannot be checked by replay".into()));
+        }
         let first = Snapshot::first(&spec).map_err(|why| Refusal::Malformed(why.to_string()))?;
         let seal = Signed::new(Seal { job: spec.id(), ..Seal::default() }, &*world.trust);
         let spec = Signed::new(Arc::new(spec), &*world.trust);
@@ -244,6 +249,10 @@ impl Job {
                 self.write(world, &order);
             }
         }
+        let is_stated = self.follower.posted.iter().any(|entry| matches!(entry.deed(), Deed::Engine(_)));
+        if self.ledger.book().engine < world.engine && !self.seal.authority.last && !is_stated && self.is_current() {
+            self.state_that(world, Deed::Engine(world.engine));
+        }
         self.gather_state(world);
         self.seek_hand_over(world);
     }
@@ -313,9 +322,9 @@ impl Job {
         let sending = if heirs.is_empty() {
             Duration::ZERO
         } else {
-            pace::fetch_timeout(self.first_blobs().map(|blob| blob.bytes).sum())
+            pace::slow_shipping(self.first_blobs().map(|blob| blob.bytes).sum())
         };
-        let asking = self.copies.is_asking();
+        let (asking, age) = (self.copies.is_asking(), self.age(world));
         let Some(steward) = &mut self.steward else { return };
         steward.hand_overs.retain(|&(token, since)| {
             let settled = done || alone || world.due(since + SILENCE + sending * 2);
@@ -327,7 +336,8 @@ impl Job {
         if !world.due(steward.hand_over_at) || (waiting && !done && heirs.is_empty()) {
             return;
         }
-        steward.hand_over_at = world.after(if waiting { RETRY / 10 } else { SILENCE });
+        steward.hand_over_at =
+            world.after(if waiting { RETRY / 10 } else { SILENCE.max(age / 8).min(MOST_HAND_OVER_WAIT) });
         for heir in heirs.into_iter().filter(|_| !done && !asking) {
             self.ask_to_keep(world, heir, Vec::new(), true);
         }

@@ -7,9 +7,9 @@ use std::time::Duration;
 use model::{Blob, BlobHash, BucketId, Meta, PeerId, State};
 
 use super::{Job, blob_of};
-use crate::pace::{self, HOLD, RETRY};
+use crate::pace::{self, ANSWER, HOLD, RETRY, STALLED};
 use crate::world::{Awaited, World};
-use crate::{Ask, Entry, Hold, Reason, Token};
+use crate::{Ask, Entry, FetchOutcome, Hold, Reason, Token};
 
 /// How many blobs of one list are fetched at once.
 const WINDOW: usize = 16;
@@ -40,6 +40,10 @@ struct Want {
     deepest: Option<Meta>,
     rounds: u32,
     next_round: Option<Duration>,
+    /// The blob did not fit the disk, and is not asked for again until then.
+    no_room_until: Option<Duration>,
+    /// Since when a fetch has been getting on, and its size with the blob's files.
+    fetching: Option<(Duration, u64)>,
 }
 
 /// How a want stands.
@@ -50,11 +54,23 @@ pub enum Progress {
     Asked,
     /// No copy answers.
     Missing,
+    /// The blob would not fit this member's disk.
+    NoRoom,
 }
 
 impl Supply {
     pub fn is_fetching(&self) -> bool {
         self.wants.values().any(|want| want.waiting.is_some() && !want.asking)
+    }
+
+    /// The size of the largest fetch that has been under way for several seconds.
+    pub fn long_fetch(&self, now: Duration) -> Option<u64> {
+        let under_way = self.wants.values().filter(|want| want.waiting.is_some()).filter_map(|want| want.fetching);
+        under_way.filter(|&(since, _)| since + ANSWER <= now).map(|(_, bytes)| bytes).max()
+    }
+
+    pub fn has_no_room_for(&self, hash: &BlobHash) -> bool {
+        self.wants.get(hash).is_some_and(|want| want.no_room_until.is_some())
     }
 
     pub fn wanted(&self) -> impl Iterator<Item = BlobHash> {
@@ -86,14 +102,30 @@ impl Supply {
 }
 
 impl Job {
-    pub fn on_fetched(&mut self, token: Token, blob: Blob, stored: bool) {
-        if stored {
-            self.held.insert(blob.hash);
-            self.disk.unflushed = true;
-            self.supply.fetched += blob.bytes;
-            self.supply.wants.remove(&blob.hash);
-        } else if let Some(want) = self.supply.wants.get_mut(&blob.hash) {
-            want.waiting.take_if(|(awaited, _)| *awaited == token);
+    pub fn on_fetched(&mut self, world: &mut World, token: Token, blob: Blob, outcome: FetchOutcome) {
+        let want = self.supply.wants.get_mut(&blob.hash);
+        match (outcome, want) {
+            (FetchOutcome::Stored, want) => {
+                self.supply.fetched += want.and_then(|want| want.fetching).map_or(blob.bytes, |(_, bytes)| bytes);
+                self.held.insert(blob.hash);
+                self.disk.unflushed = true;
+                self.supply.wants.remove(&blob.hash);
+            }
+            (FetchOutcome::Failed, Some(want)) => drop(want.waiting.take_if(|(awaited, _)| *awaited == token)),
+            (FetchOutcome::NoRoom, Some(want)) => {
+                (want.waiting, want.no_room_until) = (None, Some(world.after(RETRY * 2)));
+                self.room.on_refused(blob.hash);
+                self.on_disk_low();
+            }
+            (_, None) => {}
+        }
+    }
+
+    /// A fetch is waited for as long as it gets on, however slowly.
+    pub fn on_fetching(&mut self, world: &mut World, token: Token, blob: Blob, bytes: u64) {
+        if let Some(want) = self.supply.wants.get_mut(&blob.hash).filter(|want| want.no_room_until.is_none()) {
+            (want.waiting, want.asking) = (Some((token, world.after(STALLED))), false);
+            want.fetching = Some((want.fetching.map_or(world.now, |(since, _)| since), bytes));
         }
     }
 
@@ -136,7 +168,7 @@ impl Job {
         for blob in self.spec.package.clone() {
             match self.fetch(world, blob, None) {
                 Progress::Held => continue,
-                Progress::Coming | Progress::Asked => {}
+                Progress::Coming | Progress::Asked | Progress::NoRoom => {}
                 Progress::Missing => {
                     self.end_round(world, blob.hash);
                     self.note_lost(world);
@@ -169,6 +201,9 @@ impl Job {
                 meta = input;
                 continue;
             }
+            if self.spec.options.needs.is_native() && self.strike_lost(world, &meta, rounds) {
+                return Progress::Missing;
+            }
             let recipe =
                 self.ledger.entry_of(meta.id.step).and_then(|entry| Some((entry.clone(), self.ingredients(entry)?)));
             match recipe {
@@ -191,6 +226,18 @@ impl Job {
         }
         self.supply.wants.entry(wanted).or_default().deepest = Some(meta);
         Progress::Coming
+    }
+
+    /// A native step would give other bytes if it were run again. So when a live bucket of one is lost, the step is
+    /// struck with all that was built on it, and taken anew. Returns false if the ledger can no longer be rewritten so.
+    fn strike_lost(&mut self, world: &mut World, meta: &Meta, rounds: u32) -> bool {
+        let step = self.ledger.entry_of(meta.id.step).filter(|entry| entry.report().is_some()).cloned();
+        let Some(step) = step.filter(|_| !self.seal.authority.last) else { return false };
+        self.end_round(world, meta.hash);
+        if rounds > 0 && self.ledger.view().get(meta.id).is_some() && !self.has_judged(meta.id.step) {
+            self.judge(world, &step, false, false);
+        }
+        true
     }
 
     /// Asks a worker to make the bucket again or, where nothing says how, tells the submitter.
@@ -218,9 +265,13 @@ impl Job {
         }
     }
 
-    /// The shared bucket that a step read, then its inputs. None for an injection, or if any is forgotten.
+    /// The shared bucket that a step read, then its inputs. None if any is forgotten, or if running the
+    /// step again would not give the same receipt: it is an injection, it is native, or an older engine took it.
     pub(super) fn ingredients(&self, entry: &Arc<Entry>) -> Option<Vec<Meta>> {
-        let report = entry.report()?;
+        let is_repeatable = |report: &&crate::Report| {
+            report.receipt.engine == self.ledger.book().engine && !self.spec.options.needs.is_native()
+        };
+        let report = entry.report().filter(is_repeatable)?;
         let as_seen = |bucket: BucketId| {
             let meta = self.meta(bucket)?;
             let moved = report
@@ -266,6 +317,13 @@ impl Job {
         }
         let mut want = self.supply.wants.remove(&blob.hash).unwrap_or_default();
         want.needed = world.now;
+        if let Some(until) = want.no_room_until {
+            if !world.due(until) {
+                self.supply.wants.insert(blob.hash, want);
+                return Progress::NoRoom;
+            }
+            want = Want { needed: world.now, ..Want::default() };
+        }
         want.waiting.take_if(|(_, until)| world.due(*until));
         let idle = want.waiting.is_none() && want.sources.as_ref().is_none_or(Vec::is_empty);
         if idle && want.next_round.is_some_and(|time| world.due(time)) {

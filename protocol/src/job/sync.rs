@@ -9,7 +9,7 @@ use super::Job;
 use crate::ledger::Pending;
 use crate::pace::{ANSWER, RETRY, millis, seconds};
 use crate::world::{Awaited, World};
-use crate::{Ask, Entry, EntryId, Link, Page, Pull, Response, Signed, Snapshot, SyncAsk, Token};
+use crate::{Ask, Entry, EntryId, Lending, Link, Page, Pull, Response, Signed, Snapshot, SyncAsk, Token};
 
 const OFFER_WEIGHT: usize = 700 << 10;
 const PAGE_WEIGHT: usize = 2 << 20;
@@ -17,6 +17,7 @@ const PAGE_WEIGHT: usize = 2 << 20;
 const GOSSIP_GRACE: Duration = millis(700);
 /// How long a step may stay unsealed before it is offered again, by its maker or by anyone.
 const UNSEALED: Duration = seconds(3);
+const MOST_RETRY: Duration = seconds(20);
 const MOST_REFUSALS: u8 = 3;
 
 #[derive(Debug, Default)]
@@ -29,8 +30,8 @@ pub struct Exchange {
     pub offer_all: bool,
     /// A seal to show the keeper in place of its own.
     pub rival: Option<Signed<Seal>>,
-    /// The threads that the keeper was last told of, and when.
-    told: Option<(Option<u32>, Duration)>,
+    /// What the keeper was last told that this member lends, and when.
+    told: Option<(Option<Lending>, Duration)>,
     with_keeper: Option<Flight>,
     with_other: Option<Flight>,
     retry_at: Duration,
@@ -46,7 +47,7 @@ struct Flight {
     sent: Duration,
     offered: Vec<EntryId>,
     all: bool,
-    threads: Option<u32>,
+    lending: Option<Lending>,
 }
 
 impl Exchange {
@@ -105,10 +106,11 @@ impl Job {
         if keeper == world.me || !world.due(self.follower.exchange.retry_at) {
             return self.follower.lose(world.now, keeper == world.me);
         }
-        let threads = (!world.stopping || !self.has_handed_on()).then(|| self.threads(world));
-        let seated = self.ledger.book().seats.get(&world.me).map(|seat| seat.threads);
+        let lending = self.lending(world);
+        let seated =
+            self.ledger.book().seats.get(&world.me).map(|seat| Lending { threads: seat.threads, memory: seat.memory });
         let seat_is_stale = match self.follower.exchange.told {
-            Some((told, at)) if told == threads => seated != threads && world.due(at + self.silence() * 2),
+            Some((told, at)) if told == lending => seated != lending && world.due(at + self.silence() * 2),
             _ => true,
         };
         let (offers, all) = self.offers(world);
@@ -127,9 +129,9 @@ impl Job {
         }
         let pull = (behind || silent || small).then_some(Pull::After(self.ledger.head()));
         let offered = offers.iter().map(|entry| entry.id()).collect();
-        let ask = SyncAsk { seal: Some(exchange.rival.take().unwrap_or(self.seal)), pull, offers, threads };
+        let ask = SyncAsk { seal: Some(exchange.rival.take().unwrap_or(self.seal)), pull, offers, lending };
         let token = world.ask(self.id, keeper, Ask::Sync(Box::new(ask)), Awaited::Sync);
-        exchange.with_keeper = Some(Flight { token, sent: world.now, offered, all, threads });
+        exchange.with_keeper = Some(Flight { token, sent: world.now, offered, all, lending });
         exchange.wanted = false;
         world.after(ANSWER);
     }
@@ -170,7 +172,7 @@ impl Job {
         let ask = SyncAsk { seal: Some(self.seal), pull: Some(Pull::After(self.ledger.head())), ..SyncAsk::default() };
         let token = world.ask(self.id, peer, Ask::Sync(Box::new(ask)), Awaited::Sync);
         self.follower.exchange.with_other =
-            Some(Flight { token, sent: world.now, offered: Vec::new(), all: false, threads: None });
+            Some(Flight { token, sent: world.now, offered: Vec::new(), all: false, lending: None });
         world.after(ANSWER * 2);
     }
 
@@ -203,8 +205,9 @@ impl Job {
         match accepted {
             Some(accepted) => self.on_acknowledged(world, &flight, accepted, progressed),
             None => {
-                self.follower.failing_since.get_or_insert(world.now);
-                self.follower.exchange.retry_at = world.after(RETRY);
+                // A keeper that has refused this member for long is offered the same entries ever more seldom.
+                let failing_for = world.now - *self.follower.failing_since.get_or_insert(world.now);
+                self.follower.exchange.retry_at = world.after((failing_for / 8).clamp(RETRY, MOST_RETRY));
             }
         }
     }
@@ -213,7 +216,7 @@ impl Job {
         world.measure_round_trip(world.now - flight.sent);
         self.follower.posted.retain(|entry| !flight.offered.contains(&entry.id()));
         let exchange = &mut self.follower.exchange;
-        exchange.told = Some((flight.threads, world.now));
+        exchange.told = Some((flight.lending, world.now));
         exchange.offer_all = !accepted && !flight.all;
         for pending in
             self.ledger.pending_mut().iter_mut().filter(|pending| flight.offered.contains(&pending.entry.id()))
@@ -261,9 +264,9 @@ impl Job {
         for entry in &ask.offers {
             accepted &= self.receive(world, entry, from) || entry.report().is_none();
         }
-        // A pull that was meant for any member says nothing of its sender's threads.
-        if ask.threads.is_some() || ask.seal.is_some_and(|seal| seal.authority.keeper == world.me) {
-            self.seat(world, from, ask.threads);
+        // A pull that was meant for any member says nothing of what its sender lends.
+        if ask.lending.is_some() || ask.seal.is_some_and(|seal| seal.authority.keeper == world.me) {
+            self.seat(world, from, ask.lending);
         }
         // A keeper that has lost the job has no line of its own for this one to differ from.
         let lost_it = |pull: &Pull| *pull == Pull::Everything && from == self.seal.authority.keeper;

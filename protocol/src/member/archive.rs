@@ -46,9 +46,14 @@ impl Archive {
 }
 
 impl Member {
-    /// Takes up what the store holds. Call it once, before any event.
+    /// Drops all that is in memory of a job that has ended, and says whether it has. See [`Self::job_of`].
+    pub fn unload(&mut self, job: JobId) -> bool {
+        self.shelf.remove(&job).is_some()
+    }
+
+    /// Takes up what the store holds of some jobs: of all before any event, and of one that was unloaded.
     pub fn restore(&mut self, now: Duration, mut records: Vec<Record>, blobs: Vec<(JobId, BlobHash)>) {
-        self.world.now = now;
+        self.world.now = self.world.now.max(now);
         let mut found = BTreeMap::<JobId, (Saved, Option<Arc<Archive>>)>::new();
         records.sort_by_key(Record::key);
         for record in records {
@@ -108,6 +113,7 @@ impl Member {
     fn erase(&mut self, id: JobId, keys: BTreeSet<RecordKey>) {
         keys.into_iter().for_each(|key| self.world.act(Action::Erase(key)));
         self.world.act(Action::ReleaseAll(id));
+        self.world.room_made += 1;
     }
 
     /// Drops a job that has not ended, and leaves no tombstone.
@@ -167,6 +173,7 @@ impl Member {
             world.credit.entry(*peer).or_default().add(contribution);
         }
         world.act(Action::Persist(Record::Credit(world.credit.clone())));
+        world.room_made += 1;
         let collections = job.take_collections();
         self.put_away(archive, job.disk.history, job.disk.keys, job.held, false);
         for token in collections {

@@ -16,16 +16,10 @@ impl Member {
 
     /// Returns the reply, unless it comes later.
     fn try_to_obey(&mut self, token: Token, command: Command) -> Result<Option<Reply>, Refusal> {
-        let id = match command {
-            Command::Submit(spec) => return self.submit(token, spec),
-            Command::HandOver(id)
-            | Command::Cancel(id)
-            | Command::Resume(id, _)
-            | Command::Inject(id, _)
-            | Command::Close(id)
-            | Command::Collect(id)
-            | Command::Forget(id) => id,
-        };
+        if let Command::Submit(spec) = command {
+            return self.submit(token, spec);
+        }
+        let id = command.job();
         let Some(job) = self.jobs.get_mut(&id) else { return self.obey_shelved(token, id, command) };
         let world = &mut self.world;
         match command {
@@ -35,7 +29,13 @@ impl Member {
             Command::Resume(_, limits) => job.resume(world, token, limits)?,
             Command::Inject(_, made) => job.inject(world, token, made)?,
             Command::Collect(_) => job.collect(world, token),
-            Command::Submit(_) | Command::Forget(_) => return Err(Refusal::Running),
+            Command::Forget(_) => {
+                let archive = job.give_up(world)?;
+                self.shelve(archive);
+                self.forget(id);
+                return Ok(Some(Reply::Done));
+            }
+            Command::Submit(_) => return Err(Refusal::Running),
         }
         Ok(None)
     }

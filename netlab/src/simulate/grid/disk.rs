@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use bytes::Bytes;
-use model::{BlobHash, JobId};
+use model::{Blob, BlobHash, JobId};
 use protocol::{Record, RecordKey};
 
 #[derive(Default)]
@@ -11,12 +11,15 @@ pub struct Disk {
     pub records: BTreeMap<RecordKey, Record>,
     pub blobs: BTreeMap<(JobId, BlobHash), Bytes>,
     pub full: bool,
+    /// The most bytes of blobs.
+    pub budget: Option<u64>,
     /// These are found to be damaged when they are next read.
     pub damaged: BTreeSet<BlobHash>,
     /// What each write since the last flush replaced.
     undo: VecDeque<Undo>,
     flushed: u64,
     failed: bool,
+    pub has_failed_a_write: bool,
 }
 
 enum Undo {
@@ -34,19 +37,37 @@ fn set<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, value: Option<V>) -> Option<
 impl Disk {
     pub fn write(&mut self, key: RecordKey, record: Option<Record>) {
         if self.full && record.is_some() {
-            self.failed = true;
+            (self.failed, self.has_failed_a_write) = (true, true);
         } else {
             self.undo.push_back(Undo::Record(key, set(&mut self.records, key, record)));
         }
     }
 
-    pub fn store(&mut self, job: JobId, bytes: Bytes) -> bool {
-        let key = (job, BlobHash::of(&bytes));
-        if !self.full {
+    /// The bytes of the budget that would be left with these blobs stored too. None if they would not fit.
+    fn room_after(&self, more: impl Iterator<Item = Blob>) -> Option<u64> {
+        let Some(budget) = self.budget else { return Some(u64::MAX) };
+        let stored = self.blobs.iter().map(|(&(_, hash), bytes)| (hash, bytes.len() as u64));
+        let distinct: BTreeMap<_, _> = more.map(|blob| (blob.hash, blob.bytes)).chain(stored).collect();
+        distinct.into_values().try_fold(budget, u64::checked_sub)
+    }
+
+    pub fn has_room_for(&self, blob: Blob) -> bool {
+        !self.full && self.room_after([blob].into_iter()).is_some()
+    }
+
+    pub fn is_low(&self) -> bool {
+        self.budget.is_some_and(|budget| protocol::is_disk_low(self.room_after([].into_iter()).unwrap_or(0), budget))
+    }
+
+    /// Stores all of the blobs or none.
+    pub fn store(&mut self, job: JobId, blobs: Vec<Bytes>) -> bool {
+        let fits = !self.full && self.room_after(blobs.iter().map(|bytes| Blob::of(bytes))).is_some();
+        for bytes in blobs.into_iter().filter(|_| fits) {
+            let key = (job, BlobHash::of(&bytes));
             self.damaged.remove(&key.1);
             self.undo.push_back(Undo::Blob(key, self.blobs.insert(key, bytes)));
         }
-        !self.full
+        fits
     }
 
     /// A damaged blob is dropped for every job.

@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use model::{JobId, PeerId};
-use protocol::{Capacity, Event, Member, Record, Token};
+use protocol::{Capacity, Event, Member, Native, Record, RecordKey, Token};
 
 use super::disk::Disk;
 use super::keys::identity;
 use super::network::mangle;
 use super::steps::{Lie, Running};
+use super::transfer::Transfers;
 use super::{Class, Grid, Keys, Occurrence};
 
 /// A machine between one start and the next.
@@ -24,6 +25,9 @@ pub struct Machine {
     pub class: Class,
     pub threads: u32,
     pub speed: f64,
+    /// The bytes that its steps' inputs and outputs may take together.
+    pub memory: Option<u64>,
+    pub native: Native,
     pub lie: Option<Lie>,
     /// None while it is down.
     pub member: Option<Member>,
@@ -40,8 +44,9 @@ pub struct Machine {
     pub(super) topics: BTreeSet<JobId>,
     pub(super) alarm: Option<Duration>,
     pub(super) flushed_at: Duration,
-    /// The requests and fetches that await an answer, with the machine asked and whether it is a fetch.
-    pub(super) outstanding: BTreeMap<Token, (usize, bool)>,
+    /// The requests that await an answer, each with the machine asked.
+    pub(super) outstanding: BTreeMap<Token, usize>,
+    pub(super) transfers: Transfers,
     /// The requests that it has yet to answer. A duplicate's answer goes nowhere.
     pub(super) unanswered: BTreeMap<Token, (Life, Option<Token>)>,
     pub(super) received: Token,
@@ -76,6 +81,8 @@ impl Grid {
             class,
             threads,
             speed,
+            memory: None,
+            native: Native::Allowed,
             lie: None,
             member: None,
             life: Life { index, number: 0 },
@@ -89,6 +96,7 @@ impl Grid {
             alarm: None,
             flushed_at: Duration::ZERO,
             outstanding: BTreeMap::new(),
+            transfers: Transfers::default(),
             unanswered: BTreeMap::new(),
             received: 0,
             running: BTreeMap::new(),
@@ -125,8 +133,27 @@ impl Grid {
         self.spread_news_of(index, Duration::ZERO);
     }
 
+    /// Has a machine drop an ended job from memory and read it back from disk, as a node does before the job's next event.
+    pub(super) fn reload(&mut self, index: usize, job: JobId) {
+        let machine = &mut self.machines[index];
+        let (now, disk) = (machine.clock(self.now), &machine.disk);
+        // A node's store keeps the records that it could not write, which this disk does not.
+        let is_written = disk.records.contains_key(&RecordKey::of_archive(job)) && !disk.has_failed_a_write;
+        if let Some(member) = machine.member.as_mut().filter(|_| is_written)
+            && member.unload(job)
+        {
+            let records = disk.records.iter().filter(|(key, _)| key.job == job).map(|(_, record)| record.clone());
+            member.restore(now, records.collect(), disk.blobs.keys().copied().filter(|key| key.0 == job).collect());
+            self.census.count("ended jobs read back from disk");
+        }
+    }
+
     pub fn lend(&mut self, index: usize, threads: u32) {
-        self.handle(index, Event::Capacity(Capacity { threads, own_threads: 0 }));
+        let machine = &self.machines[index];
+        let (is_lender, memory) = (machine.threads > 0, machine.memory.unwrap_or(u64::MAX));
+        let capacity =
+            Capacity { threads, own_threads: 0, is_lender, memory, disk: machine.disk.budget, native: machine.native };
+        self.handle(index, Event::Capacity(capacity));
     }
 
     /// Ends a machine's life at once. Its peers notice within moments, or only when their pings fail.
@@ -140,6 +167,7 @@ impl Grid {
         machine.flushes_left = None;
         machine.topics.clear();
         machine.outstanding.clear();
+        machine.transfers = Transfers::default();
         machine.unanswered.clear();
         machine.running.clear();
         machine.peers.clear();

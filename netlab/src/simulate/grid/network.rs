@@ -4,21 +4,21 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
-use model::{Blob, JobId, PeerId, canonical_bytes};
+use model::{PeerId, canonical_bytes};
 use protocol::{Event, Gossip, Request, Response, Token};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::keys::index_of;
-use super::{Grid, Lie, Life, Occurrence};
+use super::{Grid, Life, Occurrence};
 
 /// libp2p's time-out and limits.
-const TIME_OUT: Duration = Duration::from_secs(10);
+pub(super) const TIME_OUT: Duration = Duration::from_secs(10);
 const MOST_REQUEST_BYTES: usize = 1 << 20;
 const MOST_RESPONSE_BYTES: usize = 10 << 20;
 const MOST_GOSSIP_BYTES: usize = 64 << 10;
 /// Stream set-up, framing, encryption and packet headers; for gossip its signature, topic and ids too.
-const ENVELOPE_BYTES: usize = 250;
+pub(super) const ENVELOPE_BYTES: usize = 250;
 /// Gossipsub's mesh degree. Every peer is charged for receiving and sending each message this often.
 const MESH: usize = 6;
 
@@ -37,6 +37,8 @@ pub struct Links {
     pub mangling: f64,
     /// Whether messages cross as bytes, which is slower.
     pub encoded: bool,
+    /// The bytes by which some blobs are heavier on a link.
+    pub ballast: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -45,6 +47,9 @@ pub struct Port {
     busy: [Duration; 2],
     /// Received, of all but blobs.
     pub control_bytes: u64,
+    pub sent_bytes: u64,
+    /// The bytes a second of its way out, where that is slower than the other links.
+    pub uplink: Option<u64>,
 }
 
 pub struct Network {
@@ -69,18 +74,17 @@ impl Network {
 
     /// Queues bytes on one side of a machine's link, and returns when they are through.
     fn occupy(&mut self, now: Duration, index: usize, way: usize, bytes: usize) -> Duration {
-        let Some(rate) = self.links.bytes_a_second else { return now };
-        let busy = &mut self.ports[index].busy[way];
+        let port = &mut self.ports[index];
+        port.sent_bytes += if way == 0 { bytes as u64 } else { 0 };
+        let Some(rate) = port.uplink.filter(|_| way == 0).or(self.links.bytes_a_second) else { return now };
+        let busy = &mut port.busy[way];
         *busy = (*busy).max(now) + Duration::from_nanos(bytes as u64 * 1_000_000_000 / rate);
         *busy
     }
 }
 
-fn failure(token: Token, is_fetch: bool) -> Occurrence {
-    Occurrence::Answer(
-        token,
-        if is_fetch { Event::Fetched { token, stored: false } } else { Event::RequestFailed { token } },
-    )
+pub(super) fn failure(token: Token) -> Occurrence {
+    Occurrence::Answer(token, Event::RequestFailed { token })
 }
 
 /// Changes a few bytes, cuts the end off, or makes a small number as large as can be.
@@ -102,11 +106,12 @@ pub(super) fn mangle(rng: &mut fastrand::Rng, mut bytes: Vec<u8>) -> Vec<u8> {
 
 impl Grid {
     /// The machine that has an id. One that was made up reaches some machine too.
-    fn address_of(&self, peer: &PeerId) -> usize {
+    pub(super) fn address_of(&self, peer: &PeerId) -> usize {
         index_of(peer) % self.machines.len()
     }
+
     /// When a message arrives, unless it is lost.
-    fn arrival(&mut self, from: usize, to: usize, bytes: usize) -> Option<Duration> {
+    pub(super) fn arrival(&mut self, from: usize, to: usize, bytes: usize) -> Option<Duration> {
         let links = self.network.links;
         if !self.network.is_open(from, to) {
             self.census.count("messages lost to a partition");
@@ -152,22 +157,17 @@ impl Grid {
         (if links.encoded { decoded() } else { message }, bytes.len())
     }
 
-    fn send_control(&mut self, from: usize, to: usize, bytes: usize) -> Option<Duration> {
+    pub(super) fn send_control(&mut self, from: usize, to: usize, bytes: usize) -> Option<Duration> {
         self.network.ports[to].control_bytes += (bytes + ENVELOPE_BYTES) as u64;
         self.arrival(from, to, bytes + ENVELOPE_BYTES)
-    }
-
-    fn await_answer(&mut self, index: usize, token: Token, to: usize, is_fetch: bool, more_time: Duration) -> Life {
-        self.machines[index].outstanding.insert(token, (to, is_fetch));
-        let life = self.machines[index].life;
-        self.schedule(self.now + TIME_OUT + more_time, life, failure(token, is_fetch));
-        life
     }
 
     pub fn send_request(&mut self, index: usize, token: Token, to: PeerId, request: Request) {
         let (to, (request, bytes)) = (self.address_of(&to), self.carry(request));
         assert!(bytes <= MOST_REQUEST_BYTES, "a request of {bytes} bytes");
-        let from = self.await_answer(index, token, to, false, Duration::ZERO);
+        self.machines[index].outstanding.insert(token, to);
+        let from = self.machines[index].life;
+        self.schedule(self.now + TIME_OUT, from, failure(token));
         let repeated = self.is_repeated().then(|| (None, request.clone()));
         for (token, request) in repeated.into_iter().chain([(Some(token), request)]) {
             if let Some(time) = self.send_control(index, to, bytes) {
@@ -198,41 +198,18 @@ impl Grid {
     }
 
     /// A machine that is down, or has restarted, resets the connection.
-    pub(super) fn refuse_connection(&mut self, index: usize, to: Life, token: Token) {
-        let awaited = self.machines[to.index].outstanding.get(&token).copied();
-        if let Some(((_, is_fetch), time)) = awaited.filter(|_| self.rng.bool()).zip(self.arrival(index, to.index, 0)) {
-            self.schedule(time, to, failure(token, is_fetch));
+    pub(super) fn refuse_connection(&mut self, index: usize, to: Life, failure: Occurrence) {
+        if let Some(time) = self.arrival(index, to.index, 0).filter(|_| self.rng.bool()) {
+            self.schedule(time, to, failure);
         }
     }
 
     pub(super) fn fail_requests(&mut self, index: usize, peer: usize) {
-        let outstanding = self.machines[index].outstanding.iter().filter(|(_, (to, _))| *to == peer);
-        for (token, is_fetch) in outstanding.map(|(&token, &(_, is_fetch))| (token, is_fetch)).collect::<Vec<_>>() {
-            self.schedule(self.now, self.machines[index].life, failure(token, is_fetch));
+        let outstanding = self.machines[index].outstanding.iter().filter(|(_, to)| **to == peer);
+        for token in outstanding.map(|(&token, _)| token).collect::<Vec<_>>() {
+            self.schedule(self.now, self.machines[index].life, failure(token));
         }
-    }
-
-    pub(super) fn send_fetch(&mut self, index: usize, token: Token, job: JobId, blob: Blob, source: PeerId) {
-        let source = self.address_of(&source);
-        // A blob comes in chunks, each with a time-out of its own.
-        let from = self.await_answer(index, token, source, true, TIME_OUT * (blob.bytes >> 20).min(1000) as u32);
-        if let Some(time) = self.send_control(index, source, 64) {
-            self.schedule(time, self.machines[source].life, Occurrence::Fetch { from, token, job, blob });
-        }
-    }
-
-    pub(super) fn serve_blob(&mut self, index: usize, to: Life, token: Token, job: JobId, blob: Blob) {
-        let machine = &mut self.machines[index];
-        let damaged = machine.disk.damaged.contains(&blob.hash);
-        let bytes = machine.disk.read(job, blob.hash).filter(|_| machine.lie != Some(Lie::WithholdsData));
-        if let Some(time) =
-            self.arrival(index, to.index, ENVELOPE_BYTES + bytes.as_ref().map_or(0, |bytes| bytes.len()))
-        {
-            self.schedule(time, to, bytes.map_or(failure(token, true), |bytes| Occurrence::Blob { token, job, bytes }));
-        }
-        if damaged {
-            self.handle(index, Event::BlobLost(blob.hash));
-        }
+        self.fail_fetches(index, peer);
     }
 
     pub(super) fn publish(&mut self, index: usize, gossip: Gossip) {

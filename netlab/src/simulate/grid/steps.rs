@@ -10,13 +10,15 @@ use std::time::Duration;
 use bytes::Bytes;
 use engine::{Input, Outcome, Progress, Trouble, Verdict};
 use model::{Blob, Description, Failure, Role, StepKind};
-use protocol::{Assignment, Event, StepOutcome, Token};
+use protocol::{Assignment, Event, Native, StepOutcome, Token};
 
-use super::{Grid, Occurrence};
+use super::{Class, Grid, Occurrence};
 use crate::simulate::programs::Workload;
 
 /// Threads, decoding and encoding, whatever the step.
 const OVERHEAD: Duration = Duration::from_millis(1);
+/// A step's work is reported after this long, and then each time that its age has doubled.
+const FIRST_REPORT: Duration = Duration::from_secs(1);
 const MOST_INVENTED: u64 = 64;
 const FIRST_HORIZON: Duration = Duration::from_millis(2100);
 
@@ -139,8 +141,19 @@ impl Grid {
         }
         let inputs = metas()
             .map(|meta| Input { meta: meta.clone(), bytes: machine.disk.blobs[&(assignment.job, meta.hash)].clone() });
+        let (inputs, life) = (inputs.collect(), machine.life);
+        let mut assignment = assignment;
+        if assignment.spec.options.needs.is_native() {
+            let is_trusted = machine.class != Class::Stranger && machine.native == Native::Allowed;
+            assert!(is_trusted || self.network.links.mangling > 0.0, "a native step without its owner's consent");
+            // No two runs of a native step agree. Here each takes its reactions in an order of its own.
+            let seed = self.rng.u64(..);
+            assignment.step.seed = seed;
+            assignment.replay_of.iter_mut().for_each(|receipt| Arc::make_mut(receipt).step.seed = seed);
+        }
+        self.schedule(self.now + FIRST_REPORT, life, Occurrence::Working(token));
         let mut running = Running {
-            inputs: inputs.collect(),
+            inputs,
             workload: self.workloads[&assignment.job].clone(),
             started: self.now,
             horizon: self.work_in(index, FIRST_HORIZON).max(1),
@@ -178,6 +191,13 @@ impl Grid {
         running.revision += 1;
         self.schedule(ends, self.machines[index].life, Occurrence::Step { token, revision: running.revision });
         self.machines[index].running.insert(token, running);
+    }
+
+    pub(super) fn report_work(&mut self, index: usize, token: Token) {
+        let Some(running) = self.machines[index].running.get(&token) else { return };
+        let age = self.now - running.started;
+        self.schedule(self.now + age, self.machines[index].life, Occurrence::Working(token));
+        self.handle(index, Event::Working { token, work: self.work_in(index, age) });
     }
 
     pub(super) fn wrap_up_step(&mut self, index: usize, token: Token, ways: u32) {
@@ -224,16 +244,26 @@ impl Grid {
     fn finish_step(&mut self, index: usize, running: Running, mut outcome: Outcome) -> StepOutcome {
         let (machine, is_replay) = (&mut self.machines[index], running.assignment.replay_of.is_some());
         self.census.add(if is_replay { "work replayed" } else { "work done" }, outcome.receipt.tally.work);
+        let bytes_in = |running: &Running| running.inputs.iter().map(|input| input.bytes.len() as u64).sum::<u64>();
+        let bytes_out: u64 = outcome.blobs.iter().map(|bytes| bytes.len() as u64).sum();
+        let bytes = bytes_out + machine.running.values().chain([&running]).map(bytes_in).sum::<u64>();
+        if machine.memory.is_some_and(|memory| bytes > memory) {
+            self.census.count("steps out of memory");
+            return StepOutcome::OutOfMemory;
+        }
         if let Some((journal, receipt)) = self.journal.as_ref().zip(running.assignment.replay_of.as_deref()) {
             let honest = self.network.links.mangling == 0.0 && !journal.forged.contains(&receipt.id());
+            let is_native = running.assignment.spec.options.needs.is_native();
+            assert!(!honest || !is_native, "a second outcome of a native step is taken for the first");
             assert!(!honest || outcome.receipt == *receipt, "a replay of {receipt:?} gave {:?}", outcome.receipt);
         }
         if machine.lie.is_some_and(|lie| !is_replay && lie.tell(&mut outcome)) {
             self.census.count("receipts forged");
             self.journal.iter_mut().for_each(|journal| _ = journal.forged.insert(outcome.receipt.id()));
         }
-        if !outcome.blobs.iter().all(|bytes| machine.disk.store(running.assignment.job, bytes.clone())) {
-            return StepOutcome::Trouble("the disk is full".into());
+        if !self.store(index, running.assignment.job, outcome.blobs.clone()) {
+            self.census.count("steps without room");
+            return StepOutcome::NoRoom;
         }
         let receipt = outcome.receipt.clone();
         if let Some(journal) = &mut self.journal {

@@ -28,6 +28,10 @@ impl Network {
         }
     }
 
+    pub fn is_up(&self, peer: &PeerId) -> bool {
+        self.links.contains_key(peer)
+    }
+
     pub fn respond(&mut self, Channel(lane, channel): Channel, response: Response) {
         if self.swarm.behaviour_mut().lane(lane).send_response(channel, response).is_err() {
             debug!("a response came too late");

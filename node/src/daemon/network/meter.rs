@@ -9,16 +9,24 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use futures::{AsyncRead, AsyncWrite, FutureExt};
+use libp2p::StreamProtocol;
 use libp2p::core::muxing::{StreamMuxer, StreamMuxerBox, StreamMuxerEvent, StreamMuxerExt, SubstreamBox};
 use libp2p::relay::HOP_PROTOCOL_NAME;
 use parking_lot::Mutex;
 use tokio::time::{Instant, Sleep, sleep_until};
 
+use super::wire::Lane;
+
 /// Under a cap, streams take turns in slices of this size.
 const SLICE: usize = 16 * 1024;
-/// Heartbeats and receipts are this small, and go ahead of bulk data unless the cap is badly overdrawn.
+/// Pings and most seals are this small.
 const SMALL: usize = 1024;
-const OVERDRAFT: Duration = Duration::from_secs(5);
+/// How far the cap may be overdrawn for a small message, and for any other that is not bulk data. Bulk data waits
+/// until nothing is owed, so it can never keep the others waiting.
+const SMALL_OVERDRAFT: Duration = Duration::from_secs(5);
+const OVERDRAFT: Duration = Duration::from_secs(2);
+/// Streams that wait for one cap wake this far apart at random, so that none always comes last.
+const JITTER_MICROS: u64 = 3000;
 /// Unused allowance is kept this long, which makes up for timers that fire late.
 const BURST: Duration = Duration::from_millis(50);
 /// A stream names its protocol within its first bytes.
@@ -70,14 +78,16 @@ impl Cap {
         self.bytes_per_second.load(Relaxed) > 0
     }
 
-    /// Charges for bytes that have passed, and says until when their stream must rest.
-    fn charge(&self, bytes: usize) -> Option<Instant> {
-        let rate = Some(self.bytes_per_second.load(Relaxed)).filter(|&rate| rate > 0)?;
-        let now = Instant::now();
-        let mut paid_until = self.paid_until.lock();
+    fn charge(&self, bytes: usize) {
+        let Some(rate) = Some(self.bytes_per_second.load(Relaxed)).filter(|&rate| rate > 0) else { return };
+        let (now, mut paid_until) = (Instant::now(), self.paid_until.lock());
         let start = paid_until.map_or(now, |paid| paid.max(now.checked_sub(BURST).unwrap_or(now)));
-        let end = *paid_until.insert(start + Duration::from_secs_f64(bytes as f64 / rate as f64));
-        (end > if bytes <= SMALL { now + OVERDRAFT } else { now }).then_some(end)
+        *paid_until = Some(start + Duration::from_secs_f64(bytes as f64 / rate as f64));
+    }
+
+    /// When the cap will be overdrawn by no more than `overdraft`, unless that is now.
+    fn free_at(&self, overdraft: Duration) -> Option<Instant> {
+        self.paid_until.lock().and_then(|paid| paid.checked_sub(overdraft)).filter(|&time| time > Instant::now())
     }
 }
 
@@ -88,13 +98,16 @@ pub struct MeteredMuxer {
 }
 
 impl MeteredMuxer {
-    fn stream(&self, inner: SubstreamBox, unexamined: usize) -> MeteredStream {
+    fn stream(&self, inner: SubstreamBox, is_inbound: bool) -> MeteredStream {
         MeteredStream {
             inner,
             meter: self.meter.clone(),
             volunteer: self.volunteer.clone(),
-            unexamined,
+            unexamined: NEGOTIATION_BYTES,
+            is_inbound,
             relayed: false,
+            is_bulk: false,
+            has_read_much: false,
             rests: [None, None],
         }
     }
@@ -105,11 +118,11 @@ impl StreamMuxer for MeteredMuxer {
     type Error = io::Error;
 
     fn poll_inbound(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<MeteredStream>> {
-        self.inner.poll_inbound_unpin(cx).map_ok(|inner| self.stream(inner, NEGOTIATION_BYTES))
+        self.inner.poll_inbound_unpin(cx).map_ok(|inner| self.stream(inner, true))
     }
 
     fn poll_outbound(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<MeteredStream>> {
-        self.inner.poll_outbound_unpin(cx).map_ok(|inner| self.stream(inner, 0))
+        self.inner.poll_outbound_unpin(cx).map_ok(|inner| self.stream(inner, false))
     }
 
     fn poll_close(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -126,8 +139,13 @@ pub struct MeteredStream {
     meter: Arc<Meter>,
     volunteer: Option<Arc<Cap>>,
     unexamined: usize,
+    is_inbound: bool,
     /// This node accepted the stream as a relay. Both directions of a circuit pass through that one stream.
     relayed: bool,
+    /// It carries a piece of a blob.
+    is_bulk: bool,
+    /// The size of a read is known only afterwards, so a stream's reads count as small until one was not.
+    has_read_much: bool,
     /// For reading and for writing.
     rests: [Option<Pin<Box<Sleep>>>; 2],
 }
@@ -136,31 +154,44 @@ const READ: usize = 0;
 const WRITE: usize = 1;
 
 impl MeteredStream {
-    /// Waits out the stream's rest, and says how many of `wanted` bytes may pass.
-    fn poll_allowance(&mut self, direction: usize, wanted: usize, cx: &mut Context<'_>) -> Poll<usize> {
-        if let Some(rest) = &mut self.rests[direction] {
-            ready!(rest.poll_unpin(cx));
-            self.rests[direction] = None;
+    fn caps(&self) -> impl Iterator<Item = &Cap> {
+        let caps = [Some(&self.meter.all), self.relayed.then_some(&self.meter.relayed), self.volunteer.as_deref()];
+        caps.into_iter().flatten().filter(|cap| cap.is_set())
+    }
+
+    /// Waits until the caps have room for this kind of stream, and says how many of `wanted` bytes may pass.
+    fn poll_allowance(&mut self, direction: usize, wanted: usize, is_small: bool, cx: &mut Context<'_>) -> Poll<usize> {
+        let overdraft = match self.is_bulk || self.relayed {
+            _ if is_small => SMALL_OVERDRAFT,
+            true => Duration::ZERO,
+            false => OVERDRAFT,
+        };
+        loop {
+            if let Some(rest) = &mut self.rests[direction] {
+                ready!(rest.poll_unpin(cx));
+            }
+            let free_at = self.caps().filter_map(|cap| cap.free_at(overdraft)).max();
+            let jitter = || Duration::from_micros(fastrand::u64(..JITTER_MICROS));
+            self.rests[direction] = free_at.map(|time| Box::pin(sleep_until(time + jitter())));
+            if free_at.is_none() {
+                return Poll::Ready(if self.caps().next().is_some() { wanted.min(SLICE) } else { wanted });
+            }
         }
-        Poll::Ready(if self.relayed || self.volunteer.is_some() || self.meter.all.is_set() {
-            wanted.min(SLICE)
-        } else {
-            wanted
-        })
     }
 
     fn charge(&mut self, direction: usize, bytes: usize) {
         [&self.meter.received, &self.meter.sent][direction].fetch_add(bytes as u64, Relaxed);
-        let caps = [Some(&self.meter.all), self.relayed.then_some(&self.meter.relayed), self.volunteer.as_deref()];
-        self.rests[direction] =
-            caps.into_iter().flatten().filter_map(|cap| cap.charge(bytes)).max().map(|end| Box::pin(sleep_until(end)));
+        self.caps().for_each(|cap| cap.charge(bytes));
     }
 }
 
 impl AsyncRead for MeteredStream {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
-        let allowed = ready!(self.poll_allowance(READ, buffer.len(), cx));
+        // Of bulk data, only the request is small.
+        let is_small = !self.has_read_much && (self.is_inbound || !self.is_bulk);
+        let allowed = ready!(self.poll_allowance(READ, buffer.len(), is_small, cx));
         let read = ready!(Pin::new(&mut self.inner).poll_read(cx, &mut buffer[..allowed]))?;
+        self.has_read_much |= read > SMALL;
         self.charge(READ, read);
         Poll::Ready(Ok(read))
     }
@@ -168,12 +199,16 @@ impl AsyncRead for MeteredStream {
 
 impl AsyncWrite for MeteredStream {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        let allowed = ready!(self.poll_allowance(WRITE, bytes.len(), cx));
+        let allowed = ready!(self.poll_allowance(WRITE, bytes.len(), bytes.len() <= SMALL, cx));
         let written = ready!(Pin::new(&mut self.inner).poll_write(cx, &bytes[..allowed]))?;
-        // libp2p's relay has no rate limit of its own, so its streams are known by the name that this node echoes.
-        let name = HOP_PROTOCOL_NAME;
-        let name: &str = name.as_ref();
-        self.relayed |= bytes[..written.min(self.unexamined)].windows(name.len()).any(|echo| echo == name.as_bytes());
+        // libp2p does not say which protocol a stream has, so streams are known by the name that this node writes.
+        let start = &bytes[..written.min(self.unexamined)];
+        let names = |protocol: StreamProtocol| {
+            let name: &str = protocol.as_ref();
+            start.windows(name.len()).any(|text| text == name.as_bytes())
+        };
+        self.relayed |= self.is_inbound && names(HOP_PROTOCOL_NAME);
+        self.is_bulk |= names(Lane::Blobs.protocol());
         self.unexamined = self.unexamined.saturating_sub(written);
         self.charge(WRITE, written);
         Poll::Ready(Ok(written))

@@ -24,13 +24,13 @@ use super::address::{member_id, split_peer};
 use super::behaviour::{Behaviour, BehaviourEvent, GridEvent, LanesEvent, NatEvent};
 use super::gate::handshake::{Streams, encode, opening, proof};
 use super::gate::{Greeting, WIRE_VERSION};
-use super::{CHUNK_BYTES, Lane, Request, Response, transport};
+use super::{Lane, PIECE_BYTES, Request, Response, transport};
 use crate::control::Terms;
 use crate::daemon::tests::{PATIENCE, eventually};
 use crate::daemon::{Daemon, unix_time};
 
 const SECRET: &[u8] = b"a bucket that only members may see";
-static LARGE: [u8; CHUNK_BYTES as usize] = [7; CHUNK_BYTES as usize];
+static LARGE: [u8; PIECE_BYTES as usize] = [7; PIECE_BYTES as usize];
 
 fn key(seed: u8) -> SecretKey {
     SecretKey::from_bytes([seed; 32])
@@ -69,7 +69,7 @@ impl Target {
         let dir = tempfile::tempdir().unwrap();
         let daemon = Daemon::start(&Dirs::within(dir.path().into()), Self::settings(), join).unwrap();
         let store = daemon.handle.ask(|host| Ok(host.store.clone())).unwrap();
-        let pins = [SECRET, &LARGE].map(|bytes| store.put(BlobHash::of(bytes), bytes).unwrap());
+        let pins = [SECRET, &LARGE].map(|bytes| store.put(BlobHash::of(bytes), bytes, None).unwrap());
         store.archive(JobId::default(), &(), &pins.each_ref().map(|pin| pin.hash())).unwrap();
         daemon.handle.tell(|host| host.network.subscribe(JobId::default()));
         Self { daemon, dir }
@@ -123,7 +123,7 @@ fn client<B: NetworkBehaviour>(
 
 fn visitor(seed: u8, credential: Option<Credential>) -> (Swarm<Behaviour>, TempDir) {
     let dir = tempfile::tempdir().unwrap();
-    let (store, _) = Store::open(dir.path(), Durability::None).unwrap();
+    let store = Store::open(dir.path(), Durability::None).unwrap();
     (
         client(seed, credential, |key, circuits| Behaviour::new(key, &Settings::loopback(0), store, circuits).unwrap()),
         dir,
@@ -149,7 +149,10 @@ fn loot(address: Multiaddr, seed: u8, credential: Option<Credential>) -> Vec<&'s
                     swarm.listen_on(address.clone().with(Protocol::P2pCircuit)).unwrap();
                     let ask = swarm.behaviour_mut();
                     ask.lanes.capture.send_request(&peer_id, Ok(Request::Job(fetch())));
-                    ask.lanes.blobs.send_request(&peer_id, Ok(Request::Chunk { hash, offset: 0 }));
+                    ask.lanes.blobs.send_request(
+                        &peer_id,
+                        Ok(Request::Piece(super::Piece { hash, offset: 0, length: PIECE_BYTES })),
+                    );
                     ask.lanes.membership.send_request(&peer_id, Ok(Request::Roster([0; 32])));
                     ask.grid.kademlia.add_address(&peer_id, address.clone());
                     ask.grid.kademlia.get_record(BucketRecord::key(hash));
@@ -171,7 +174,7 @@ fn prize(event: BehaviourEvent) -> Option<&'static str> {
         BehaviourEvent::Lanes(LanesEvent::Capture(Received { message: Message::Response { .. }, .. })) => "capture",
         BehaviourEvent::Lanes(LanesEvent::Membership(Received { message: Message::Response { .. }, .. })) => "roster",
         BehaviourEvent::Lanes(LanesEvent::Blobs(Received {
-            message: Message::Response { response: Response::Chunk(Some(bytes)), .. },
+            message: Message::Response { response: Response::Piece(bytes), .. },
             ..
         })) if bytes == SECRET => "bucket",
         BehaviourEvent::Grid(GridEvent::Gossip(gossipsub::Event::Subscribed { .. })) => "gossip",
@@ -195,7 +198,7 @@ fn fetch() -> protocol::Request {
         steps: 0,
         ask,
     };
-    protocol::Request { version: 1, job: JobId::default(), ask: protocol::Ask::Capture(fetch) }
+    protocol::Request { version: protocol::WIRE_VERSION, job: JobId::default(), ask: protocol::Ask::Capture(fetch) }
 }
 
 #[test]
@@ -247,7 +250,7 @@ fn a_member_gets_a_record_through_kademlia_after_its_holder_restarts() {
     let settings = Settings { bootstrap: vec![split_peer(target.address("tcp")).0], ..Settings::loopback(0) };
     let other = Daemon::start(&Dirs::within(dir.path().into()), settings, Some(ticket(1, Rights::WORK, None))).unwrap();
     for bytes in [SECRET, &LARGE] {
-        let fetch = || other.client().unwrap().blob(JobId::default(), BlobHash::of(bytes));
+        let fetch = || other.client().unwrap().blob(JobId::default(), BlobHash::of(bytes), &files::Files::temporary());
         eventually("the blob to be found", || fetch().is_ok_and(|found| found == bytes));
     }
 }
@@ -324,15 +327,15 @@ fn is_slowed(address: Multiaddr, credential: Credential) {
         let (mut swarm, _dir) = visitor(10, Some(credential));
         let (start, addresses) = (Instant::now(), vec![address]);
         for _ in 0..4 {
-            let request = Request::Chunk { hash: BlobHash::of(&LARGE), offset: 0 };
+            let request = Request::Piece(super::Piece { hash: BlobHash::of(&LARGE), offset: 0, length: PIECE_BYTES });
             swarm.behaviour_mut().lanes.blobs.send_request_with_addresses(&holder_id, Ok(request), addresses.clone());
         }
         let chunks = swarm.filter_map(|event| async {
             match event {
                 SwarmEvent::Behaviour(BehaviourEvent::Lanes(LanesEvent::Blobs(request_response::Event::Message {
-                    message: Message::Response { response: Response::Chunk(chunk), .. },
+                    message: Message::Response { response: Response::Piece(chunk), .. },
                     ..
-                }))) => chunk,
+                }))) => Some(chunk),
                 _ => None,
             }
         });
@@ -368,7 +371,7 @@ fn gossip_is_heard_for_each_of_a_thousand_jobs() {
             let bootstrap = networks.iter().flat_map(|network| network.addresses()).collect();
             let settings = Settings { bootstrap, ..Settings::loopback(0) };
             dirs.push(tempfile::tempdir().unwrap());
-            let (store, _) = Store::open(dirs[networks.len()].path(), Durability::None).unwrap();
+            let store = Store::open(dirs[networks.len()].path(), Durability::None).unwrap();
             let mut network =
                 super::Network::start(key(seed), settings, roster, Default::default(), store).await.unwrap();
             // Jobs that have ended must not take a shared topic away with them.

@@ -4,24 +4,36 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use libp2p::{Multiaddr, StreamProtocol};
-use model::BlobHash;
 use model::trust::Entries;
+use model::{BlobHash, PeerId};
 use serde::{Deserialize, Serialize};
 
 use crate::control::Presence;
 
-/// A chunk and its framing fit the window with which a yamux stream starts, so each takes one round trip.
-pub const CHUNK_BYTES: u64 = 240 * 1024;
+/// The largest piece. With its framing it fits the window with which a yamux stream starts, so it takes one round trip.
+pub const PIECE_BYTES: u64 = 240 * 1024;
+/// How many pieces may be asked of one member at a time.
+pub const PIECES_AT_ONCE: usize = 16;
+
+/// A stretch of a blob or a file.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Piece {
+    pub hash: BlobHash,
+    pub offset: u64,
+    pub length: u64,
+}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[allow(clippy::large_enum_variant, reason = "nearly every request is of the large kind")]
 pub enum Request {
     Job(protocol::Request),
-    Chunk {
+    Piece(Piece),
+    /// Asks which other member, if any, to fetch this from.
+    Route {
         hash: BlobHash,
-        offset: u64,
+        avoid: Vec<PeerId>,
     },
-    /// The chunks of this blob did not match its hash, so the copy that they came from should be checked.
+    /// The pieces of this blob did not match its hash, so the copy that they came from should be checked.
     Doubt(BlobHash),
     /// Asks for the roster, unless it has this digest.
     Roster(#[serde(with = "serde_bytes")] [u8; 32]),
@@ -38,10 +50,18 @@ pub enum Request {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Response {
     Job(protocol::Response),
-    Chunk(Option<Bytes>),
+    Piece(Bytes),
+    /// The piece is still on its way to the member asked, which is fetching so many bytes a second.
+    Coming {
+        rate: u64,
+    },
+    Absent,
+    Route(Option<PeerId>),
     Roster(Entries),
     Time(u64),
-    DialledBack { arrived: bool },
+    DialledBack {
+        arrived: bool,
+    },
     Noted,
 }
 
@@ -49,9 +69,17 @@ pub enum Response {
 #[derive(Clone, Copy, Debug)]
 pub enum Purpose {
     Job(protocol::Token),
-    Chunk { transfer: u64, offset: u64 },
+    Piece {
+        piece: Piece,
+        source: PeerId,
+        asked: Instant,
+    },
+    /// For the fetch of this blob.
+    Route(BlobHash),
     Roster,
-    Time { asked: Instant },
+    Time {
+        asked: Instant,
+    },
     Presence,
     Probe,
     Notice,
@@ -72,7 +100,7 @@ impl Request {
         match self {
             Self::Job(request) if request.is_capture() => Lane::Capture,
             Self::Job(_) => Lane::Ledger,
-            Self::Chunk { .. } | Self::Doubt(_) => Lane::Blobs,
+            Self::Piece(_) | Self::Route { .. } | Self::Doubt(_) => Lane::Blobs,
             Self::Roster(_) | Self::News(_) | Self::Time | Self::Presence { .. } | Self::DialBack(_) => {
                 Lane::Membership
             }
@@ -95,7 +123,7 @@ impl Lane {
         match self {
             Self::Capture => (1 << 20, 1 << 20),
             Self::Ledger => (2 << 20, 12 << 20),
-            Self::Blobs => (1024, CHUNK_BYTES + 1024),
+            Self::Blobs => (1024, PIECE_BYTES + 1024),
             Self::Membership => (1 << 20, 12 << 20),
         }
     }
@@ -104,7 +132,8 @@ impl Lane {
     pub fn window(self) -> usize {
         match self {
             Self::Capture | Self::Ledger => 24,
-            Self::Blobs => 8,
+            // Some more than for pieces, so that a question about a route never waits behind them.
+            Self::Blobs => PIECES_AT_ONCE + 4,
             Self::Membership => 2,
         }
     }
@@ -112,7 +141,7 @@ impl Lane {
     pub fn timeout(self) -> Duration {
         Duration::from_secs(match self {
             Self::Capture => 10,
-            // A full window at the lowest bandwidth setting, twice over.
+            // A window that was right for a fast link can meet the lowest bandwidth setting.
             Self::Blobs => 120,
             Self::Ledger | Self::Membership => 30,
         })

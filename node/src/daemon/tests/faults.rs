@@ -24,7 +24,7 @@ impl Node {
         let job = Draft::new(program, Vec::new(), Vec::new(), files::Files::temporary(), &mut Unattended)
             .unwrap()
             .prepare(JobOptions::default(), 2);
-        self.ask().submit(job.spec, &job.blobs)
+        self.ask().submit(job.spec, &job.blobs, &files::Files::temporary())
     }
 
     fn submit(&self) -> JobId {
@@ -35,12 +35,12 @@ impl Node {
     fn gets_the_result(&self, job: JobId) {
         let mut client = self.ask();
         eventually("the job to end", || client.job(job).unwrap().state.has_ended());
-        let result = client.result(job, false).unwrap();
-        let package: Vec<_> = result.spec.package.iter().map(|blob| client.blob(job, blob.hash).unwrap()).collect();
-        let read = |meta: model::Meta| Input { bytes: client.blob(job, meta.hash).unwrap(), meta };
+        let (result, files) = (client.result(job, false).unwrap(), files::Files::temporary());
+        let package: Vec<_> =
+            result.spec.package.iter().map(|blob| client.blob(job, blob.hash, &files).unwrap()).collect();
+        let read = |meta: model::Meta| Input { bytes: client.blob(job, meta.hash, &files).unwrap(), meta };
         let buckets: Vec<_> = result.buckets.into_iter().map(read).collect();
-        let contents =
-            Job::load(&package, files::Files::temporary()).unwrap().worker().unwrap().read(&buckets).unwrap();
+        let contents = Job::load(&package, files).unwrap().worker().unwrap().read(&buckets).unwrap();
         let numbers =
             contents.molecules.iter().map(|value| value.to_string()).filter(|text| text.starts_with(char::is_numeric));
         assert_eq!(numbers.collect::<Vec<_>>(), [RESULT]);
@@ -133,7 +133,7 @@ fn a_store_that_will_not_open_costs_neither_a_running_job_nor_a_result() {
     a.settings.threads = 1;
     a.start(None);
     a.gets_the_result(job);
-    let is_archived = move |host: &mut super::super::Host| Ok(host.final_result(job).is_some());
+    let is_archived = move |host: &mut super::super::Host| Ok(host.has_final_result(job));
     eventually("the result to be archived", || a.daemon.as_ref().unwrap().handle.ask(is_archived).unwrap());
     a.ruin_database();
     a.start(None);

@@ -3,18 +3,22 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use model::{BucketId, Role, Step};
+use model::{BucketId, PeerId, Role, Step};
 
 use super::Floor;
-use crate::Ask;
 use crate::deal::shared_hand;
 use crate::job::Job;
 use crate::job::claims::Claimed;
 use crate::pace::HEARTBEAT;
 use crate::world::{Awaited, World};
+use crate::{Ask, Headway};
 
 /// A step is run by its taker and by two more at most, unless they are not to be trusted.
 const MOST_RUNNERS: usize = 3;
+/// A worker straggles if the job's steps have run this many times as fast.
+const MUCH_SLOWER: u64 = 3;
+/// A rate of work counts once it has been measured over this many milliseconds.
+const TIMED_MILLIS: u64 = 100;
 
 impl Job {
     /// Begins a step that another member has asked for.
@@ -83,7 +87,30 @@ impl Job {
         }
     }
 
-    /// Takes a step that has outlasted any that could be wrapped up, without a lease.
+    /// The work of a millisecond in this member's steps of the job or, if it has taken none, in everybody's.
+    fn usual_rate(&self, world: &World) -> Option<u64> {
+        let book = self.ledger.book();
+        let own = book.peers.get(&world.me).map(|own| (own.work, own.millis));
+        let mut timed = own.into_iter().chain([(book.state.tally().work, book.millis)]);
+        timed.find(|&(_, millis)| millis >= TIMED_MILLIS).map(|(work, millis)| work / millis)
+    }
+
+    /// Whether a worker's claim gives reason to think that this member would finish the step sooner.
+    fn straggles(&self, world: &World, claimed: &Claimed, worker: PeerId, headway: Headway) -> bool {
+        match headway {
+            // Nobody can check what a stranger says of its own progress.
+            _ if !self.trusts(world, &worker) => true,
+            Headway::Suspended => true,
+            Headway::Fetching => self.has_package(),
+            // The work of a native call is not counted, so it has no rate to compare.
+            Headway::Rate(rate) if !claimed.raced && !self.spec.options.needs.is_native() => {
+                self.usual_rate(world).is_some_and(|usual| usual / MUCH_SLOWER > rate)
+            }
+            Headway::Rate(_) | Headway::Running => false,
+        }
+    }
+
+    /// Takes a long step too, without a lease, if each of its workers is silent, suspended or much slower than usual.
     pub(super) fn duplicate_straggler(&mut self, world: &mut World, floor: &Floor) -> bool {
         let (view, delay, patience) =
             (self.ledger.view(), self.longest_step().max(HEARTBEAT) * 3, self.patience(world));
@@ -91,7 +118,10 @@ impl Job {
             let runners = claimed.workers(world).count().clamp(1, MOST_RUNNERS);
             let enough = claimed.workers(world).filter(|peer| self.trusts(world, peer)).count() >= MOST_RUNNERS;
             let late = (world.now - claimed.since).checked_sub(delay * ((1 << runners) - 1))?;
-            (!enough && !self.steps.spends_any(&claimed.buckets)).then(|| (late, claimed.buckets.clone()))
+            let is_ailing =
+                claimed.headways(world).all(|(peer, headway)| self.straggles(world, claimed, peer, headway));
+            let is_takeable = !self.steps.spends_any(&claimed.buckets) && !self.memory.is_oversized(&claimed.buckets);
+            (!enough && is_ailing && is_takeable).then(|| (late, claimed.buckets.clone()))
         };
         let stragglers: Vec<_> = self.claims.standing(world, view).filter_map(overdue).collect();
         let Some(latest) = stragglers.iter().map(|&(late, _)| late).max() else { return false };
@@ -110,6 +140,7 @@ impl Job {
         };
         tracing::debug!(job = %self.id, buckets = ?task.spend, "duplicating a straggler's step");
         self.begin(world, self.step_for(task), None, false);
+        self.steps.mark_duplicate(&task.spend);
         true
     }
 }

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use model::{Meta, Receipt, Role};
 
-use super::{MOST_WAYS, Phase, Purpose, Slot};
+use super::{ALONE, MOST_WAYS, Phase, Purpose, Slot};
 use crate::job::Job;
 use crate::pace::{self, ANSWER, HEARTBEAT, in_millis, millis, seconds};
 use crate::world::{Awaited, World};
-use crate::{Action, Assignment, Claim, Deed, Gossip, Report, StepOutcome, Token, Traffic};
+use crate::{Action, Assignment, Claim, Deed, Gossip, Headway, Obstacle, Report, StepOutcome, Token, Traffic};
 
 /// A step whose inputs are neither coming nor being made again gives its thread back after this long.
 const GATHERING: Duration = seconds(10);
@@ -33,8 +33,13 @@ impl Job {
             let ready = self.obtain_all(world, &mut missing) & self.obtain_package(world);
             let busy =
                 self.supply.is_fetching() || self.steps.purposes().any(|purpose| matches!(purpose, Purpose::Replay(_)));
+            let mut lacking = missing.iter().map(|meta| &meta.hash).chain(self.spec.package.iter().map(|it| &it.hash));
+            let has_no_room = lacking.any(|hash| self.supply.has_no_room_for(hash));
             self.steps.slots[place].missing = missing;
-            if !ready && !busy && world.due(since + GATHERING) {
+            if has_no_room {
+                self.sit_out(world, Obstacle::DiskFull(world.capacity.disk));
+                self.drop_step(world, place);
+            } else if !ready && !busy && world.due(since + GATHERING) {
                 self.claims.shun(world.now, &self.steps.slots[place].step.spent, ANSWER);
                 // The wait counts as use, or a job whose data is gone would keep the thread from all others.
                 self.steps.used += world.now - since;
@@ -42,14 +47,18 @@ impl Job {
                 world.after(millis(1));
             }
         }
-        let package = !self.steps.slots.is_empty() && self.has_package();
-        let threads = self.threads(world).max(self.checks_without_threads(world).into());
-        while package && self.load().running + world.load_elsewhere.running < threads {
+        let may_start = !self.steps.slots.is_empty() && self.has_package();
+        let threads = if may_start { self.threads(world).max(self.checks_without_threads(world).into()) } else { 0 };
+        for _ in 0..threads {
+            let busy = self.load().running.saturating_add(world.load_elsewhere.running);
             let ready = |slot: &&mut Slot| {
                 slot.phase == Phase::Gathering && slot.metas.iter().all(|meta| self.held.contains(&meta.hash))
             };
-            let max_reactions = self.reactions_left();
+            let max_reactions = self.reactions_left().into_iter().chain(self.room.stride).min();
             let Some(slot) = self.steps.slots.iter_mut().filter(ready).min_by_key(|slot| slot.is_work()) else { break };
+            if busy.saturating_add(slot.width.min(threads)) > threads {
+                break;
+            }
             let token = world.expect(self.id, world.me, Awaited::Step);
             (slot.phase, slot.since) = (Phase::Running(token), world.now);
             let assignment = Assignment {
@@ -67,12 +76,26 @@ impl Job {
                     Purpose::Replay(_) => None,
                     Purpose::Probe(_) => Some(1),
                 },
+                last_resort: slot.last_resort,
             };
             world.act(Action::Run { token, assignment: Box::new(assignment) });
         }
-        if threads == 0 {
+        if self.threads(world) == 0 && !self.checks_without_threads(world) {
             self.steps.slots.retain(|slot| slot.token().is_some() || slot.is_work());
         }
+    }
+
+    /// How many of the steps that run here have lost their threads. The host suspends the youngest.
+    fn surplus_steps(&self, world: &World) -> u32 {
+        let (threads, running) = (self.threads(world), self.steps.running());
+        (running + world.load_elsewhere.running.min(threads)).saturating_sub(threads).min(running)
+    }
+
+    pub fn on_working(&mut self, now: Duration, token: Token, work: u64) {
+        let Some(slot) = self.steps.slots.iter_mut().find(|slot| slot.token() == Some(token)) else { return };
+        // Loading the program counts as no work, so timing starts at the first report.
+        let (since, before) = *slot.first_report.get_or_insert((now, work));
+        slot.rate = work.saturating_sub(before).checked_div(in_millis(now - since));
     }
 
     pub(super) fn wrap_up_steps(&mut self, world: &mut World) {
@@ -84,7 +107,7 @@ impl Job {
         if !self.is_small() {
             self.offer_shares(world, for_thieves);
         }
-        let mut excess = (self.load().running + world.load_elsewhere.running).saturating_sub(self.threads(world));
+        let mut excess = self.surplus_steps(world);
         let workers = self.steps.slots.iter_mut().filter(|slot| slot.is_work() && slot.token().is_some());
         for slot in workers {
             let surplus = excess > 0;
@@ -135,10 +158,17 @@ impl Job {
         let (steps, mut claims) = (std::mem::take(&mut self.steps.news), std::mem::take(&mut self.steps.withdrawn));
         // A capture seldom fails, and a claim of its own would wake every member once more.
         let speaks_anyway = !steps.is_empty() || !claims.is_empty();
+        let mut with_a_thread = self.threads_lent(world);
         for slot in self.steps.slots.iter_mut().filter(|slot| slot.is_work()) {
+            let headway = match slot.token() {
+                None => Headway::Fetching,
+                Some(_) if with_a_thread == 0 => Headway::Suspended,
+                Some(_) => slot.rate.map_or(Headway::Running, Headway::Rate),
+            };
+            with_a_thread = with_a_thread.saturating_sub(slot.token().is_some().into());
             if (speaks_anyway && !slot.claimed) || (slot.phase != Phase::Capturing && world.due(slot.claim_at)) {
                 let lasts = longest.mul_f64(slot.stretch) + slack;
-                claims.push(Claim { buckets: slot.step.spent.clone(), millis: in_millis(lasts) });
+                claims.push(Claim { buckets: slot.step.spent.clone(), millis: in_millis(lasts), headway });
                 (slot.claimed, slot.claim_at) = (true, world.after(lasts - slack / 2));
             }
         }
@@ -157,16 +187,32 @@ impl Job {
         let took = world.now - self.steps.slots[place].since;
         self.steps.used += took.max(millis(1));
         self.chooser.hurry();
+        let threads = self.threads(world);
         let slot = &mut self.steps.slots[place];
         let (wrapped, cancelled) = (slot.phase == Phase::WrappingUp(token), slot.phase == Phase::Cancelled(token));
         // The thread is free, so dropping the step removes it.
-        slot.phase = Phase::Gathering;
+        (slot.phase, slot.first_report, slot.rate) = (Phase::Gathering, None, None);
+        if matches!(outcome, StepOutcome::OutOfMemory) && !cancelled && slot.width < threads {
+            // The step keeps its buckets, and starts again once the other threads are free.
+            (slot.width, slot.since) = (ALONE, world.now);
+            return self.memory.on_crowded(threads);
+        }
         match (outcome, std::mem::replace(&mut slot.purpose, Purpose::Work)) {
             _ if cancelled => {}
             (StepOutcome::Cancelled, _) => {}
             // A damaged input is got again, and is no reason to keep this machine out of the job.
             (StepOutcome::Trouble(_), _) if slot.metas.iter().any(|meta| !self.held.contains(&meta.hash)) => {}
-            (StepOutcome::Trouble(trouble), _) => self.note_trouble(world, trouble),
+            (StepOutcome::Trouble(trouble), _) => self.sit_out(world, Obstacle::fault(&trouble)),
+            (StepOutcome::OutOfMemory, Purpose::Work) => {
+                tracing::warn!(job = %self.id, "a step needs more memory than this machine lends");
+                self.memory.on_oversized(world.now, &slot.step.spent, slot.last_resort);
+            }
+            (StepOutcome::OutOfMemory, _) => self.sit_out(world, Obstacle::OutOfMemory(world.capacity.memory)),
+            (StepOutcome::NoRoom, _) => {
+                self.room.stride = Some(1);
+                self.on_disk_low();
+                self.sit_out(world, Obstacle::DiskFull(world.capacity.disk));
+            }
             (StepOutcome::Finished(receipt), Purpose::Work) => {
                 let slot = self.steps.slots.remove(place);
                 let pieces = receipt.made.iter().filter(|made| made.description.role == Role::Free).count();
@@ -178,7 +224,7 @@ impl Job {
             (StepOutcome::Invalid(why), Purpose::Work) => {
                 let metas = slot.metas.clone();
                 if !self.doubt_makers(world, &metas) {
-                    self.note_trouble(world, why);
+                    self.sit_out(world, Obstacle::fault(&why));
                 }
                 self.claims.shun(world.now, &self.steps.slots[place].step.spent, ANSWER);
             }
@@ -191,14 +237,15 @@ impl Job {
         self.drop_step(world, place);
     }
 
-    fn note_trouble(&mut self, world: &mut World, trouble: String) {
-        let times = self.steps.trouble.as_ref().map_or(0, |(_, _, times)| *times);
-        tracing::warn!(job = %self.id, "leaving a step to other members: {trouble}");
-        self.steps.trouble = Some((trouble, world.after(millis(250) * (1 << times.min(7))), times + 1));
+    fn sit_out(&mut self, world: &mut World, obstacle: Obstacle) {
+        tracing::info!(job = %self.id, "leaving a step to other members: {obstacle}");
+        self.fitness.on_setback(world, obstacle);
     }
 
     fn report_step(&mut self, world: &mut World, slot: &Slot, receipt: Receipt, took: Duration) {
-        self.steps.trouble = None;
+        self.fitness.on_success();
+        self.memory.on_fitted();
+        self.room.measure(slot.spent(), &receipt, world.capacity.disk);
         let applies = self.ledger.view().check(&receipt).is_ok();
         match slot.attempt {
             Some(attempt) if applies => self.capture.react(world.now, attempt),
@@ -206,11 +253,11 @@ impl Job {
             None => {}
         }
         if !applies {
-            self.steps.withdrawn.extend(slot.claimed.then(|| Claim { buckets: slot.step.spent.clone(), millis: 0 }));
+            self.steps.withdrawn.extend(slot.claimed.then(|| Claim::withdrawal(slot.step.spent.clone())));
             return;
         }
         self.steps.uncopied += took;
-        let bytes = receipt.made.iter().map(|made| made.description.bytes).sum();
+        let bytes = receipt.made.iter().map(|made| made.description.size()).fold(0, u64::saturating_add);
         let worth_copying = pace::worth_copying(self.steps.uncopied, receipt.made.len() as u32, bytes);
         if worth_copying {
             self.steps.uncopied = Duration::ZERO;

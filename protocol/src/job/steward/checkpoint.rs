@@ -7,9 +7,10 @@ use model::{Authority, BucketId, Meta, PeerId};
 
 use super::{CHECKPOINT_INTERVAL, injected};
 use crate::job::Job;
+use crate::job::supply::Progress;
 use crate::pace::{ANSWER, RETRY, seconds};
 use crate::world::World;
-use crate::{Action, Archive, Deed, Ending, JobState, Record, Remains, Response, Signed, Snapshot, Token};
+use crate::{Action, Archive, Deed, Ending, JobState, Record, Refusal, Remains, Response, Signed, Snapshot, Token};
 
 /// How long a bucket stays lost, with nothing that says how to make it, before the job goes back to the checkpoint.
 const LOST_PATIENCE: Duration = seconds(15);
@@ -103,15 +104,39 @@ impl Job {
             None if !accepted || self.is_cancelled() => {
                 // Its submitter was never told that the job was taken, or has given up on it.
                 tracing::warn!(job = %self.id, "dropping a job whose data no member has");
-                let snapshot = Arc::new(self.ledger.snapshot().clone());
-                let archive = Archive { remains: None, ..self.archive(world, snapshot, JobState::Cancelled) };
-                world.act(Action::Persist(Record::Archive(Arc::new(archive.clone()))));
-                self.ended = Some(Arc::new(archive));
+                self.ended = Some(self.bare_archive(world));
             }
             None => {
                 tracing::error!(job = %self.id, "a bucket is lost and the checkpoint is damaged; waiting for a member with a copy")
             }
         }
+    }
+
+    /// Ends the job without its last state, which may never fit the disk, for a user who wants to forget it.
+    pub fn give_up(&mut self, world: &mut World) -> Result<Arc<Archive>, Refusal> {
+        let has_stopped = self.is_cancelled() || self.is_resting() || self.lacks_room();
+        if self.steward.is_some() && has_stopped { Ok(self.bare_archive(world)) } else { Err(Refusal::Running) }
+    }
+
+    /// Writes the tombstone of a job of which nothing is kept.
+    fn bare_archive(&mut self, world: &mut World) -> Arc<Archive> {
+        let snapshot = Arc::new(self.ledger.snapshot().clone());
+        let archive = Arc::new(Archive { remains: None, ..self.archive(world, snapshot, JobState::Cancelled) });
+        world.act(Action::Persist(Record::Archive(archive.clone())));
+        archive
+    }
+
+    /// Fetches what a checkpoint lacks. Returns None if the checkpoint is not worth waiting for: it does not fit, or the
+    /// job has spent one of its buckets and no copy is left.
+    fn gather_checkpoint(&mut self, world: &mut World, missing: &mut Vec<Meta>) -> Option<bool> {
+        let mut is_futile = false;
+        let left = self.work_through(missing, |job, meta| {
+            let is_live = job.ledger.view().get(meta.id).is_some();
+            let progress = if is_live { job.obtain(world, meta) } else { job.fetch_copy(world, meta) };
+            is_futile |= job.supply.has_no_room_for(&meta.hash) || (!is_live && matches!(progress, Progress::Missing));
+            progress
+        });
+        (!is_futile).then_some(left.is_none())
     }
 
     pub(super) fn gather_state(&mut self, world: &mut World) {
@@ -137,10 +162,20 @@ impl Job {
         }
         let Some(mut next) = steward.next.take_if(|next| next.flush.is_none()) else { return };
         let run = self.run();
-        let whole = world.due(next.since) && self.obtain_all(world, &mut next.missing) & self.obtain_package(world);
+        let gathered = match next.last {
+            _ if !world.due(next.since) => Some(false),
+            true => Some(self.obtain_all(world, &mut next.missing)),
+            false => self.gather_checkpoint(world, &mut next.missing),
+        };
+        let has_package = self.obtain_package(world);
         if self.run() != run {
             return;
         }
+        let Some(whole) = gathered.map(|gathered| gathered && has_package) else {
+            let wait = CHECKPOINT_INTERVAL.max(world.now.saturating_sub(next.since) * 5);
+            self.steward.iter_mut().for_each(|steward| steward.checkpoint_at = world.after(wait));
+            return self.disk.sweep_now();
+        };
         if whole && !self.holds_all(&next.snapshot.book.state) {
             next.missing = next.snapshot.book.state.live().cloned().collect();
             world.after(RETRY);

@@ -20,7 +20,7 @@ use super::{Gate, Greeting, Refusal};
 use crate::daemon::network::address::member_id;
 
 /// The version of everything on the wire.
-pub const WIRE_VERSION: u32 = 2;
+pub const WIRE_VERSION: u32 = protocol::WIRE_VERSION as u32;
 /// Has no proof: a node that dials sends its greeting straight after the version, and one that answers may refuse there.
 const FIRST_VERSION: u32 = 1;
 const MAGIC: &str = "/brownian/";

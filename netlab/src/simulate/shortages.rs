@@ -1,0 +1,121 @@
+//! Shortages of memory, disk and uplink that do not heal, and what is promised while they last: the job gets on, or
+//! its submitter is told the true reason for the wait, and next to nothing is sent.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use protocol::{Native, Obstacle};
+
+use super::grid::{Class, Grid, Machine};
+use super::user::User;
+
+/// A job that has stood still for this long is waiting. Its traffic is then measured for as long again.
+pub const SETTLING: Duration = Duration::from_secs(200);
+/// The most that a machine may send each second meanwhile, of which seals take most.
+const QUIET_BYTES: u64 = 12_000;
+/// The most steps that a machine may try meanwhile.
+const QUIET_STEPS: u64 = 12;
+
+/// Gives some machines limits that are near to what a job whose first buckets have `bytes` will need.
+pub fn impose(grid: &mut Grid, rng: &mut fastrand::Rng, bytes: u64) {
+    let kinds = rng.u8(1..8);
+    let near = |rng: &mut fastrand::Rng, least: f64, most: f64| (least * (most / least).powf(rng.f64())) as u64;
+    // Messages are then weighed, so that the traffic of a wait can be measured.
+    grid.network.links.bytes_a_second = Some(1 << 30);
+    grid.network.links.ballast = if kinds & 4 != 0 { near(rng, 2e4, 4e5) } else { 0 };
+    let share = 0.4 + rng.f64();
+    for index in 0..grid.machines.len() {
+        let machine = &mut grid.machines[index];
+        if kinds & 1 != 0 && rng.f64() < share {
+            machine.memory = Some(near(rng, 30.0, 3000.0));
+            grid.census.count("machines short of memory for good");
+        }
+        if kinds & 2 != 0 && rng.f64() < share / if machine.class == Class::Submitter { 2.0 } else { 1.0 } {
+            // A submitter that cannot store its own jobs is refused at once, which is no wait.
+            let least = if machine.class == Class::Submitter { bytes * 2 } else { bytes / 4 };
+            machine.disk.budget = Some(least + near(rng, 20.0, 4000.0));
+            grid.census.count("machines short of disk for good");
+        }
+        if kinds & 4 != 0 && rng.f64() < share {
+            grid.network.ports[index].uplink = Some(near(rng, 32e3, 3e5));
+            grid.census.count("machines with a slow uplink for good");
+        }
+        grid.lend(index, grid.machines[index].threads);
+    }
+}
+
+/// The owners raise their settings. Slow links stay slow.
+pub fn lift(grid: &mut Grid) {
+    for index in 0..grid.machines.len() {
+        (grid.machines[index].memory, grid.machines[index].disk.budget) = (None, None);
+        grid.lend(index, grid.machines[index].threads);
+    }
+}
+
+pub fn any_is_left(grid: &Grid) -> bool {
+    grid.machines.iter().any(|machine| machine.memory.is_some() || machine.disk.budget.is_some())
+}
+
+/// The counts at the start of a wait.
+pub struct Wait {
+    pub since: Duration,
+    sent: Vec<u64>,
+    steps: u64,
+}
+
+fn steps_tried(grid: &Grid) -> u64 {
+    grid.census.get("steps begun") + grid.census.get("steps replayed")
+}
+
+impl Wait {
+    pub fn begin(grid: &Grid) -> Self {
+        let sent = grid.network.ports.iter().map(|port| port.sent_bytes).collect();
+        Self { since: grid.now, sent, steps: steps_tried(grid) }
+    }
+
+    /// Checks a wait through which no job has moved.
+    pub fn check(&self, grid: &Grid, users: &[User]) -> Result<()> {
+        let (seconds, jobs) = ((grid.now - self.since).as_secs(), grid.workloads.len() as u64);
+        for (index, (port, before)) in grid.network.ports.iter().zip(&self.sent).enumerate() {
+            let rate = (port.sent_bytes - before) / seconds;
+            ensure!(rate <= QUIET_BYTES * jobs, "machine {index} sends {rate} bytes a second while the job waits");
+        }
+        let steps = steps_tried(grid) - self.steps;
+        ensure!(
+            steps <= QUIET_STEPS * jobs * grid.machines.len() as u64,
+            "{steps} steps are tried while the job waits"
+        );
+        users.iter().filter(|user| user.result.is_none()).try_for_each(|user| check_reason(grid, user))
+    }
+}
+
+fn check_reason(grid: &Grid, user: &User) -> Result<()> {
+    let submitter = &grid.machines[user.machine];
+    let Some(status) = submitter.member.as_ref().and_then(|member| member.status(user.job)) else {
+        ensure!(submitter.disk.budget.is_some(), "a job is refused by a submitter that has room");
+        return Ok(());
+    };
+    if user.is_refused {
+        return Ok(());
+    }
+    ensure!(!status.obstacles.is_empty(), "the job waits, and its submitter is told no reason");
+    for (index, machine) in grid.machines.iter().enumerate() {
+        let is_true = match status.obstacles.get(&machine.id) {
+            Some(Obstacle::OutOfMemory(_)) => machine.memory.is_some(),
+            // A disk that was full for a while is found to have room when its machine next takes a step.
+            Some(Obstacle::DiskFull(budget)) => *budget == machine.disk.budget,
+            Some(Obstacle::NoConsent) => machine.native == Native::NoConsent,
+            Some(_) => false,
+            None => true,
+        };
+        ensure!(is_true, "the submitter is told of machine {index} that {}", status.obstacles[&machine.id]);
+    }
+    let is_ample = |machine: &Machine| machine.memory.is_none() && machine.disk.budget.is_none();
+    let could_do_all = |machine: &Machine| {
+        machine.member.is_some() && machine.threads > 0 && machine.native == Native::Allowed && is_ample(machine)
+    };
+    let can_check = !user.spec.options.verify_all && grid.machines.iter().all(|it| it.class != Class::Stranger);
+    let is_needless = can_check && submitter.disk.budget.is_none() && grid.machines.iter().any(could_do_all);
+    ensure!(!is_needless, "the job waits, although one worker and the submitter have all that it needs");
+    Ok(())
+}
