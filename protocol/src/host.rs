@@ -22,6 +22,8 @@ pub struct Clearance {
     pub rights: Rights,
     /// False for one who came by an open grid's public ticket, whose steps are checked.
     pub trusted: bool,
+    /// Equal for peers that connect from one address, and 0 where that is not known.
+    pub site: u64,
 }
 
 /// What a member may use of its machine now.

@@ -24,6 +24,7 @@ mod obstacle;
 mod pace;
 mod record;
 mod status;
+pub mod tiers;
 mod window;
 mod wire;
 mod world;

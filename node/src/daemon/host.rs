@@ -74,7 +74,7 @@ impl Trust for Credentials {
     fn clearance(&self, peer: &PeerId) -> Clearance {
         let Ok(standing) = self.gate.lock().standing(peer) else { return Clearance::default() };
         let refused = if self.home.choices.lock().refused.contains(peer) { Rights::SUBMIT } else { Rights::NONE };
-        Clearance { rights: standing.rights.without(refused), trusted: !standing.public }
+        Clearance { rights: standing.rights.without(refused), trusted: !standing.public, site: 0 }
     }
 }
 

@@ -47,6 +47,6 @@ impl Trust for Keys {
             () if is(Class::Worker) || is(Class::Stranger) => Rights::WORK,
             () => return Clearance::default(),
         };
-        Clearance { rights, trusted: !is(Class::Stranger) }
+        Clearance { rights, trusted: !is(Class::Stranger), site: u64::from(peer.0[26]) + 1 }
     }
 }
