@@ -97,6 +97,8 @@ pub enum InputForm {
 pub struct Field {
     pub name: String,
     pub filter: Filter,
+    /// Whether a cell may be the symbol `Missing`, whatever the filter says.
+    pub allows_missing: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -1,11 +1,30 @@
 //! The text of one cell as a value. An error says what is wrong, and its caller says where.
 
-use crate::ir::Filter;
+use super::decimals::with_point;
+use super::split::Cell;
+use super::{Decimal, json};
+use crate::ir::{Field, Filter};
 use crate::ops::brief;
 use crate::syntax::is_symbol;
 use crate::value::{Type, Value};
 
-fn quoted(text: &str) -> String {
+/// The symbol that stands for a missing value in a column that allows one.
+pub const MISSING: &str = "Missing";
+
+/// How R, pandas, spreadsheets and databases write a missing value in any column.
+const MISSING_TEXTS: [&str; 6] = ["", "NA", "<NA>", "#N/A", "NULL", "\\N"];
+/// What else stands for one where no word could be meant, in any letter case.
+const MISSING_NUMBERS: [&str; 9] = ["na", "n/a", "nan", "-nan", "null", "none", ".", "-", "?"];
+
+pub(super) fn is_missing_text(text: &str) -> bool {
+    MISSING_TEXTS.contains(&text)
+}
+
+pub(super) fn is_missing_number(text: &str) -> bool {
+    text.len() <= 4 && (is_missing_text(text) || MISSING_NUMBERS.iter().any(|word| word.eq_ignore_ascii_case(text)))
+}
+
+pub(super) fn quoted(text: &str) -> String {
     brief(&Value::string(text)).replace(char::is_control, "\u{fffd}")
 }
 
@@ -47,15 +66,26 @@ fn unusual_int(text: &str) -> Result<i64, String> {
     };
     match exact().map(i64::try_from) {
         Some(Ok(number)) => Ok(number),
-        Some(Err(_)) => Err(format!("{} does not fit the 64 bits of an Int", quoted(text))),
+        Some(Err(_)) => Err(too_long(text)),
         None if plain.parse::<f64>().is_ok_and(|x| x.is_finite() && x.fract() != 0.0) => {
             Err(format!("{} is not an Int; declare a Float for fractions", quoted(text)))
         }
+        None if is_whole(text) => Err(too_long(text)),
         None => Err(misfit(text, "an Int")),
     }
 }
 
-fn may_group_thousands(text: &str, mark: char) -> bool {
+/// Whether a text is nothing but digits after its sign.
+pub(super) fn is_whole(text: &str) -> bool {
+    let digits = text.strip_prefix(['-', '+', '−']).unwrap_or(text);
+    !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+pub(super) fn too_long(text: &str) -> String {
+    format!("{} does not fit the 64 bits of an Int; a String keeps its digits, and a Float rounds it", quoted(text))
+}
+
+pub(super) fn may_group_thousands(text: &str, mark: char) -> bool {
     let groups = text.trim_start_matches(['-', '+']).split_once(mark);
     groups.is_some_and(|(whole, rest)| (1..=3).contains(&whole.len()) && !whole.starts_with('0') && rest.len() == 3)
 }
@@ -79,93 +109,43 @@ pub(super) fn check_symbol(text: &str) -> Result<(), String> {
     if is_symbol(text) { Ok(()) } else { Err(misfit(text, "a Symbol: one word that starts with a capital letter")) }
 }
 
-/// What one file has shown of its decimal mark. A comma is one only if the file leaves no doubt.
-#[derive(Default)]
-pub(super) struct Decimals {
-    has_point: bool,
-    has_comma: bool,
-    /// The first number such as `1,234` that came before any sure decimal comma, with its caller's note of the place.
-    doubtful: Option<(String, (usize, usize))>,
-    is_sure: bool,
+/// The number that a text may be, whichever mark its decimals have. This serves as evidence, and never as a value.
+pub(super) fn any_number(text: &str) -> Option<f64> {
+    float(text)
+        .or_else(|| [Decimal::Comma, Decimal::Point].into_iter().find_map(|mark| float(&with_point(text, mark)?)))
 }
 
-impl Decimals {
-    #[inline]
-    pub fn float(&mut self, text: &str, place: (usize, usize)) -> Result<f64, String> {
-        let number = match float(text) {
-            Some(number) => {
-                self.has_point = self.has_point || text.contains('.');
-                number
-            }
-            None => self.with_comma(text, place)?,
-        };
-        if self.has_point && self.has_comma {
-            return Err(format!(
-                "with {}, some numbers have a comma and some a point; use only decimal points",
-                quoted(text)
-            ));
+/// Whether a cell stands for a missing value in this column. Quotes make a text of `"NA"`, but not a number.
+pub(super) fn is_missing(cell: &Cell, field: &Field) -> bool {
+    match field.filter {
+        Filter::Type(Type::String | Type::Symbol) | Filter::Any | Filter::Object => {
+            !cell.is_quoted && is_missing_text(&cell.text)
         }
-        Ok(number)
-    }
-
-    #[cold]
-    fn with_comma(&mut self, text: &str, place: (usize, usize)) -> Result<f64, String> {
-        let number = float(&text.replace(',', ".")).ok_or_else(|| misfit(text, "a number"))?;
-        self.has_comma = true;
-        if may_group_thousands(text, ',') {
-            self.doubtful.get_or_insert_with(|| (text.into(), place));
-        } else {
-            self.is_sure = true;
-        }
-        Ok(number)
-    }
-
-    /// At the end of a file: the place of a number that can be read two ways, and the message.
-    pub fn doubt(self) -> Option<((usize, usize), String)> {
-        let (text, place) = self.doubtful.filter(|_| !self.is_sure)?;
-        Some((
-            place,
-            format!("the comma in {} may mark decimals or thousands; write a decimal point, or no mark", quoted(&text)),
-        ))
+        _ => is_missing_number(&cell.text),
     }
 }
 
-/// The value of a cell in a column of any type.
-pub(super) fn value(
-    text: &str,
-    filter: &Filter,
-    decimals: &mut Decimals,
-    place: (usize, usize),
-) -> Result<Value, String> {
+/// Whether a cell could be a value of this column, with either decimal mark.
+pub(super) fn fits(cell: &Cell, field: &Field) -> bool {
+    field.allows_missing && is_missing(cell, field)
+        || match field.filter {
+            Filter::Number | Filter::Type(Type::Int | Type::Float) => any_number(&cell.text).is_some(),
+            _ => value(&cell.text, &field.filter).is_ok(),
+        }
+}
+
+/// The value of a cell in a column that is not declared as numbers.
+pub(super) fn value(text: &str, filter: &Filter) -> Result<Value, String> {
     Ok(match filter {
-        Filter::Type(Type::Int) => Value::Int(int(text)?),
-        Filter::Type(Type::Float) => Value::Float(decimals.float(text, place)?),
         Filter::Type(Type::Bool) => Value::Bool(boolean(text)?),
         Filter::Type(Type::Symbol) => check_symbol(text).map(|()| Value::symbol(text))?,
-        Filter::Type(Type::List) if text.starts_with('[') => super::json::nested(text)?,
+        Filter::Type(Type::List) if text.starts_with('[') => json::nested(text)?,
         Filter::Type(Type::List) => return Err(misfit(text, "a list such as [1, 2]")),
-        Filter::Number => text.parse().map(Value::Int).or_else(|_| decimals.float(text, place).map(Value::Float))?,
         // What JSON would not call a number or a Bool, such as `007`, stays text.
-        Filter::Any | Filter::Object => {
-            let scalar = super::json::nested(text).ok().filter(|value| value.type_of() < Type::String);
-            scalar.unwrap_or_else(|| Value::string(text))
-        }
+        Filter::Any | Filter::Object => match serde_json::from_str(text) {
+            Ok(serde_json::Value::Number(_) | serde_json::Value::Bool(_)) => json::nested(text)?,
+            _ => Value::string(text),
+        },
         _ => Value::string(text),
     })
-}
-
-/// Rewrites the columns of numbers that have decimal commas, which a program would read wrongly in silence.
-pub(super) fn use_decimal_points(rows: &mut [Vec<String>], names: &[String]) -> Result<(), String> {
-    let mut decimals = Decimals::default();
-    for (column, name) in names.iter().enumerate() {
-        let is_number = |cell: &String| cell.is_empty() || float(&cell.replace(',', ".")).is_some();
-        if !rows.iter().all(|row| is_number(&row[column])) || !rows.iter().any(|row| row[column].contains(',')) {
-            continue;
-        }
-        for cell in rows.iter_mut().map(|row| &mut row[column]).filter(|cell| !cell.is_empty()) {
-            decimals.float(cell, (0, column)).map_err(|why| format!("column `{name}`: {why}"))?;
-            *cell = cell.replace(',', ".");
-        }
-    }
-    decimals.doubt().map_or(Ok(()), |((_, column), why)| Err(format!("column `{}`: {why}", names[column])))
 }

@@ -34,7 +34,8 @@ pub fn parameter(name: &str, default: &Value, text: &str) -> Result<Value, Input
             .filter(|value| value.type_of() == ty)
             .ok_or_else(|| cells::misfit(word, &format!("a {ty} of plain values"))),
     };
-    value.map_err(|why| InputError(format!("cannot set `{name}`, whose default is {}: {why}", ops::brief(default))))
+    value
+        .map_err(|why| InputError::new(format!("cannot set `{name}`, whose default is {}: {why}", ops::brief(default))))
 }
 
 /// The value of an expression that computes nothing.

@@ -1,11 +1,15 @@
-//! The rows of a delimited file that need no thought, read eight bytes at a time.
+//! The rows of a delimited file that need no thought, read eight bytes at a time straight into their columns.
 //!
-//! It stops before the first row that is blank, quoted, wrong or like the header, and leaves the rest to the careful
-//! reader, so it never has to explain anything.
+//! It stops before any row that is blank, quoted, wrong, or like a comment, a header or a total, and leaves that row to
+//! `delimited`, so it never has to explain anything. `docs/data.md` records what it gains.
 
-use super::columns::{Cells, Columns};
-use super::delimited::trim;
+use super::cells::{is_missing_number, is_whole};
+use super::columns::{Cells, Columns, EXACT_DIGITS};
 use super::layout::Layout;
+use super::odd_rows::may_be_label;
+use super::sink::Sink;
+use super::split::{Cell, trim};
+use super::{Decimal, Separator};
 use crate::ops::MAX_BOXED_ELEMENTS;
 
 const ONES: u64 = u64::MAX / 0xff;
@@ -61,35 +65,45 @@ fn cell_end(bytes: &[u8], mut at: usize, separator: u8) -> Option<usize> {
 
 /// Reads one cell into its column, if it has one, and says where it ends.
 #[inline(always)]
-fn read_cell(
-    text: &str,
-    at: usize,
-    separator: u8,
-    column: Option<usize>,
-    table: &mut Columns,
-    place: (usize, usize),
-) -> Option<usize> {
+fn read_cell(text: &str, at: usize, separator: u8, column: Option<usize>, table: &mut Columns) -> Option<usize> {
     let bytes = text.as_bytes();
-    let Some(column) = column else { return cell_end(bytes, at, separator) };
-    if let Cells::Ints(numbers) = &mut table.cells[column] {
+    let cells = column.map(|column| &mut table.cells[column]);
+    if let Some(Cells::Ints(numbers)) = cells {
         let (number, end) = int_at(bytes, at)?;
         numbers.push(number);
         return Some(end);
     }
     let end = cell_end(bytes, at, separator)?;
-    match &mut table.cells[column] {
-        Cells::Strings(strings) if bytes[at].is_ascii_graphic() && end > at && bytes[end - 1].is_ascii_graphic() => {
-            strings.push(text, at..end)
+    // What is left out here includes the space, the quote, and the marks of a comment.
+    let is_bare = matches!(bytes[at], b'&'..=b'~') && end > at && bytes[end - 1].is_ascii_graphic();
+    if !is_bare && !is_unusual_but_bare(&text[at..end], column.is_some()) {
+        return None;
+    }
+    match cells {
+        None => {}
+        Some(Cells::Strings(strings)) => strings.push(text, at..end),
+        Some(Cells::Floats(numbers)) => {
+            let cell = &text[at..end];
+            let is_long_int = cell.len() > EXACT_DIGITS && !cell.contains('.');
+            let number = cell.parse().ok().filter(|number: &f64| number.is_finite() && !is_long_int)?;
+            table.marks.see(cell).ok()?;
+            numbers.push(number + 0.0);
         }
-        _ => read_other(trim(&text[at..end]), column, table, place)?,
+        Some(_) => read_other(&text[at..end], column?, table)?,
     }
     Some(end)
 }
 
+/// Leaves the cells that the user would be told about, since that needs their place.
 #[inline(never)]
-fn read_other(cell: &str, column: usize, table: &mut Columns, place: (usize, usize)) -> Option<()> {
-    // A decimal comma may be doubted later, at an offset that skimming would have moved.
-    (!cell.is_empty() && !cell.contains(',') && table.push(column, cell, place).is_ok()).then_some(())
+fn read_other(text: &str, column: usize, table: &mut Columns) -> Option<()> {
+    let is_told = text.contains(',') || is_missing_number(text) || text.len() > EXACT_DIGITS && is_whole(text);
+    (!is_told && table.push(column, &Cell { text: text.into(), is_quoted: false }, &String::new).is_ok()).then_some(())
+}
+
+#[inline(never)]
+fn is_unusual_but_bare(cell: &str, is_read: bool) -> bool {
+    cell.is_empty() && !is_read || !cell.is_empty() && trim(cell) == cell && !cell.starts_with(['"', '#', '%'])
 }
 
 /// Reads the row that starts here, and says where the next one does. `read_cell` gets a cell's position and offset.
@@ -112,32 +126,33 @@ fn read_row(
     }
 }
 
-/// Reads up to `most` rows. Gives their number, and the offsets of the last and of the next.
+/// Reads up to `most` rows. Gives their number, and the offset of the next.
 #[inline(always)]
-fn read_rows(start: usize, most: usize, mut read_row: impl FnMut(usize) -> Option<usize>) -> (usize, usize, usize) {
-    let (mut rows, mut last, mut next) = (0, 0, start);
+fn read_rows(start: usize, most: usize, mut read_row: impl FnMut(usize) -> Option<usize>) -> (usize, usize) {
+    let (mut rows, mut next) = (0, start);
     while rows < most
         && let Some(after) = read_row(next)
     {
-        (rows, last, next) = (rows + 1, next, after);
+        (rows, next) = (rows + 1, after);
     }
-    (rows, last, next)
+    (rows, next)
 }
 
 /// The same for a table of nothing but a few Ints, in the file's order.
 #[inline(never)]
 fn read_ints<const WIDTH: usize>(
     bytes: &[u8],
+    (start, most): (usize, usize),
     layout: &Layout,
-    most: usize,
     table: &mut Columns,
-) -> Option<(usize, usize, usize)> {
+) -> Option<(usize, usize)> {
     let is_in_order = layout.positions.iter().copied().eq(0..layout.width);
     let cells = table.cells.as_mut_array::<WIDTH>().filter(|_| is_in_order)?.each_mut();
     let columns = cells.into_iter().map(|cells| if let Cells::Ints(numbers) = cells { Some(numbers) } else { None });
     let columns: [&mut Vec<i64>; WIDTH] = columns.collect::<Option<Vec<_>>>()?.try_into().ok()?;
-    Some(read_rows(layout.start, most, |start| {
-        read_row(bytes, start, (layout.separator, WIDTH), |position, at| {
+    let separator = layout.dialect.separator.0;
+    Some(read_rows(start, most, |start| {
+        read_row(bytes, start, (separator, WIDTH), |position, at| {
             let (number, end) = int_at(bytes, at)?;
             columns[position].push(number);
             Some(end)
@@ -145,48 +160,60 @@ fn read_ints<const WIDTH: usize>(
     }))
 }
 
-/// Reads the plain rows at the top of a table. Gives the offsets of the last of them, and of the first that is left.
-pub(super) fn read(text: &str, layout: &Layout, table: &mut Columns) -> (usize, usize) {
-    let quote = memchr::memchr(b'"', &text.as_bytes()[layout.start..]);
-    let text = quote.map_or(text, |quote| &text[..layout.start + quote]);
-    let columns: Vec<_> =
-        (0..layout.width).map(|position| layout.positions.iter().position(|at| *at == position)).collect();
-    let is_sound = columns.iter().flatten().count() == layout.positions.len() && !layout.positions.is_empty();
-    if !is_sound || !(layout.separator == b'\t' || layout.separator.is_ascii_punctuation() && layout.separator != b'-')
-    {
-        return (0, layout.start);
+/// The column that each position of a row goes to, unless this table has no plain rows.
+fn columns_by_position(layout: &Layout, table: &Columns) -> Option<Vec<Option<usize>>> {
+    let mut columns = vec![None; layout.width];
+    for (column, (position, cells)) in layout.positions.iter().zip(&table.cells).enumerate() {
+        let is_plain = match cells {
+            Cells::Ints(_) => true,
+            Cells::Floats(_) => table.mark != Some(Decimal::Comma),
+            _ if layout.dialect.separator == Separator::SPACE => false,
+            Cells::Strings(_) => !table.fields[column].allows_missing,
+            Cells::Values(_) => table.mark.is_none(),
+        };
+        if !is_plain || columns[*position].replace(column).is_some() {
+            return None;
+        }
     }
-    let first_name = layout.header.as_ref().filter(|_| layout.width > 1).map(|header| header[0].as_str());
-    let may_be_header = |row: &str, name: &str| {
-        let rest =
-            row.trim_start_matches(|c: char| c.is_whitespace() && c != layout.separator.into()).strip_prefix(name);
-        rest.is_some_and(|rest| rest.starts_with(|c: char| c.is_whitespace() || c == layout.separator.into()))
-    };
-    // A name that is no Int stops the reading by itself.
-    let has_ints = table.cells.iter().any(|cells| matches!(cells, Cells::Ints(_)));
-    let first_name = first_name.filter(|_| !has_ints);
-    let (bytes, most) = (text.as_bytes(), MAX_BOXED_ELEMENTS - table.rows);
+    // A tab ends a cell too where spaces separate, and only a number is sure to have none.
+    (layout.dialect.separator != Separator::SPACE || !columns.contains(&None)).then_some(columns)
+}
+
+/// Reads the plain rows from `start` on, and gives the offset of the first that is left.
+pub(super) fn read(text: &str, start: usize, layout: &Layout, table: &mut Columns) -> usize {
+    let Some(columns) = columns_by_position(layout, table) else { return start };
+    let (bytes, most, separator) = (text.as_bytes(), MAX_BOXED_ELEMENTS - table.rows, layout.dialect.separator.0);
+    let header = layout.header.as_ref().filter(|_| layout.width > 1);
+    // A number that is read stops at a header or a footnote by itself.
+    let has_numbers = table.cells.iter().any(|cells| matches!(cells, Cells::Ints(_) | Cells::Floats(_)));
+    let first_name = header.filter(|_| !has_numbers).map(|header| header[0].as_bytes());
+    let labels = if header.is_some() { layout.label + 1 } else { 0 };
     let ints = match layout.width {
-        1 => read_ints::<1>(bytes, layout, most, table),
-        2 => read_ints::<2>(bytes, layout, most, table),
-        3 => read_ints::<3>(bytes, layout, most, table),
+        1 => read_ints::<1>(bytes, (start, most), layout, table),
+        2 => read_ints::<2>(bytes, (start, most), layout, table),
+        3 => read_ints::<3>(bytes, (start, most), layout, table),
         _ => None,
     };
-    let (rows, last, next) = ints.unwrap_or_else(|| {
-        read_rows(layout.start, most, |start| {
-            if first_name.is_some_and(|name| may_be_header(&text[start..], name)) {
+    let (rows, next) = ints.unwrap_or_else(|| {
+        read_rows(start, most, |start| {
+            if first_name.is_some_and(|name| bytes[start..].starts_with(name)) {
                 return None;
             }
             read_row(
                 bytes,
                 start,
-                (layout.separator, layout.width),
+                (separator, layout.width),
                 #[inline(always)]
-                |position, at| read_cell(text, at, layout.separator, columns[position], table, (start, position)),
+                |position, at| {
+                    if position < labels && (may_be_label(&bytes[at..]) || bytes[at] == separator) {
+                        return None;
+                    }
+                    read_cell(text, at, separator, columns[position], table)
+                },
             )
         })
     });
     table.rows += rows;
     table.prepare_for(0);
-    (last, next)
+    next
 }

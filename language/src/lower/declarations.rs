@@ -112,7 +112,10 @@ impl Lowering {
     fn signature(&mut self, parameters: &[Typed], result: &Name) -> (Vec<Field>, Filter) {
         let mut number = |ty| self.type_among(ty, &[Type::Int, Type::Float], "a kernel function's argument or result");
         (
-            parameters.iter().map(|p| Field { name: p.name.text.clone(), filter: number(&p.ty) }).collect(),
+            parameters
+                .iter()
+                .map(|p| Field { name: p.name.text.clone(), filter: number(&p.ty), allows_missing: false })
+                .collect(),
             number(result),
         )
     }
@@ -122,7 +125,7 @@ impl Lowering {
         let lists_files =
             matches!(columns, [name, contents] if name.ty.text == "String" && contents.ty.text == "Bytes");
         let mut seen = BTreeMap::new();
-        let field = |Typed { name, ty }: &Typed| {
+        let field = |Typed { name, ty, allows_missing }: &Typed| {
             if let Some(first) = seen.insert(name.text.to_lowercase(), name.span) {
                 let error = Diagnostic::error(name.span, format!("there are two columns called `{}`", name.text));
                 self.fail(error.also(first, "the first").help("rename one; a header's letter case does not count"));
@@ -131,6 +134,7 @@ impl Lowering {
             Field {
                 name: name.text.clone(),
                 filter: if open { self.filter(ty) } else { self.type_among(ty, &CELLS, "a column") },
+                allows_missing: *allows_missing,
             }
         };
         columns.iter().map(field).collect()

@@ -99,7 +99,7 @@ impl Parser<'_> {
             return Ok(Declared::Lines);
         }
         let start = self.span();
-        let columns = self.typed_names()?;
+        let columns = self.typed_names(true)?;
         if columns.is_empty() {
             let error = Diagnostic::error(self.since(start), "a table needs at least one column");
             return Err(error.help("leave out the parentheses to read the file's lines"));
@@ -110,7 +110,7 @@ impl Parser<'_> {
     fn kernel(&mut self) -> Parsed<Declared> {
         let mut signature = None;
         if self.fixed(0) == "(" {
-            let parameters = self.typed_names()?;
+            let parameters = self.typed_names(false)?;
             self.expect("::", "give the result's type: `extern f(x::Int)::Int from \"f.wasm\" in`")?;
             signature = Some((parameters, self.name()?));
         }
@@ -123,11 +123,11 @@ impl Parser<'_> {
         Ok(Declared::Extern { signature, path })
     }
 
-    fn typed_names(&mut self) -> Parsed<Vec<Typed>> {
+    fn typed_names(&mut self, are_columns: bool) -> Parsed<Vec<Typed>> {
         let typed = |parser: &mut Self| {
             let name = parser.name()?;
             parser.expect("::", &format!("give it a type, as in `{}::Int`", name.text))?;
-            Ok(Typed { name, ty: parser.name()? })
+            Ok(Typed { name, ty: parser.name()?, allows_missing: are_columns && parser.eat("?") })
         };
         self.bracketed(")", |parser| parser.separated(",", typed))
     }

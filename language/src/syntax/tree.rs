@@ -38,6 +38,8 @@ pub(crate) enum Declared {
 pub(crate) struct Typed {
     pub name: Name,
     pub ty: Name,
+    /// Whether a `?` follows the type.
+    pub allows_missing: bool,
 }
 
 #[derive(Debug)]

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use super::shape::Shape;
 use crate::diagnostic::{Diagnostic, closest};
-use crate::ir::{Definition, Expr, ExprKind, Filter, InputForm, Item, Literal, Pattern, PatternKind, Program, RuleDef};
+use crate::ir::{
+    Definition, Expr, ExprKind, Field, Filter, InputForm, Item, Literal, Pattern, PatternKind, Program, RuleDef,
+};
 use crate::value::Type;
 use crate::with_stack;
 
@@ -41,7 +43,11 @@ impl<'a> Uses<'a> {
                     uses.loops.append(&mut default.loops);
                 }
                 Definition::Input(InputForm::Rows(columns)) => {
-                    let cells: Vec<_> = columns.iter().map(|column| Shape::of_filter(&column.filter)).collect();
+                    let shape = |column: &Field| match column.allows_missing {
+                        true => Shape::Unknown,
+                        false => Shape::of_filter(&column.filter),
+                    };
+                    let cells: Vec<_> = columns.iter().map(shape).collect();
                     uses.makes.extend(cells.iter().cloned());
                     uses.makes.insert(Shape::Tuple(cells));
                 }

@@ -2,12 +2,13 @@
 
 use std::io::Write;
 
+use brownian_language::input::TableOptions;
 use brownian_language::ir::{Definition, InputForm};
 use brownian_language::{Value, compile, input};
 
 const SALES: &str = "(city::String, amount::Int)";
 
-fn form(declaration: &str) -> InputForm {
+pub fn form(declaration: &str) -> InputForm {
     let program = compile("t", &format!("input data{declaration} in <>")).unwrap().program;
     let Definition::Input(form) = &program.constants[0].definition else { panic!("not an input") };
     form.clone()
@@ -32,7 +33,7 @@ fn read(declaration: &str, contents: impl AsRef<[u8]>) -> String {
     read_among(declaration, &[("f", contents.as_ref())], "f")
 }
 
-fn gzip(text: &str) -> Vec<u8> {
+pub fn gzip(text: &str) -> Vec<u8> {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     encoder.write_all(text.as_bytes()).unwrap();
     encoder.finish().unwrap()
@@ -90,7 +91,7 @@ fn cells_take_the_declared_types() {
 fn a_faulty_or_ambiguous_table_names_its_place_and_cause() {
     for (declaration, text, expected) in [
         (SALES, "city,amount\r\n\r\n\"a\",seven\r\n", "f:3:2: in column `amount`, \"seven\" is not an Int"),
-        (SALES, "town,total\na,1\n", "if this row is a header, it must name `city`, `amount`"),
+        (SALES, "town,total\na,1\n", "looks like a header, but the program declares `city`, `amount`; --header"),
         (SALES, "City,Sum\na,1\n", "f:1:2: there is no column `amount`"),
         (SALES, "city,amount,amount\na,1,2\n", "f:1:3: two columns are called `amount`"),
         (SALES, "city,amount\na,1\nb\n", "f:3:2: this row has 1 cell, but the header has 2"),
@@ -136,27 +137,6 @@ fn directories_and_globs_are_read_in_name_order() {
 }
 
 #[test]
-fn a_table_of_text_takes_its_columns_from_the_header() {
-    let read = |text: &str| {
-        let mut file = tempfile::NamedTempFile::new().unwrap();
-        file.write_all(text.as_bytes()).unwrap();
-        input::read_table(file.path().to_str().unwrap())
-    };
-    for text in [
-        "beta,run name\n0.5,\n-1.25,b\n",
-        "Sweep of May;\n\nbeta;run name\n0,5;\n-1,25;b\n;\n",
-        "beta\trun name\r\n0.5\t\r\n-1.25\tb\r\n",
-        "{\"beta\":0.5,\"run name\":null}\n{\"run name\":\"b\",\"beta\":-1.25}\n",
-    ] {
-        let table = read(text).unwrap();
-        assert_eq!(table.columns, ["beta", "run name"], "{text:?}");
-        assert_eq!(table.rows, [["0.5", ""], ["-1.25", "b"]], "{text:?}");
-    }
-    assert_eq!(read("seed\n1\n2\n").unwrap().rows, [["1"], ["2"]]);
-    assert!(read("1,2\n3,4\n").unwrap_err().to_string().contains("no header"));
-}
-
-#[test]
 fn a_parameter_is_read_as_the_type_of_its_default() {
     let set = |default: &Value, text| input::parameter("p", default, text).map(|value| value.to_string());
     let (int, float, list) = (Value::Int(1), Value::Float(1.0), Value::list([]));
@@ -185,24 +165,43 @@ fn a_parameter_is_read_as_the_type_of_its_default() {
 
 #[test]
 fn no_file_makes_a_reader_panic() {
-    const PIECES: [&str; 20] = [
+    const PIECES: [&str; 27] = [
         "city", "amount", ",", ";", "\t", "\"", "\n", "\r", " ", "1", "2,5", "é", "[", "]", "{", "}", ":", "sep=",
-        "e9", "\u{feff}",
+        "e9", "\u{feff}", "#", "%", "|", "\\", "Total", "NA", "\n",
     ];
     let mut random = fastrand::Rng::with_seed(3);
     let (file, forms) = (tempfile::NamedTempFile::new().unwrap(), [form(SALES), form("(city::Any)")]);
     let path = file.path().to_str().unwrap();
     for _ in 0..5000 {
-        let text: String = (0..random.usize(..16)).map(|_| PIECES[random.usize(..PIECES.len())]).collect();
+        let text: String = (0..random.usize(..24)).map(|_| PIECES[random.usize(..PIECES.len())]).collect();
         std::fs::write(path, &text).unwrap();
-        let errors = forms.iter().filter_map(|form| input::read(form, path).err()).chain(input::read_table(path).err());
+        let as_text = input::TextTable::open(path, &Default::default(), &[]).err();
+        let errors = forms.iter().filter_map(|form| input::read(form, path).err()).chain(as_text);
         errors.for_each(|error| assert!(error.to_string().starts_with(path), "{text:?} gave {error}"));
     }
 }
 
 #[test]
-fn plain_rows_read_as_they_do_after_a_quoted_one() {
-    let odd = ["", " 7", "7 ", "+7", "-", "1e3", "12.0", "x", "é ", "n", "s", "007", "-0", "99999999999999999999"];
+fn the_plain_reader_agrees_with_the_careful_one() {
+    let odd = [
+        "",
+        "NA",
+        "Total",
+        "\"a\"",
+        " 7",
+        "7 ",
+        "+7",
+        "-",
+        "1e3",
+        "12.0",
+        "x",
+        "é ",
+        "n",
+        "s",
+        "007",
+        "-0",
+        "99999999999999999999",
+    ];
     for seed in 0..300 {
         let mut random = fastrand::Rng::with_seed(seed);
         let (separator, ending) = ([",", "\t", ";"][random.usize(..3)], ["\n", "\r\n"][random.usize(..2)]);
@@ -222,10 +221,14 @@ fn plain_rows_read_as_they_do_after_a_quoted_one() {
             }
             rows += &(cells.join(separator) + ending);
         }
-        for declaration in ["(s::String, n::Int, x::Float)", "(n::String, s::String)"] {
-            let [plain, careful] = ["a", "\"a\""].map(|cell| {
-                let top = format!("n,other,s,x{ending}1,,{cell},2{ending}").replace(',', separator);
-                read(declaration, top + &rows)
+        for declaration in
+            ["(s::String, n::Int, x::Float)", "(n::String, s::String)", "(n::Number, x::Any, s::String?)"]
+        {
+            // The plain reader looks only for the usual marks of a comment, so another one turns it off.
+            let text = format!("n,other,s,x{ending}1,,a,2{ending}").replace(',', separator) + &rows;
+            let [plain, careful] = ["#", "//"].map(|marker| {
+                let options = TableOptions { comments: marker.parse().ok(), ..TableOptions::default() };
+                super::tables::declared_with(declaration, &text, &options)
             });
             assert_eq!(plain, careful, "{rows}");
         }

@@ -6,3 +6,4 @@ mod fuzz;
 mod inputs;
 mod operations;
 mod outputs;
+mod tables;

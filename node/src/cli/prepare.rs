@@ -1,5 +1,7 @@
 //! From a program's file and the command's options to the draft of a job.
 
+mod tables;
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -9,10 +11,12 @@ use bytes::Bytes;
 use clap::Args;
 use engine::{Compiled, Draft, Halt, Host, Machine, Poll};
 use kernels::Kernels;
+use language::input::TableOptions;
 use language::ir::{Constant, Definition};
 use language::{Diagnostic, Program, Value, input};
 use model::JobOptions;
 
+pub use self::tables::TableArgs;
 use super::native::NativeArgs;
 use super::problem::{Problem, Result, Status};
 use super::scratch;
@@ -28,6 +32,8 @@ pub struct ValueArgs {
     /// Fill an `input` from a file, a directory, a glob or `-`; NAME= is optional where there is one input
     #[arg(long, value_name = "NAME=FILE")]
     pub input: Vec<String>,
+    #[command(flatten)]
+    tables: TableArgs,
 }
 
 fn parse_setting(text: &str) -> Result<(String, String), &'static str> {
@@ -133,7 +139,7 @@ impl Source {
     }
 
     pub fn draft_with(self, values: &ValueArgs, timeout: Option<Duration>) -> Result<Draft> {
-        let mut given = read_inputs(&self.program, &values.input)?;
+        let mut given = read_inputs(&self.program, values)?;
         read_parameters(&self, &values.set, &mut given, timeout)?;
         self.draft(given, timeout)
     }
@@ -168,7 +174,7 @@ fn names<'a>(constants: impl IntoIterator<Item = &'a Constant>) -> String {
     constants.into_iter().map(|constant| &*constant.name).collect::<Vec<_>>().join(", ")
 }
 
-fn read_inputs(program: &Program, arguments: &[String]) -> Result<Given> {
+fn read_inputs(program: &Program, values: &ValueArgs) -> Result<Given> {
     let forms = program.constants.iter().enumerate().filter_map(|(index, constant)| match &constant.definition {
         Definition::Input(form) => Some((index, constant, form)),
         _ => None,
@@ -177,7 +183,7 @@ fn read_inputs(program: &Program, arguments: &[String]) -> Result<Given> {
     let known = names(inputs.iter().map(|input| input.1));
 
     let mut sources = BTreeMap::new();
-    for argument in arguments {
+    for argument in &values.input {
         let (name, after_name) = argument.split_once('=').unwrap_or_default();
         let (input, source) = match (inputs.iter().find(|input| *input.1.name == *name), &inputs[..]) {
             (Some(input), _) => (input, after_name),
@@ -203,7 +209,19 @@ fn read_inputs(program: &Program, arguments: &[String]) -> Result<Given> {
         let error = error.help(format!("add --input {}=FILE", constant.name));
         return Err(Problem::rendered(Status::Wrong, render(program, &error)));
     }
-    inputs.iter().map(|&(index, _, form)| Ok((index, input::read(form, sources[&index])?))).collect()
+    let all: Vec<_> = inputs.iter().map(|input| &*input.1.name).collect();
+    let read = |&(index, constant, form): &(usize, &Constant, _)| {
+        let options =
+            TableOptions { memory: Some(scratch::memory()?), ..values.tables.options_of(&constant.name, &all)? };
+        let (value, notes) =
+            input::read_with(form, sources[&index], &options).map_err(|error| match error.is_out_of_memory {
+                true => Problem::new(Status::Limit, error).help("raise it, as in `brownian config set memory 16 GB`"),
+                false => error.into(),
+            })?;
+        notes.iter().for_each(|note| say(format!("note: {note}")));
+        Ok((index, value))
+    };
+    inputs.iter().map(read).collect()
 }
 
 /// Each text is read as the type of its parameter's default, which may depend on inputs and other parameters.

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use config::Dirs;
+use config::{Dirs, Settings};
 use files::Files;
 
 const FOLDER: &str = "scratch";
@@ -32,6 +32,15 @@ pub fn files() -> Files {
         (files, lock)
     };
     SCRATCH.get_or_init(prepare).0.clone()
+}
+
+/// The bytes that this command may hold in memory: the `memory` setting of its data directory.
+pub fn memory() -> Result<u64, config::Error> {
+    let settings = Dirs::new(DATA_DIR.get().cloned()).ok().map(|dirs| Settings::load(&dirs)).transpose()?;
+    Ok(settings
+        .and_then(|settings| settings.memory)
+        .map_or_else(|| crate::guest::total_memory() / 2, |cap| cap.as_u64())
+        .max(config::MIN_MEMORY.as_u64()))
 }
 
 fn claim() -> Option<(Files, Option<File>)> {

@@ -6,6 +6,20 @@ use std::process::Stdio;
 use crate::user::{ENDLESS, SQUARES, User, assert_has, sum_of_squares};
 
 #[test]
+fn options_settle_how_each_table_is_read() {
+    let user = User::new();
+    user.write("job.hocl", "input a(x::Int, y::Int?) in input b(s::String) in < ...a, ...b >");
+    user.write("a.txt", "p q\n1 NA\n");
+    user.write("b.txt", "name\nann\n");
+    let run = "run job.hocl --input a=a.txt --input b=b.txt";
+    user.run(run).exits(2).says("a.txt:1").says("--header");
+    let settled = user.run(&format!("{run} --header --no-header=b --separator a=space"));
+    settled.exits(0).prints("\"ann\"\n\"name\"\n1:Missing\n").says("`p` as `x`").says("\"NA\" was read as Missing");
+    user.run(&format!("{run} --skip c=1")).exits(2).says("no input called `c`");
+    user.run(&format!("{run} --header --no-header")).exits(2).says("twice");
+}
+
+#[test]
 fn a_correct_program_prints_its_result_and_nothing_else() {
     let user = User::with(SQUARES);
     let done = user.run("run job.hocl --set n=12").exits(0).prints(&sum_of_squares(12));

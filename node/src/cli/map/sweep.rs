@@ -75,7 +75,11 @@ impl Sweep {
         let tool = std::fs::read(&map.tool).map_err(Problem::file("read", &map.tool))?.into();
         let each = map.each.as_deref().map(Files::read).transpose()?;
         let (columns, rows) = match &map.input {
-            Some(source) => input::read_table(source).map(|table| (table.columns, table.rows))?,
+            Some(source) => {
+                let table =
+                    input::TextTable::open(source, &super::super::prepare::TableArgs::default().options()?, &[])?;
+                (table.columns().to_vec(), table.rows().collect::<Result<_, _>>()?)
+            }
             None => {
                 let files = each.iter().flat_map(|each| &each.named).filter_map(as_file);
                 (vec!["file".into()], files.map(|(name, _)| vec![name.into()]).collect())
