@@ -1,16 +1,19 @@
 //! Values into a kernel, and values out.
 
+use std::sync::Arc;
+
 use language::Value;
 use language::ops::{as_float, brief};
 use smallvec::SmallVec;
 use wasmtime::{Func, Val};
 
-use super::interface::{Function, Number, START};
-use super::module::Compiled;
-use super::sandbox::Sandbox;
-use super::wasi::World;
-use super::{Call, Command, Context, Limits, Outcome};
-use crate::host::ExternError::{self, Failed};
+use crate::ExternError::{self, Failed};
+use crate::account::{Account, Bounds};
+use crate::interface::{Function, Number, START};
+use crate::module::Compiled;
+use crate::sandbox::{Sandbox, enter};
+use crate::wasi::World;
+use crate::{Call, Command, Context, Meter, Outcome, Poll};
 
 /// An instance with the function to call in it.
 pub(super) struct Ready {
@@ -18,67 +21,62 @@ pub(super) struct Ready {
     function: Func,
 }
 
-impl Ready {
-    fn new(module: &Compiled, export: &str, world: World, limits: Limits) -> Result<Self, ExternError> {
-        let mut sandbox = Sandbox::new(module, world, limits)?;
-        let function = sandbox.export(export).expect("loading a kernel checks its export");
-        Ok(Ready { sandbox, function })
-    }
+/// The error of a function whose run ended so.
+fn failure(sandbox: Sandbox, error: wasmtime::Error) -> ExternError {
+    let described = sandbox.finish(Err(error)).and_then(|(outcome, _)| Ok(outcome.describe()?));
+    described.map_or_else(|error| error, Failed)
 }
 
 impl Function {
+    fn instantiate(&self, arguments: &[Value], context: &mut Context) -> Result<Ready, ExternError> {
+        let call = Call { arguments: arguments.iter().map(Value::to_string).collect(), ..Call::default() };
+        let account =
+            Account::new(context.limits, Bounds { disk_cap: Some(context.records.disk_cap()), ..Bounds::default() });
+        let mut sandbox = Sandbox::new(&self.module, World::new(&self.name, call, context)?, account);
+        // Which call makes a kept instance depends on the thread, so making it must count for none.
+        let meter = if self.is_pure { &mut Unmetered } else { &mut *context.meter };
+        match enter(self.module.flavour, meter, || sandbox.start(&self.module, &self.name)) {
+            Ok(function) => Ok(Ready { sandbox, function }),
+            Err(error) => Err(failure(sandbox, error)),
+        }
+    }
+
+    /// A function that may change its instance gets a new one each time, so that no call sees another.
     pub fn call(
         &self,
-        arguments: &[Value],
+        values: &[Value],
         context: &mut Context,
         kept: &mut Option<Ready>,
     ) -> Result<Value, ExternError> {
-        let limits = context.limits;
-        super::sandbox::enter(self.module.flavour, context.meter, || call_function(self, arguments, limits, kept))
+        let arguments = self.parameters.iter().zip(values).map(|((name, number), value)| to_wasm(name, *number, value));
+        let arguments = arguments.collect::<Result<SmallVec<[Val; 6]>, _>>()?;
+        let Ready { mut sandbox, function } = kept.take().map_or_else(|| self.instantiate(values, context), Ok)?;
+        sandbox.account().instructions = 0;
+        let mut result = [Val::I32(0)];
+        if let Err(error) = enter(self.module.flavour, context.meter, || sandbox.run(function, &arguments, &mut result))
+        {
+            return Err(failure(sandbox, error));
+        }
+        *kept = self.is_pure.then_some(Ready { sandbox, function });
+        Ok(from_wasm(result[0]))
     }
 }
 
-/// A function that may change its instance gets a new one each time, so that no call sees another.
-fn call_function(
-    function: &Function,
-    arguments: &[Value],
-    limits: Limits,
-    kept: &mut Option<Ready>,
-) -> Result<Value, ExternError> {
-    let arguments =
-        function.parameters.iter().zip(arguments).map(|((name, number), value)| to_wasm(name, *number, value));
-    let arguments = arguments.collect::<Result<SmallVec<[Val; 6]>, _>>()?;
-    let new = || Ready::new(&function.module, &function.name, World::new(&function.name, limits), limits);
-    let mut fresh;
-    let ready = match kept {
-        Some(ready) => ready,
-        // Which call makes the instance depends on the thread, so making it must count for none.
-        None if function.is_pure => kept.insert(super::sandbox::enter(function.module.flavour, &mut Unmetered, new)?),
-        None => {
-            fresh = new()?;
-            &mut fresh
-        }
-    };
-    ready.sandbox.reset_account();
-    let mut result = [Val::I32(0)];
-    if let Err(error) = ready.sandbox.run(ready.function, &arguments, &mut result) {
-        *kept = None;
-        return Err(error);
-    }
+fn from_wasm(result: Val) -> Value {
     let float = |number: f64| Value::Float(if number.is_nan() { f64::NAN } else { number });
-    Ok(match result[0] {
+    match result {
         Val::I32(number) => Value::Int(number.into()),
         Val::F32(bits) => float(f32::from_bits(bits).into()),
         Val::F64(bits) => float(f64::from_bits(bits)),
         other => Value::Int(other.unwrap_i64()),
-    })
+    }
 }
 
 struct Unmetered;
 
-impl crate::host::Meter for Unmetered {
-    fn spend(&mut self, _: u64) -> crate::host::Poll {
-        crate::host::Poll::Continue
+impl Meter for Unmetered {
+    fn spend(&mut self, _: u64) -> Poll {
+        Poll::Continue
     }
 }
 
@@ -95,24 +93,21 @@ fn to_wasm(name: &str, number: Number, value: &Value) -> Result<Val, ExternError
 }
 
 pub(super) struct WasiCommand {
-    pub name: std::sync::Arc<str>,
-    pub module: std::sync::Arc<Compiled>,
+    pub name: Arc<str>,
+    pub module: Arc<Compiled>,
 }
 
 impl Command for WasiCommand {
     fn run(&self, call: &Call, context: &mut Context) -> Result<Outcome, ExternError> {
-        let (limits, start) = (context.limits, std::time::Instant::now());
-        let mut world = World::new(&self.name, limits);
-        call.arguments.iter().try_for_each(|argument| world.add_argument(argument)).map_err(Failed)?;
-        world.set_input(Value::bytes(call.stdin.to_vec()?));
-        for (name, contents) in &call.files {
-            world.add_file(name, Value::bytes(contents.to_vec()?)).map_err(Failed)?;
-        }
-        super::sandbox::enter(self.module.flavour, context.meter, || {
-            let Ready { mut sandbox, function } = Ready::new(&self.module, START, world, limits)?;
-            let ending = sandbox.run_to_end(function, &[], &mut [])?;
-            let ([stdout, stderr], written) = sandbox.into_world().finish();
-            Ok(Outcome { ending, stdout: stdout.into(), stderr: stderr.into(), written, elapsed: start.elapsed() })
-        })
+        let world = World::new(&self.name, call.clone(), context)?;
+        let begun = context.records.begin_call(&self.name, call, context.wanted);
+        let mut sandbox = Sandbox::new(&self.module, world, Account::new(context.limits, begun.bounds));
+        let run = enter(self.module.flavour, context.meter, || {
+            let start = sandbox.start(&self.module, START)?;
+            sandbox.run(start, &[], &mut [])
+        });
+        let Account { instructions, elapsed, .. } = *sandbox.account();
+        let (outcome, cut) = sandbox.finish(run)?;
+        Ok(Outcome { elapsed: context.records.end_call(begun, instructions, elapsed, cut), ..outcome })
     }
 }

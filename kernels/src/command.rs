@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use files::Files;
 use language::Value;
-use language::ops::{MAX_STRING_BYTES, as_float, brief};
+use language::ops::{as_float, brief};
 use language::value::Data;
 
 use crate::records::Records;
@@ -13,6 +13,8 @@ use crate::{ExternError, Limits, Meter};
 
 /// How much of the end of standard error a failure's message quotes.
 const QUOTED_BYTES: u64 = 2000;
+/// The most that a call may print when the program gets that as a String, in memory.
+const PRINTED_TEXT_BYTES: u64 = 128 << 20;
 
 /// A kind of tool that a program can call as a command.
 pub trait Command: Send + Sync {
@@ -32,6 +34,27 @@ pub struct Context<'a> {
     pub limits: Limits,
     pub meter: &'a mut dyn Meter,
     pub records: &'a mut Records,
+    pub wanted: Wanted,
+}
+
+/// What the caller looks at. A tool may leave the rest out, but for the end of standard error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wanted {
+    /// Standard output, which the program gets as a String if it is text.
+    Printed,
+    /// That, and the files of a call that succeeds.
+    Files,
+    Outcome,
+}
+
+impl Wanted {
+    pub(crate) fn by(arguments: &[Value]) -> Self {
+        match arguments.len() {
+            ..3 => Self::Printed,
+            3 => Self::Files,
+            _ => Self::Outcome,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -194,10 +217,9 @@ impl Outcome {
 
 /// Calls a command for a program. Without options it gives only what a successful call made, and any other is an error.
 pub(crate) fn call(command: &dyn Command, values: &[Value], context: &mut Context) -> Result<Value, ExternError> {
-    let (call, gives_outcome) = (Call::from_values(values)?, values.len() > 3);
-    context.records.is_time_seen = gives_outcome;
+    let (call, gives_outcome) = (Call::from_values(values)?, context.wanted == Wanted::Outcome);
     if !gives_outcome {
-        context.limits.printed_bytes = context.limits.printed_bytes.min(MAX_STRING_BYTES as u64 / 8);
+        context.limits.printed_bytes = context.limits.printed_bytes.min(PRINTED_TEXT_BYTES);
     }
     let outcome = command.run(&call, context)?;
     if gives_outcome {
@@ -209,7 +231,9 @@ pub(crate) fn call(command: &dyn Command, values: &[Value], context: &mut Contex
     if outcome.stdout.len() > context.meter.memory_cap() as u64 {
         return Err(ExternError::OutOfMemory);
     }
-    let printed = String::from_utf8(outcome.stdout.to_vec()?);
-    let printed = printed.map_or_else(|_| outcome.stdout.into_value(), |text| Value::String(text.into()));
-    Ok(if values.len() > 2 { Value::tuple([printed, file_list(outcome.written)]) } else { printed })
+    let printed = match String::from_utf8(outcome.stdout.to_vec()?) {
+        Ok(text) => Value::String(text.into()),
+        Err(binary) => Data::read(binary.as_bytes(), context.files)?.into_value(),
+    };
+    Ok(if context.wanted == Wanted::Files { Value::tuple([printed, file_list(outcome.written)]) } else { printed })
 }

@@ -1,4 +1,4 @@
-//! Rewrites a valid module so that it counts its instructions and shows only one NaN.
+//! Rewrites a valid module so that it counts its instructions and its stack, and shows only one NaN.
 //!
 //! Wasmtime's fuel cannot call the host without an asynchronous runtime, and its NaN canonicalisation lengthens every
 //! chain of float operations. Our own count also stays the same from one version of Wasmtime to the next.
@@ -13,8 +13,8 @@ mod nans;
 use std::collections::BTreeMap;
 
 use wasm_encoder::{
-    BlockType, BranchHints, CodeSection, ConstExpr, Encode, ExportKind, Function, GlobalType, RawSection, RefType,
-    SectionId, TableType, ValType,
+    AbstractHeapType, BlockType, BranchHints, CodeSection, ConstExpr, CustomSection, Encode, ExportKind, Function,
+    GlobalType, RawSection, RefType, SectionId, TableType, ValType,
 };
 use wasmparser::{ExternalKind, FuncType, FunctionBody, Parser, Payload, Result, TypeRef};
 
@@ -23,13 +23,15 @@ pub(super) const PREFIX: &str = "brownian:";
 pub(super) const FUEL: &str = "brownian:fuel";
 /// The exported table whose one function is called when the fuel is below zero.
 pub(super) const REFILL: &str = "brownian:refill";
+/// The exported global in which a caller leaves the bytes of stack that remain. It is below zero after an overflow.
+pub(super) const STACK: &str = "brownian:stack";
 /// The module's start function, which must wait until that table is filled.
 pub(super) const START: &str = "brownian:start";
 
 /// The sections that are kept, in the order that a module must have them.
-const SECTIONS: [SectionId; 11] = {
+const SECTIONS: [SectionId; 12] = {
     use SectionId::*;
-    [Type, Import, Function, Table, Memory, Global, Export, Element, DataCount, Code, Data]
+    [Type, Import, Function, Table, Memory, Tag, Global, Export, Element, DataCount, Code, Data]
 };
 
 /// There are this many globals of each of these types, for locals to wait in while the host is called.
@@ -47,6 +49,7 @@ pub(super) struct Instrumented {
 struct Added {
     /// The function that calls the host if the fuel is below zero.
     refill: u32,
+    stack: u32,
     /// The global. The parking places follow it.
     fuel: u32,
 }
@@ -63,6 +66,8 @@ struct Outline<'a> {
     globals: u32,
     exports: Vec<(&'a str, u32)>,
     start: Option<u32>,
+    /// The section with the functions' names, for the message of a crash.
+    names: Option<&'a [u8]>,
 }
 
 impl<'a> Outline<'a> {
@@ -97,6 +102,7 @@ impl<'a> Outline<'a> {
                     outline.exports =
                         exports.filter(|e| e.kind == ExternalKind::Func).map(|e| (e.name, e.index)).collect();
                 }
+                Payload::CustomSection(section) if section.name() == "name" => outline.names = Some(section.data()),
                 Payload::StartSection { func, .. } => outline.start = Some(func),
                 Payload::CodeSectionEntry(body) => outline.bodies.push(body),
                 _ => {}
@@ -148,16 +154,21 @@ impl Additions {
 
     /// Adds all that counting needs, and gives the body of the function that goes last.
     fn meter(&mut self, outline: &Outline) -> (Added, Function) {
-        let added =
-            Added { refill: outline.imported_functions + outline.functions.len() as u32, fuel: outline.globals };
+        let added = Added {
+            refill: outline.imported_functions + outline.functions.len() as u32,
+            stack: outline.globals,
+            fuel: outline.globals + 1,
+        };
         let ty = self.result_type(outline, &[]);
         ty.encode(self.entry(SectionId::Function).1);
         let table =
             TableType { element_type: RefType::FUNCREF, table64: false, minimum: 1, maximum: Some(1), shared: false };
         table.encode(self.entry(SectionId::Table).1);
+        self.global(ValType::I32);
         self.global(ValType::I64);
         PARKED_TYPES.into_iter().for_each(|ty| (0..PARKING_PLACES).for_each(|_| self.global(ty)));
         self.export(REFILL, ExportKind::Table, outline.tables);
+        self.export(STACK, ExportKind::Global, added.stack);
         self.export(FUEL, ExportKind::Global, added.fuel);
         outline.start.iter().for_each(|start| self.export(START, ExportKind::Func, *start));
         let mut refill = Function::new([]);
@@ -192,7 +203,16 @@ fn encoded_type(ty: &wasmparser::ValType) -> ValType {
         wasmparser::ValType::F32 => ValType::F32,
         wasmparser::ValType::F64 => ValType::F64,
         wasmparser::ValType::V128 => ValType::V128,
-        wasmparser::ValType::Ref(_) => ValType::FUNCREF,
+        wasmparser::ValType::Ref(reference) => {
+            use wasmparser::AbstractHeapType::{Exn, Extern, NoExn};
+            let ty = match reference.heap_type() {
+                wasmparser::HeapType::Abstract { ty: Exn, .. } => AbstractHeapType::Exn,
+                wasmparser::HeapType::Abstract { ty: NoExn, .. } => AbstractHeapType::NoExn,
+                wasmparser::HeapType::Abstract { ty: Extern, .. } => AbstractHeapType::Extern,
+                _ => AbstractHeapType::Func,
+            };
+            ValType::Ref(RefType::new_abstract(ty, reference.is_nullable(), false))
+        }
     }
 }
 
@@ -222,6 +242,9 @@ pub(super) fn rewrite(bytes: &[u8]) -> Result<Instrumented> {
         } else if let Some(data) = additions.extend(id, outline.sections.get(&id).copied())? {
             module.section(&RawSection { id, data: &data });
         }
+    }
+    if let Some(names) = outline.names {
+        module.section(&CustomSection { name: "name".into(), data: names.into() });
     }
     Ok(Instrumented { bytes: module.finish(), pure_exports: pure_exports(&outline, &effects) })
 }

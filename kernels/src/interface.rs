@@ -5,12 +5,13 @@ use std::sync::Arc;
 use files::Files;
 use language::ir::{Extern, Field, Filter};
 use language::value::Type;
-use wasmtime::{ExternType, FuncType, Module, ValType};
+use wasmparser::ValType;
 
 use super::call::WasiCommand;
+use super::fitness::Offer;
 use super::module::{self, Compiled, Flavour};
 use super::native::NativeCommand;
-use super::{Command, Unfit, instrument};
+use super::{Command, Unfit};
 
 /// A command's entry point.
 pub(super) const START: &str = "_start";
@@ -24,7 +25,7 @@ pub(super) enum Number {
 }
 
 impl Number {
-    fn of(ty: ValType) -> Option<Self> {
+    fn of(ty: &ValType) -> Option<Self> {
         match ty {
             ValType::I32 => Some(Number::I32),
             ValType::I64 => Some(Number::I64),
@@ -76,54 +77,39 @@ impl Kernel {
 
 fn load_module(declared: &Extern, blob: &[u8], files: &Files) -> Result<Kind, Unfit> {
     let name = declared.name.clone();
-    let flavour = if declared.signature.is_some() { Flavour::Function } else { Flavour::Command };
-    let module = module::compiled(blob, files, flavour)?;
-    let exports = module.linked.module();
-    match &declared.signature {
-        Some((fields, result)) => {
-            let parameters = check_function(exports, &name, fields, result)?;
-            let is_pure = module.pure_exports.iter().any(|pure| **pure == *name);
-            Ok(Kind::Function(Function { name, module, parameters, is_pure }))
-        }
-        None if exported(exports, START).is_some_and(|ty| ty.params().len() + ty.results().len() == 0) => {
-            Ok(Kind::Command(Box::new(WasiCommand { name, module })))
-        }
-        None => {
-            let help =
-                format!("build it with a `main`, or declare one of its functions with its types; {}", offer(exports));
-            Err(Unfit::new("is not a WASI command", help))
-        }
-    }
-}
-
-fn exported(module: &Module, name: &str) -> Option<FuncType> {
-    if let ExternType::Func(ty) = module.get_export(name)? { Some(ty) } else { None }
-}
-
-fn offer(module: &Module) -> String {
-    let is_callable = |name: &&str| {
-        !name.starts_with('_') && !name.starts_with(instrument::PREFIX) && exported(module, name).is_some()
+    let Some((fields, result)) = &declared.signature else {
+        let (module, ()) = module::compiled(blob, files, Flavour::Command, check_command)?;
+        return Ok(Kind::Command(Box::new(WasiCommand { name, module })));
     };
-    let names = module.exports().map(|export| export.name()).filter(is_callable).take(12);
-    let names: Vec<_> = names.map(|name| format!("`{}`", name.escape_debug())).collect();
-    if names.is_empty() { "it exports no function by name".into() } else { format!("it exports {}", names.join(", ")) }
+    let check = |offer: &Offer| check_function(offer, &name, fields, result);
+    let (module, parameters) = module::compiled(blob, files, Flavour::Function, check)?;
+    let is_pure = module.pure_exports.iter().any(|pure| **pure == *name);
+    Ok(Kind::Function(Function { name, module, parameters, is_pure }))
+}
+
+fn check_command(offer: &Offer) -> Result<(), Unfit> {
+    if offer.function(START).is_some_and(|ty| ty.params().is_empty() && ty.results().is_empty()) {
+        return Ok(());
+    }
+    let help = format!("build it with a `main`, or declare one of its functions with its types; {}", offer.describe());
+    Err(Unfit::new("is not a WASI command", help))
 }
 
 fn check_function(
-    module: &Module,
+    offer: &Offer,
     name: &str,
     fields: &[Field],
     result: &Filter,
 ) -> Result<Vec<(String, Number)>, Unfit> {
-    let Some(ty) = exported(module, name) else {
-        let advice = match exported(module, START) {
+    let Some(ty) = offer.function(name) else {
+        let advice = match offer.function(START) {
             Some(_) => "to run it as a command, declare it with no parameters".into(),
             None => format!("link it with `-Wl,--export={name}`"),
         };
-        return Err(Unfit::new(format!("exports no function `{name}`"), format!("{}; {advice}", offer(module))));
+        return Err(Unfit::new(format!("exports no function `{name}`"), format!("{}; {advice}", offer.describe())));
     };
-    let parameters: Option<Vec<_>> = ty.params().map(Number::of).collect();
-    let results: Option<Vec<_>> = ty.results().map(Number::of).collect();
+    let parameters: Option<Vec<_>> = ty.params().iter().map(Number::of).collect();
+    let results: Option<Vec<_>> = ty.results().iter().map(Number::of).collect();
     let (Some(parameters), Some(&[returned])) = (parameters, results.as_deref()) else {
         return Err(Unfit::new(
             format!("exports `{name}` as {ty}"),

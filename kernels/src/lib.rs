@@ -1,11 +1,13 @@
 //! Kernels: WebAssembly functions and WASI commands, as pure functions of their arguments.
 //!
-//! A module is rewritten to count its work and to hide the bits of its NaNs (`instrument`), compiled once a process
-//! (`module`) and checked against its declaration (`interface`). A `call` runs it in a `sandbox`, whose whole world is
-//! the memory of `wasi`.
+//! A module is examined (`fitness`), checked against its declaration (`interface`), rewritten to count its work and its
+//! stack and to hide the bits of its NaNs (`instrument`), and compiled (`module`). A `call` runs it in a `sandbox`, whose
+//! whole world is `wasi`. What a machine's clock or caps did to a call goes into the step's `records`.
 
+mod account;
 mod call;
 mod command;
+mod fitness;
 mod host;
 mod instrument;
 mod interface;
@@ -22,22 +24,22 @@ use files::Files;
 use interface::{Kernel, Kind};
 use language::{Diagnostic, Diagnostics, Program, Value};
 
-pub use command::{Call, Command, Context, Ending, Outcome};
+pub use command::{Call, Command, Context, Ending, Outcome, Wanted};
 pub use host::{ExternError, Externs, Meter, Poll, StepTerms};
-pub use module::module_blob;
+pub use module::{keep_compiled_modules_in, module_blob};
 pub use native::{is_module, native_blob};
 pub use records::Records;
 
 /// The largest module.
-pub const MAX_MODULE_BYTES: usize = 64 << 20;
+pub const MAX_MODULE_BYTES: u64 = 256 << 20;
 
 /// What one call may use. Results depend on them, so every peer of a job has the same: the defaults.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    pub memory_bytes: usize,
+    pub memory_bytes: u64,
     pub printed_bytes: u64,
     /// Over all the files that it writes.
-    pub file_bytes: usize,
+    pub file_bytes: u64,
     /// Files and directories that it makes.
     pub files: usize,
     pub instructions: u64,
@@ -46,9 +48,9 @@ pub struct Limits {
 impl Default for Limits {
     fn default() -> Self {
         Limits {
-            memory_bytes: 2 << 30,
-            printed_bytes: 128 << 20,
-            file_bytes: 512 << 20,
+            memory_bytes: 4 << 30,
+            printed_bytes: 16 << 30,
+            file_bytes: 16 << 30,
             files: 100_000,
             instructions: 1 << 52,
         }
@@ -86,7 +88,10 @@ impl Kernels {
             }
             match Kernel::load(declared, blob, &files) {
                 Ok(kernel) => kernels.push(kernel),
-                Err(Unfit { problem, help }) => {
+                Err(Unfit { problem, help: None }) => {
+                    return Err(LoadError::Host(format!("{} {problem}", declared.path)));
+                }
+                Err(Unfit { problem, help: Some(help) }) => {
                     errors.push(Diagnostic::error(declared.span, format!("{} {problem}", declared.path)).help(help))
                 }
             }
@@ -106,9 +111,8 @@ impl Kernels {
         let Some(Kernel { kind: Kind::Command(tool), .. }) = self.kernels.get(index) else {
             return Err(ExternError::Failed("is not a command".into()));
         };
-        let mut records = Records::default();
-        records.is_time_seen = true;
-        tool.run(call, &mut Context { files, limits: self.limits, meter, records: &mut records })
+        let (records, wanted) = (&mut Records::default(), Wanted::Outcome);
+        tool.run(call, &mut Context { files, limits: self.limits, meter, records, wanted })
     }
 
     /// What a machine must have to make the native calls. All of a job's native commands ask for the same memory and cores.
@@ -139,12 +143,17 @@ impl Kernels {
 struct Unfit {
     /// Follows the module's path in a sentence.
     problem: String,
-    help: String,
+    /// `None` if the fault is this machine's, and not the module's.
+    help: Option<String>,
 }
 
 impl Unfit {
     fn new(problem: impl Into<String>, help: impl Into<String>) -> Self {
-        Unfit { problem: problem.into(), help: help.into() }
+        Unfit { problem: problem.into(), help: Some(help.into()) }
+    }
+
+    fn of_host(problem: impl Into<String>) -> Self {
+        Unfit { problem: problem.into(), help: None }
     }
 }
 
@@ -158,8 +167,10 @@ struct Runner {
 impl Externs for Runner {
     fn call(&mut self, index: usize, arguments: &[Value], meter: &mut dyn Meter) -> Result<Value, ExternError> {
         let Kernels { kernels, limits, files } = &self.kernels;
+        let is_command = matches!(kernels[index].kind, Kind::Command(_));
+        let wanted = if is_command { Wanted::by(arguments) } else { Wanted::Printed };
         let (kernel, mut context) =
-            (&kernels[index], Context { files, limits: *limits, meter, records: &mut self.records });
+            (&kernels[index], Context { files, limits: *limits, meter, records: &mut self.records, wanted });
         let outcome = match &kernel.kind {
             Kind::Function(function) => function.call(arguments, &mut context, &mut self.kept[index]),
             Kind::Command(tool) => command::call(&**tool, arguments, &mut context),

@@ -66,7 +66,7 @@ impl Command for NativeCommand {
             memory_bytes: self.tool.memory().unwrap_or(u64::MAX).min(lent),
             disk_bytes: context.records.disk_cap(),
             printed_bytes: context.limits.printed_bytes,
-            file_bytes: context.limits.file_bytes as u64,
+            file_bytes: context.limits.file_bytes,
             files: context.limits.files,
         };
         let files = call.files.iter().map(|(name, data)| (name.as_str(), contents(data))).collect();

@@ -11,6 +11,9 @@ use model::{BucketId, Demand, JobOptions, JobSpec, Meta, State, Step, Tally};
 use super::{Clock, Ending, Finished, REPORT_INTERVAL};
 use crate::{Input, Outcome, Progress, Trouble, Verdict, Worker};
 
+/// Enough for a kernel function, which would otherwise map a stack of its own at each call.
+const STACK_BYTES: usize = 16 << 20;
+
 /// A step gives work to an idle thread after this long, or twice as long for each time that doing so did not help.
 const SHORTEST_STEP: Duration = Duration::from_millis(10);
 /// Even with no thread idle, buckets must come up for meetings now and then.
@@ -79,7 +82,7 @@ impl Pool {
         std::thread::scope(|scope| {
             for thread in 0..self.running.len() {
                 let (pool, job, options) = (&self, reader.job().clone(), reader.options.clone());
-                scope.spawn(move || {
+                let started = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, move || {
                     let _last_resort = EndOnExit(pool);
                     let worked = job.worker().and_then(|mut worker| {
                         worker.options = options;
@@ -87,6 +90,9 @@ impl Pool {
                     });
                     worked.unwrap_or_else(|trouble| pool.end(&mut pool.board(), Err(trouble)));
                 });
+                if let Err(error) = started {
+                    self.end(&mut self.board(), Err(Trouble::Host(format!("cannot start a thread: {error}"))));
+                }
             }
             self.keep_time(clock);
         });

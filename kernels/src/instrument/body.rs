@@ -3,7 +3,7 @@
 //! A call costs the function's instructions outside its loops, and a turn of a loop those outside its inner loops.
 //! Loops count in a local, which costs one register, and hand their count to the global fuel now and then.
 
-use wasm_encoder::{BlockType, BranchHint, Function};
+use wasm_encoder::{BlockType, BranchHint, Catch, Function};
 use wasmparser::{FunctionBody, Operator, Result};
 
 use super::emitter::{Emitter, LABELS_AROUND_LOOP};
@@ -12,6 +12,10 @@ use super::{Added, encoded_type, nans};
 
 /// A function this small, with no loop or call, is left to its caller's count.
 const SMALL_LEAF_COST: i32 = 64;
+/// A function with no call and a frame this small fits in the margin of the native stack, and needs no check.
+const SMALL_FRAME_BYTES: i32 = 64 << 10;
+/// What throwing an exception counts as.
+const THROW_COST: i64 = 2000;
 
 pub(super) struct Rewritten {
     pub function: Function,
@@ -60,6 +64,7 @@ fn has_effect(operator: &Operator) -> bool {
                 | MemoryGrow { .. }
                 | DataDrop { .. }
                 | ElemDrop { .. }
+                | Throw { .. }
                 | CallIndirect { .. }
                 | ReturnCallIndirect { .. }
         )
@@ -80,7 +85,11 @@ pub(super) fn rewrite(
     offsets.push(body.range().end);
     let regions = loops::regions(&operators);
     let has_loops = regions.len() > 1;
-    if has_loops || regions[0].cost > SMALL_LEAF_COST || operators.iter().any(is_call) {
+    let (frame_bytes, has_calls) = (out.frame_bytes(operators.len()), operators.iter().any(is_call));
+    if has_calls || frame_bytes > SMALL_FRAME_BYTES {
+        out.enter_frame(frame_bytes);
+    }
+    if has_loops || has_calls || regions[0].cost > SMALL_LEAF_COST {
         out.charge(|code| _ = code.i64_const(regions[0].cost.into()));
     }
     if has_loops {
@@ -91,6 +100,10 @@ pub(super) fn rewrite(
     let (mut loops, mut blocks) = (regions[1..].iter(), Blocks::default());
     for ((operator, range), nan) in operators.iter().zip(offsets.windows(2)).zip(nans::to_canonicalise(&operators)) {
         let copy = |out: &mut Emitter| _ = out.function.raw(module[range[0]..range[1]].iter().copied());
+        if is_call(operator) {
+            let is_last = matches!(operator, Operator::ReturnCall { .. } | Operator::ReturnCallIndirect { .. });
+            out.pass_stack(if is_last { frame_bytes } else { 0 });
+        }
         match operator {
             Operator::Br { relative_depth } => _ = out.code().br(blocks.label(*relative_depth)),
             Operator::BrIf { relative_depth } => _ = out.code().br_if(blocks.label(*relative_depth)),
@@ -100,19 +113,31 @@ pub(super) fn rewrite(
             }
             Operator::Loop { blockty } => {
                 let region = loops.next().expect("each loop has a region");
-                match blockty {
-                    wasmparser::BlockType::Empty => out.open_loop(BlockType::Empty, region.cost),
-                    wasmparser::BlockType::Type(ty) => out.open_loop(BlockType::Result(encoded_type(ty)), region.cost),
-                    wasmparser::BlockType::FuncType(ty) => {
-                        out.code().loop_(BlockType::FunctionType(*ty));
+                match block_type(blockty) {
+                    ty @ BlockType::FunctionType(_) => {
+                        out.code().loop_(ty);
                         out.count_in_place(region.cost, &region.carried);
                     }
+                    results => out.open_loop(results, region.cost),
                 }
                 blocks.enter((!matches!(blockty, wasmparser::BlockType::FuncType(_))).then_some(region));
             }
             Operator::Block { .. } | Operator::If { .. } => {
                 copy(&mut out);
                 blocks.enter(None);
+            }
+            Operator::TryTable { try_table } => {
+                out.code()
+                    .try_table(block_type(&try_table.ty), try_table.catches.iter().map(|catch| blocks.catch(catch)));
+                blocks.enter(None);
+            }
+            Operator::Throw { .. } | Operator::ThrowRef => {
+                if has_loops {
+                    out.hand_over_loops();
+                    out.renew_allowance();
+                }
+                out.charge(|code| _ = code.i64_const(THROW_COST));
+                copy(&mut out);
             }
             Operator::End => {
                 copy(&mut out);
@@ -145,6 +170,14 @@ pub(super) fn rewrite(
     Ok(Rewritten { function: out.function, hints: out.hints, callees_if_pure })
 }
 
+fn block_type(ty: &wasmparser::BlockType) -> BlockType {
+    match ty {
+        wasmparser::BlockType::Empty => BlockType::Empty,
+        wasmparser::BlockType::Type(ty) => BlockType::Result(encoded_type(ty)),
+        wasmparser::BlockType::FuncType(ty) => BlockType::FunctionType(*ty),
+    }
+}
+
 /// The blocks of the original that are open, outermost first.
 #[derive(Default)]
 struct Blocks<'a> {
@@ -161,6 +194,15 @@ impl<'a> Blocks<'a> {
     /// What a branch's `depth` has become.
     fn label(&self, depth: u32) -> u32 {
         depth + self.added_outside(0) - self.added_outside(depth)
+    }
+
+    fn catch(&self, catch: &wasmparser::Catch) -> Catch {
+        match *catch {
+            wasmparser::Catch::One { tag, label } => Catch::One { tag, label: self.label(label) },
+            wasmparser::Catch::OneRef { tag, label } => Catch::OneRef { tag, label: self.label(label) },
+            wasmparser::Catch::All { label } => Catch::All { label: self.label(label) },
+            wasmparser::Catch::AllRef { label } => Catch::AllRef { label: self.label(label) },
+        }
     }
 
     fn enter(&mut self, wrapped_loop: Option<&'a Region>) {

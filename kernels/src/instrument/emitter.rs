@@ -11,12 +11,18 @@ const LOOP_ALLOWANCE: i32 = 1 << 16;
 pub(super) const LABELS_AROUND_LOOP: u32 = 3;
 
 /// The locals that are added, in order.
-const LOCALS: [ValType; 5] = [ValType::I32, ValType::I32, ValType::F32, ValType::F64, ValType::V128];
+const LOCALS: [ValType; 6] = [ValType::I32, ValType::I32, ValType::F32, ValType::F64, ValType::V128, ValType::I32];
 const ALLOWANCE: u32 = 0;
 const LENGTH: u32 = 1;
 const FLOAT: u32 = 2;
 const DOUBLE: u32 = 3;
 const VECTOR: u32 = 4;
+const STACK_LEFT: u32 = 5;
+
+/// A frame's return address and the registers that it saves take no more on any processor that Wasmtime supports.
+const FRAME_BYTES: usize = 192;
+/// A frame is also taken to hold a byte of temporary values for each instruction, up to this many.
+const MOST_TEMPORARY_BYTES: usize = 4096;
 
 pub(super) struct Emitter {
     pub function: Function,
@@ -67,6 +73,26 @@ impl Emitter {
         self.seldom(|out| _ = out.code().call(refill));
     }
 
+    /// The stack that a function of so many instructions counts as, on every processor.
+    pub fn frame_bytes(&self, instructions: usize) -> i32 {
+        let locals: usize = self.types.iter().map(|ty| if *ty == ValType::V128 { 16 } else { 8 }).sum();
+        (FRAME_BYTES + locals + instructions.min(MOST_TEMPORARY_BYTES)) as i32
+    }
+
+    /// Takes the function's frame from the stack that its caller left, and traps if that is too little.
+    pub fn enter_frame(&mut self, bytes: i32) {
+        let (stack, left) = (self.added.stack, self.first_local + STACK_LEFT);
+        self.code().global_get(stack).i32_const(bytes).i32_sub().local_tee(left).i32_const(0).i32_lt_s();
+        self.seldom(|out| _ = out.code().local_get(left).global_set(stack).unreachable());
+    }
+
+    /// Tells the next callee what is left, with `freed` bytes more. Each call is told anew, so nothing has to be put
+    /// back when a function returns or an exception passes through it.
+    pub fn pass_stack(&mut self, freed: i32) {
+        let (stack, left) = (self.added.stack, self.first_local + STACK_LEFT);
+        self.code().local_get(left).i32_const(freed).i32_add().global_set(stack);
+    }
+
     /// One instruction for every four bytes or elements.
     pub fn charge_length(&mut self) {
         let length = self.first_local + LENGTH;
@@ -115,7 +141,7 @@ impl Emitter {
 
     /// The locals that a loop carries wait in globals, so that none of them lives across the call.
     fn refill(&mut self, carried: &[u32]) {
-        let (Added { fuel, refill }, types) = (self.added, &self.types);
+        let (Added { fuel, refill, .. }, types) = (self.added, &self.types);
         let of_type = |(ty, first): (ValType, u32)| {
             carried.iter().copied().filter(move |local| types[*local as usize] == ty).zip(first..first + PARKING_PLACES)
         };

@@ -34,7 +34,7 @@ pub(super) fn regions(operators: &[Operator]) -> Vec<Region> {
                 let was_read = region.only_read.insert(local_index, false) == Some(true);
                 region.carried.extend(was_read.then_some(local_index));
             }
-            Operator::Block { .. } | Operator::If { .. } => enclosing.push(current),
+            Operator::Block { .. } | Operator::If { .. } | Operator::TryTable { .. } => enclosing.push(current),
             Operator::Loop { .. } => {
                 enclosing.push(std::mem::replace(&mut current, regions.len()));
                 regions.push(Region::default());

@@ -3,9 +3,9 @@
 use std::rc::Rc;
 
 use super::World;
-use super::files::File;
+use super::file::File;
 use super::guest::{Call, Errno, Outcome};
-use crate::sandbox::Stop;
+use super::tree::Node;
 
 /// The scratch directory, as the kernel finds it open.
 const ROOT: usize = 3;
@@ -20,8 +20,8 @@ const ALL_RIGHTS: u64 = (1 << 30) - 1;
 
 /// WASI's file types. A stream is of none, so that it is no terminal and its writer buffers in full.
 const STREAM: u64 = 0;
-pub(super) const DIRECTORY: u64 = 3;
-pub(super) const REGULAR_FILE: u64 = 4;
+const DIRECTORY: u64 = 3;
+const REGULAR_FILE: u64 = 4;
 
 #[derive(Clone)]
 pub(super) struct OpenFile {
@@ -31,40 +31,45 @@ pub(super) struct OpenFile {
     pub appends: bool,
 }
 
+#[derive(Clone, Copy)]
+pub(super) enum Device {
+    Output,
+    Error,
+    Null,
+    Zero,
+    Random,
+}
+
 #[derive(Clone)]
 pub(super) enum Descriptor {
     File(OpenFile),
-    /// Its path, and where the last listing stopped: how many names it had given, and the last.
-    Directory(String, (u64, String)),
-    Printed,
-    Complaint,
-    Null,
+    /// Its inode number, and where the last listing stopped: how many names it had given, and the last.
+    Directory(u64, (u64, String)),
+    Device(Device),
 }
 
 impl Descriptor {
-    pub fn reading(file: &Rc<File>) -> Self {
-        Descriptor::File(OpenFile { file: file.clone(), position: 0, rights: RIGHT_TO_READ, appends: false })
-    }
-
-    pub fn directory(path: String) -> Self {
-        Descriptor::Directory(path, Default::default())
+    /// Opens it for reading.
+    pub fn of(node: Node) -> Self {
+        match node {
+            Node::File(file) => Descriptor::File(OpenFile { file, position: 0, rights: RIGHT_TO_READ, appends: false }),
+            Node::Directory(inode) => Descriptor::Directory(inode, Default::default()),
+        }
     }
 
     /// The fields of WASI's `filestat`. Every time is zero.
     pub fn status(&self) -> [u64; 8] {
-        let (inode, kind, size) = match self {
-            Descriptor::File(open) => (open.file.inode, REGULAR_FILE, open.file.len() as u64),
-            Descriptor::Directory(path, _) => (language::Value::string(path).portable_hash() | 1 << 62, DIRECTORY, 0),
-            _ => (0, STREAM, 0),
-        };
-        [0, inode, kind, 1, size, 0, 0, 0]
+        match self {
+            Descriptor::File(open) => [1, open.file.inode, REGULAR_FILE, 1, open.file.len(), 0, 0, 0],
+            Descriptor::Directory(inode, _) => [1, *inode, DIRECTORY, 1, 0, 0, 0, 0],
+            Descriptor::Device(device) => [2, 1 + *device as u64, STREAM, 1, 0, 0, 0, 0],
+        }
     }
 }
 
-pub(super) fn standard(input: &Rc<File>) -> Vec<Option<Descriptor>> {
-    [Descriptor::reading(input), Descriptor::Printed, Descriptor::Complaint, Descriptor::directory(String::new())]
-        .map(Some)
-        .into()
+pub(super) fn standard(input: &Rc<File>, root: u64) -> Vec<Option<Descriptor>> {
+    let [input, root] = [Node::File(input.clone()), Node::Directory(root)].map(Descriptor::of);
+    [input, Descriptor::Device(Device::Output), Descriptor::Device(Device::Error), root].map(Some).into()
 }
 
 impl World {
@@ -99,7 +104,7 @@ fn file<'a>(call: &'a mut Call, rights: u64) -> Outcome<&'a mut OpenFile> {
     }
 }
 
-/// For the functions that have nothing to do in memory.
+/// For the functions that have nothing to do here.
 pub(super) fn check(call: &mut Call) -> Outcome {
     descriptor(call).map(drop)
 }
@@ -165,7 +170,9 @@ pub(super) fn set_size(call: &mut Call) -> Outcome {
 pub(super) fn allocate(call: &mut Call) -> Outcome {
     let end = call.long(1).saturating_add(call.long(2));
     let file = &file(call, RIGHT_TO_WRITE)?.file;
-    call.moved += file.resize(end.max(file.len() as u64))?;
+    if end > file.len() {
+        call.moved += file.resize(end)?;
+    }
     Ok(())
 }
 
@@ -176,8 +183,11 @@ pub(super) fn tell(call: &mut Call) -> Outcome {
 
 pub(super) fn seek(call: &mut Call) -> Outcome {
     let (offset, whence) = (call.long(1) as i64, call.word(2));
+    if let Descriptor::Device(Device::Null | Device::Zero | Device::Random) = descriptor(call)? {
+        return call.answer_record(3, &[0]);
+    }
     let open = file(call, 0)?;
-    let base = [0, open.position, open.file.len() as u64].get(whence).copied().ok_or(Errno::Invalid)?;
+    let base = [0, open.position, open.file.len()].get(whence).copied().ok_or(Errno::Invalid)?;
     let position =
         base.checked_add_signed(offset).filter(|position| i64::try_from(*position).is_ok()).ok_or(Errno::Invalid)?;
     open.position = position;
@@ -199,7 +209,7 @@ fn each_buffer(
         let wanted = length.min(i32::MAX as usize - total);
         let count = transfer(call.world, total as u64, call.memory.at(address, wanted)?)?;
         total += count;
-        call.moved += 8 + count;
+        call.moved += 8 + count as u64;
         if count < length {
             break;
         }
@@ -209,13 +219,13 @@ fn each_buffer(
 
 fn read_at(call: &mut Call, position: u64) -> Outcome<u64> {
     let file = file(call, RIGHT_TO_READ)?.file.clone();
-    each_buffer(call, |_, before, buffer| Ok(file.read(position.saturating_add(before), buffer)))
+    each_buffer(call, |_, before, buffer| Ok(file.read(position.saturating_add(before), buffer)?))
 }
 
 fn write_at(call: &mut Call, position: u64) -> Outcome<u64> {
     let (file, mut grown) = (file(call, RIGHT_TO_WRITE)?.file.clone(), 0);
     let count = each_buffer(call, |_, before, buffer| {
-        grown += if buffer.is_empty() { 0 } else { file.write(position.saturating_add(before), buffer)? };
+        grown += file.write(position.saturating_add(before), buffer)?;
         Ok(buffer.len())
     });
     call.moved += grown;
@@ -231,36 +241,37 @@ pub(super) fn pwrite(call: &mut Call) -> Outcome {
 }
 
 pub(super) fn read(call: &mut Call) -> Outcome {
-    if let Descriptor::Null = descriptor(call)? {
-        return call.answer_count(3, 0);
-    }
-    let position = file(call, RIGHT_TO_READ)?.position;
-    file(call, 0)?.position = position + read_at(call, position)?;
-    Ok(())
+    let source: fn(&mut World, &mut [u8]) = match descriptor(call)? {
+        Descriptor::Device(Device::Null) => return call.answer_count(3, 0),
+        Descriptor::Device(Device::Output | Device::Error) => return Err(Errno::BadDescriptor.into()),
+        Descriptor::Device(Device::Zero) => |_, buffer| buffer.fill(0),
+        Descriptor::Device(Device::Random) => World::fill_with_entropy,
+        _ => {
+            let position = file(call, RIGHT_TO_READ)?.position;
+            file(call, 0)?.position = position + read_at(call, position)?;
+            return Ok(());
+        }
+    };
+    let fill = |world: &mut World, _, buffer: &mut [u8]| {
+        source(world, buffer);
+        Ok(buffer.len())
+    };
+    each_buffer(call, fill).map(drop)
 }
 
 pub(super) fn write(call: &mut Call) -> Outcome {
-    let sink: fn(&mut World, &[u8]) -> Outcome = match descriptor(call)? {
+    let sink: fn(&mut World, &[u8]) -> Result<(), crate::account::Stop> = match descriptor(call)? {
         Descriptor::File(open) => {
-            let position = if open.appends { open.file.len() as u64 } else { open.position };
-            file(call, 0)?.position = position + write_at(call, position)?;
+            let position = if open.appends { open.file.len() } else { open.position };
+            if let count @ 1.. = write_at(call, position)? {
+                file(call, 0)?.position = position + count;
+            }
             return Ok(());
         }
         Descriptor::Directory(..) => return Err(Errno::BadDescriptor.into()),
-        Descriptor::Printed => print,
-        Descriptor::Complaint => |world, bytes| {
-            world.complain(bytes);
-            Ok(())
-        },
-        Descriptor::Null => |_, _| Ok(()),
+        Descriptor::Device(Device::Output) => World::print,
+        Descriptor::Device(Device::Error) => World::log,
+        Descriptor::Device(_) => |_, _| Ok(()),
     };
-    each_buffer(call, |world, _, buffer| sink(world, buffer).map(|()| buffer.len())).map(drop)
-}
-
-fn print(world: &mut World, bytes: &[u8]) -> Outcome {
-    if (world.printed.len() + bytes.len()) as u64 > world.limits.printed_bytes {
-        return Err(Stop::size_limit(world.limits.printed_bytes as usize, "printed output").into());
-    }
-    world.printed.extend_from_slice(bytes);
-    Ok(())
+    each_buffer(call, |world, _, buffer| Ok(sink(world, buffer).map(|()| buffer.len())?)).map(drop)
 }

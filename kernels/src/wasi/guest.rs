@@ -3,7 +3,7 @@
 use wasmtime::Val;
 
 use super::World;
-use crate::sandbox::Stop;
+use crate::account::Stop;
 
 /// With WASI's numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +21,6 @@ pub(super) enum Errno {
     NotEmpty = 55,
     Unsupported = 58,
     NotSeekable = 70,
-    OutsideDirectory = 76,
 }
 
 pub(super) enum Fault {
@@ -66,7 +65,7 @@ pub(super) struct Call<'a> {
     pub arguments: &'a [Val],
     pub world: &'a mut World,
     /// The bytes that the call has handled, which count as work.
-    pub moved: usize,
+    pub moved: u64,
 }
 
 impl Call<'_> {
@@ -82,7 +81,7 @@ impl Call<'_> {
 
     /// Writes to the address in the argument at `position`.
     pub fn answer(&mut self, position: usize, bytes: &[u8]) -> Outcome {
-        self.moved += bytes.len();
+        self.moved += bytes.len() as u64;
         self.memory.put(self.word(position), bytes)
     }
 

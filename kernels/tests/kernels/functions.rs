@@ -94,6 +94,7 @@ fn every_way_to_run_for_ever_is_abandoned() {
     for (fields, body) in [
         ("", "(loop (br 0)) unreachable"),
         ("", "(return_call $k (local.get $n))"),
+        ("(tag $t)", "(loop (try_table (catch_all 0) (throw $t))) unreachable"),
         (
             "",
             "(if (result i64) (i64.eqz (local.get $n)) (then (i64.const 0)) (else (i64.add (call $k (i64.sub (local.get $n) (i64.const 1))) (call $k (i64.sub (local.get $n) (i64.const 1))))))",
@@ -112,17 +113,50 @@ fn every_way_to_run_for_ever_is_abandoned() {
 fn traps_are_errors_of_the_call() {
     assert_eq!(
         int_function("", "(i64.add (i64.const 1) (call $k (local.get $n)))").says("0"),
-        "the kernel `k` recursed too deeply"
+        "the kernel `k` recursed too deeply (in k)"
     );
     let mut divide = int_function("", "(i64.div_s (i64.const 6) (local.get $n))");
-    assert_eq!([divide.says("0"), divide.says("2")], ["the kernel `k` crashed: integer divide by zero", "3"]);
-    assert!(
-        int_function("(memory 40000 40000) (start $s) (func $s)", "(local.get $n)")
-            .says("0")
-            .contains("limit of 2048 MiB of memory")
+    assert_eq!([divide.says("0"), divide.says("2")], ["the kernel `k` crashed: integer divide by zero (in k)", "3"]);
+    let grow = "(i64.extend_i32_s (memory.grow (i32.wrap_i64 (local.get $n))))";
+    let mut grow = int_function("(memory 1)", grow);
+    assert_eq!(
+        [grow.says("65535"), grow.says("65536")],
+        ["1", "the kernel `k` passed its limit of 4096 MiB of memory"]
     );
-    assert!(int_function("(memory 40000)", "(local.get $n)").says("0").contains("limit of 2048 MiB of memory"));
+    let nested = int_function("(func $outer (call $inner)) (func $inner unreachable)", "(call $outer) (local.get $n)");
+    assert_eq!({ nested }.says("0"), "the kernel `k` aborted (in inner, from outer, from k)");
     assert_eq!(int_function("(memory 1 1)", "(i64.extend_i32_s (memory.grow (i32.const 1)))").says("0"), "-1");
+}
+
+/// The figure follows from the module's bytes alone, so it must be the same wherever this test runs.
+#[test]
+fn the_stack_ends_at_the_same_depth_on_every_processor() {
+    let down = "(if (result i64) (i64.eqz (local.get $n)) (then (i64.const 0))
+        (else (i64.add (i64.const 1) (call $k (i64.sub (local.get $n) (i64.const 1))))))";
+    let mut bench = int_function("", down);
+    let deepest = (4 << 20) / (192 + 8 + 13) - 1;
+    for _ in 0..2 {
+        assert_eq!(bench.says(&deepest.to_string()), deepest.to_string());
+        assert!(bench.says(&(deepest + 1).to_string()).contains("recursed too deeply"));
+    }
+}
+
+#[test]
+fn an_exception_reaches_its_handler_through_loops_and_calls() {
+    let thrower = "(tag $t (param i64)) (func $throw (param i64) (loop (throw $t (local.get 0))))
+        (func $rethrow (param i64) (local $e exnref)
+            (local.set $e (block $all (result exnref) (loop (try_table (catch_all_ref $all) (call $throw (local.get 0)))) (return)))
+            (throw_ref (local.get $e)))";
+    let sum = "(local $sum i64)
+        (loop $next
+            (block $caught (result i64)
+                (loop (loop (try_table (catch $t $caught) (call $rethrow (local.get $n))))) unreachable)
+            (local.set $sum (i64.add (local.get $sum)))
+            (br_if $next (i64.ne (local.tee $n (i64.sub (local.get $n) (i64.const 1))) (i64.const 0))))
+        (local.get $sum)";
+    assert_eq!(int_function(thrower, sum).says("30000"), "450015000");
+    let uncaught = int_function(thrower, "(call $throw (local.get $n)) (local.get $n)").says("1");
+    assert!(uncaught.starts_with("the kernel `k` threw an exception that nothing caught"), "{uncaught}");
 }
 
 /// On x86-64 the processor's own NaN has the sign bit, and on Arm it has not.
@@ -165,6 +199,7 @@ fn a_module_that_does_not_fit_its_declaration_is_refused_in_place() {
         (signature, module(r#"(import "wasi_snapshot_preview1" "fd_write" (func))"#), "fd_write"),
         (signature, module("(memory 1 1 shared)"), "is not a module that can run here"),
         (signature, module("(func (global.set 0 (i64.const 9)))"), "is not a module that can run here"),
+        (signature, module("(func try catch_all end)"), "-wasm-use-legacy-eh=false"),
         ("", b"\x7fELF".into(), "is not a WebAssembly module"),
         ("", b"\0asm\x0d\0\x01\0".into(), "is a WebAssembly component"),
     ] {

@@ -2,8 +2,9 @@
 
 mod commands;
 mod functions;
+mod records;
 
-use brownian_kernels::{ExternError, Externs, Kernels, Limits, Meter, Poll};
+use brownian_kernels::{ExternError, Externs, Kernels, Limits, Meter, Outcome, Poll};
 use language::Value;
 
 /// Adds up work, and abandons the call once there is too much.
@@ -37,6 +38,13 @@ fn load(signature: &str, module: &[u8]) -> Result<Kernels, brownian_kernels::Loa
     Kernels::load(&program, &[module.to_vec().into()], files::Files::temporary())
 }
 
+fn parsed(arguments: &str) -> Vec<Value> {
+    match language::input::parameter("", &Value::list([]), &format!("[{arguments}]")) {
+        Ok(Value::List(arguments)) => arguments.to_vec(),
+        _ => panic!("{arguments}"),
+    }
+}
+
 impl Bench {
     fn new(signature: &str, module: &[u8], limits: Limits) -> Self {
         let externs = load(signature, module).unwrap_or_else(|errors| panic!("{errors}")).with_limits(limits).externs();
@@ -48,13 +56,13 @@ impl Bench {
         self.externs.call(0, arguments, &mut self.tally)
     }
 
+    fn outcome(&mut self, arguments: &str) -> Outcome {
+        Outcome::from_value(&self.call(&parsed(arguments)).unwrap()).unwrap()
+    }
+
     /// The result as it prints, or the error's message. The arguments are written as in a program.
     fn says(&mut self, arguments: &str) -> String {
-        let Ok(Value::List(arguments)) = language::input::parameter("", &Value::list([]), &format!("[{arguments}]"))
-        else {
-            panic!("{arguments}")
-        };
-        match self.call(&arguments.to_vec()) {
+        match self.call(&parsed(arguments)) {
             Ok(value) => value.to_string(),
             Err(ExternError::Failed(message)) => message,
             Err(other) => format!("{other:?}"),

@@ -1,8 +1,9 @@
 // Tries the parts of the C library that scientific programs lean on. Built with:
-// clang --target=wasm32-wasi --sysroot=/usr -Os -Wl,--strip-all probe.c -o probe.wasm
+// examples/kernels/wasi-cc.sh -Os -s probe.c -o probe.wasm
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <setjmp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -60,12 +61,87 @@ static void sweep(int count) {
     printf("%d left", count);
 }
 
+// Prints each expectation that does not hold. All of them hold on Linux, in an empty directory.
+#define EXPECT(holds) ((holds) ? 0 : printf("line %d ", __LINE__))
+#define FAILS(call, error) EXPECT((call) < 0 && errno == (error))
+
+static void posix(void) {
+    struct stat one, other;
+    char bytes[8] = "";
+    put("file", "w", "abc"), mkdir("dir", 0777), mkdir("dir/inner", 0777);
+    FAILS(stat("file/x", &one), ENOTDIR);
+    FAILS(stat("file/", &one), ENOTDIR);
+    FAILS(stat("absent/../file", &one), ENOENT);
+    FAILS(open("dir", O_WRONLY), EISDIR);
+    FAILS(open("new/", O_WRONLY | O_CREAT, 0666), EISDIR);
+    FAILS(mkdir("dir/.", 0777), EEXIST);
+    FAILS(rmdir("dir/inner/."), EINVAL);
+    FAILS(rename("dir", "dir/inner/dir"), EINVAL);
+    FAILS(rename("file", "dir"), EISDIR);
+    FAILS(readlink("absent", bytes, 8), ENOENT);
+    FAILS(readlink("file", bytes, 8), EINVAL);
+    EXPECT(!stat("/..", &one) && !stat("/", &other) && one.st_ino == other.st_ino);
+    int directory = open("dir", O_RDONLY | O_DIRECTORY);
+    EXPECT(!rename("dir", "moved") && !fstatat(directory, "inner/../../file", &one, 0) && one.st_size == 3);
+    EXPECT(!chdir("moved/inner") && !access("../../file", R_OK) && !chdir("../.."));
+
+    FILE *appended = fopen("file", "a");
+    EXPECT(ftell(appended) == 3 && !fclose(appended));
+    int file = open("file", O_RDWR | O_APPEND);
+    EXPECT(write(file, "", 0) == 0 && read(file, bytes, 1) == 1 && write(file, "d", 1) == 1);
+    EXPECT(lseek(file, 0, SEEK_CUR) == 4 && !unlink("file") && pread(file, bytes, 7, 0) == 4 && !strcmp(bytes, "abcd"));
+    EXPECT(read(open("/dev/urandom", O_RDONLY), bytes, 8) == 8 && read(open("/dev/zero", O_RDONLY), bytes, 8) == 8);
+    EXPECT(!bytes[3] && lseek(open("/dev/null", O_WRONLY), 5, SEEK_SET) == 0);
+
+    put("tmp", "w", "a file of its own");
+    EXPECT(!unlink("tmp") && !stat("/tmp", &one) && S_ISDIR(one.st_mode));
+    FILE *scratch = tmpfile();
+    EXPECT(scratch && fputs("x", scratch) >= 0 && !fclose(scratch));
+}
+
+// Reads, writes and resizes more files than the host keeps open, at random, and compares each with a copy in memory.
+static void scribble(void) {
+    enum { FILES = 40, SIZE = 300000 };
+    static char copies[FILES][SIZE], bytes[SIZE];
+    int files[FILES], lengths[FILES];
+    for (int i = 0; i < FILES; i++) {
+        sprintf(bytes, "%d", i);
+        files[i] = open(bytes, O_RDWR | O_CREAT, 0666);
+        lengths[i] = read(files[i], copies[i], SIZE);
+    }
+    for (int turn = 0, i = 0, at = 0; turn < 3000; turn++) {
+        if (rand() % 4 == 0) i = rand() % FILES;
+        if (rand() % 2 || at > SIZE / 2) at = rand() % (SIZE / 2);
+        int count = 1 + rand() % (rand() % 8 ? 2000 : SIZE / 2), end = at + count, act = rand() % 16;
+        if (act == 0) {
+            EXPECT(!ftruncate(files[i], at));
+            memset(copies[i] + at, 0, SIZE - at), lengths[i] = at;
+        } else if (act < 8) {
+            EXPECT(pwrite(files[i], memset(copies[i] + at, turn, count), count, at) == count);
+            if (end > lengths[i]) lengths[i] = end;
+        } else {
+            int there = at >= lengths[i] ? 0 : end > lengths[i] ? lengths[i] - at : count;
+            EXPECT(pread(files[i], bytes, count, at) == there && !memcmp(bytes, copies[i] + at, there));
+        }
+        at = end;
+    }
+    fwrite(copies[0], 1, lengths[0], stdout);
+}
+
+static jmp_buf landing;
+
+static void jump(int depth) {
+    if (!depth) longjmp(landing, 7);
+    jump(depth - 1);
+    puts("came back");
+}
+
 static void world(void) {
     unsigned long long noise;
     getentropy(&noise, sizeof noise);
     time_t before = time(NULL);
     sleep(3600);
-    printf("%lld %lld %d %d %llx", before, time(NULL), getenv("PATH") != NULL, isatty(1), noise);
+    printf("%lld %d %d %lld %llx", (time(NULL) - before) / 10, getenv("PATH") != NULL, isatty(1), before, noise);
 }
 
 int main(int argc, char **argv) {
@@ -78,6 +154,13 @@ int main(int argc, char **argv) {
     }
     if (!strcmp(mode, "files")) files();
     if (!strcmp(mode, "sweep")) sweep(atoi(argv[2]));
+    if (!strcmp(mode, "posix")) posix();
+    if (!strcmp(mode, "scribble")) scribble();
+    if (!strcmp(mode, "jump")) {
+        if (!setjmp(landing)) jump(100);
+        printf("landed");
+    }
+    if (!strcmp(mode, "fail")) return put("/tmp/part", "w", "kept"), puts("answer"), fputs("log", stderr), 10;
     if (!strcmp(mode, "world")) world();
     if (!strcmp(mode, "abort")) fputs("\033[2Jgiving up\n", stderr), abort();
     if (!strcmp(mode, "spin")) for (volatile int n = 0;; n = 1) {}

@@ -51,7 +51,15 @@ const EXAMPLES: &[BuiltIn] = &[
         command: ["map", "@kernels/epidemic.wasm"],
         options: &[["--input", "@data/epidemic.csv"], ["--output", "epidemic"]],
         tool_arguments: &["--", "--beta", "{beta}", "--seed", "{seed}"],
-        files: files!["kernels/epidemic.wasm", "kernels/epidemic.c", "data/epidemic.csv"],
+        files: files![
+            "kernels/epidemic.wasm",
+            "kernels/epidemic.c",
+            "data/epidemic.csv",
+            "kernels/wasi-cc.sh",
+            "kernels/wasi-port.c",
+            "kernels/wasi-port.cpp",
+            "kernels/wasi-port.h"
+        ],
     },
     BuiltIn {
         name: "knapsack",

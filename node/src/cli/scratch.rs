@@ -8,17 +8,27 @@ use config::{Dirs, Settings};
 use files::Files;
 
 const FOLDER: &str = "scratch";
+/// Compiled kernels outlast the command, beside that folder.
+const COMPILED: &str = "compiled";
 
 static DATA_DIR: OnceLock<PathBuf> = OnceLock::new();
+/// The folders that this command had to make to hold its own, innermost first.
+static MADE: OnceLock<Vec<PathBuf>> = OnceLock::new();
 /// With the open file whose lock tells other commands that the folder is in use.
 static SCRATCH: OnceLock<(Files, Option<File>)> = OnceLock::new();
 
 /// Takes note of `--data-dir`, at whatever depth of subcommand it was given.
 pub fn locate(arguments: &clap::ArgMatches) {
-    if let Ok(Some(directory)) = arguments.try_get_one::<PathBuf>("data_dir") {
-        DATA_DIR.get_or_init(|| directory.clone());
+    let levels = std::iter::successors(Some(arguments), |level| level.subcommand().map(|(_, inner)| inner));
+    let named = levels.filter_map(|level| level.try_get_one::<PathBuf>("data_dir").ok()?.cloned()).last();
+    if let Some(data) = Dirs::new(named).ok().and_then(|dirs| std::path::absolute(dirs.data).ok()) {
+        DATA_DIR.get_or_init(|| data);
     }
-    arguments.subcommand().into_iter().for_each(|(_, arguments)| locate(arguments));
+    kernels::keep_compiled_modules_in(|| private_folder(COMPILED));
+}
+
+fn private_folder(name: &str) -> Option<PathBuf> {
+    Some(DATA_DIR.get()?.join(name)).filter(|folder| config::private::create_dir(folder).is_ok())
 }
 
 /// The stored files of every value that this command holds.
@@ -44,8 +54,9 @@ pub fn memory() -> Result<u64, config::Error> {
 }
 
 fn claim() -> Option<(Files, Option<File>)> {
-    let root = Dirs::new(DATA_DIR.get().cloned()).ok()?.data.join(FOLDER);
-    config::private::create_dir(&root).ok()?;
+    let wanted = DATA_DIR.get()?.join(FOLDER);
+    MADE.get_or_init(|| wanted.ancestors().take_while(|folder| !folder.exists()).map(PathBuf::from).collect());
+    let root = private_folder(FOLDER)?;
     let (lock, path) = tempfile::Builder::new().prefix("").suffix(".new").tempfile_in(&root).ok()?.keep().ok()?;
     // The lock file gets its name once it is locked, so that no other command takes it for a dead one's.
     lock.lock().and_then(|()| fs::rename(&path, path.with_extension("lock"))).ok()?;
@@ -68,4 +79,6 @@ fn remove(folder: &Path) {
 pub fn clear() {
     sandbox::shut_down();
     SCRATCH.get().into_iter().for_each(|(files, _)| remove(files.directory()));
+    // This stops at the first folder that anything else has been put in.
+    let _ = MADE.get().into_iter().flatten().try_for_each(fs::remove_dir);
 }

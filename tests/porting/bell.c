@@ -1,0 +1,3 @@
+#include <math.h>
+
+double bell(double x) { return exp(-x * x); }
