@@ -38,6 +38,9 @@ pub struct JobOptions {
     pub stream: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub needs: Needs,
+    /// Among one submitter's jobs, a higher one gets each free thread first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub priority: i32,
 }
 
 /// What a machine must have to make one of the job's calls.

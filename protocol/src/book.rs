@@ -150,6 +150,7 @@ impl Book {
                     && self.obstacles.insert(signer, obstacle.clone()).as_ref() != Some(obstacle)
             }
             Deed::Halt(state) => self.halt.is_none() && state.has_ended() && self.halt.replace(*state).is_none(),
+            Deed::Cancel { .. } => self.stoppage().is_none() && self.halt.replace(JobState::Cancelled).is_none(),
             Deed::Audit(receipt) => self.checks.doubted.contains(receipt) && self.checks.due.insert(*receipt),
             Deed::Upheld { receipt, maker, work } => {
                 let doubted = self.checks.doubted.remove(receipt);
@@ -186,8 +187,9 @@ impl Book {
             return false;
         }
         let tally = &report.receipt.tally;
-        let (reactions, work, millis) = (tally.reactions(), tally.work, report.millis);
-        self.peers.entry(maker).or_default().add(&Contribution { steps: 1, reactions, work, millis, ..<_>::default() });
+        let (reactions, work, millis, cpu_millis) = (tally.reactions(), tally.work, report.millis, report.cpu_millis);
+        let share = Contribution { steps: 1, reactions, work, millis, cpu_millis, ..Contribution::default() };
+        self.peers.entry(maker).or_default().add(&share);
         self.millis = self.millis.saturating_add(millis);
         self.traffic.add(&report.traffic);
         if report.doubted || self.checks.everything {

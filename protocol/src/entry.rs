@@ -82,7 +82,10 @@ pub struct Report {
     /// The maker is not trusted, so the step may be checked.
     #[serde(default, skip_serializing_if = "model::is_default")]
     pub doubted: bool,
+    /// From the step's start to its end, including any time for which it was suspended.
     pub millis: u64,
+    #[serde(default, skip_serializing_if = "model::is_default")]
+    pub cpu_millis: u64,
     /// The maker's, since its last report.
     pub traffic: Traffic,
 }
@@ -127,6 +130,10 @@ pub enum Deed {
     Obstacle(Option<Obstacle>),
     /// A limit was reached.
     Halt(JobState),
+    /// A member that could revoke the submitter has cancelled this run of the job.
+    Cancel {
+        run: u32,
+    },
     /// This receipt is to be checked.
     Audit(ReceiptId),
     /// The signer replayed a receipt, and got the same.
@@ -185,6 +192,14 @@ impl Entry {
         }
     }
 
+    /// The run of the job that the entry is for, unless it holds for any.
+    pub(crate) fn run(&self) -> Option<u32> {
+        match self.deed {
+            Deed::Step(Report { run, .. }) | Deed::Cancel { run } => Some(run),
+            _ => None,
+        }
+    }
+
     /// The receipt of a step or an injection.
     pub fn receipt(&self) -> Option<(ReceiptId, &Arc<Receipt>)> {
         match &self.deed {
@@ -233,6 +248,7 @@ impl Entry {
             Deed::Obstacle(obstacle) => {
                 clearance.rights != Rights::NONE && obstacle.as_ref().is_none_or(Obstacle::is_well_formed)
             }
+            Deed::Cancel { .. } => trust.may_revoke(&self.signer, &spec.submitter),
             Deed::Audit(_) => clearance.rights != Rights::NONE,
             Deed::Copied { .. } | Deed::Upheld { .. } | Deed::Probed { .. } => keeps,
             Deed::Refuted { .. } => submits || clearance.trusted,

@@ -1,6 +1,7 @@
 //! What passes between a [`Member`](crate::Member) and the host that performs for it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use model::trust::{Rights, Signature};
 use model::{Blob, BlobHash, JobId, JobSpec, Made, Meta, PeerId, Receipt, Step};
@@ -14,6 +15,8 @@ pub trait Trust: Send {
     fn verifies(&self, signature: &Signature, signer: &PeerId, purpose: &str, message: &[u8]) -> bool;
     /// What any member may do, this one included, whether or not it is up. The default for a stranger.
     fn clearance(&self, peer: &PeerId) -> Clearance;
+    /// Whether `sponsor` stands above `member` in its chain of invitations, and still has the right to invite.
+    fn may_revoke(&self, sponsor: &PeerId, member: &PeerId) -> bool;
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -84,6 +87,11 @@ pub enum Event {
     StepEnded {
         token: Token,
         outcome: StepOutcome,
+    },
+    /// The processor time that a step has taken. A host that measures it says so just before the step ends.
+    CpuUsed {
+        token: Token,
+        cpu: Duration,
     },
     /// A step is still running, and has done this much work. The host says so every few seconds.
     Working {
@@ -225,6 +233,7 @@ pub struct Assignment {
 }
 
 #[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "a user gives one at a time")]
 pub enum Command {
     /// The host has stored the package and the first solution for [`JobSpec::id`]. Answered once that is durable.
     Submit(JobSpec),
@@ -243,7 +252,7 @@ pub enum Command {
 }
 
 impl Command {
-    pub(crate) fn job(&self) -> JobId {
+    pub fn job(&self) -> JobId {
         match self {
             Self::Submit(spec) => spec.id(),
             Self::HandOver(id)
@@ -288,6 +297,8 @@ pub enum Refusal {
         "the job has ended, and this node keeps no result of it: it was forgotten, or it is on the node that submitted it"
     )]
     ResultElsewhere,
+    #[error("no member that keeps the job answers, so it may still run; try again when more are back")]
+    NoKeeper,
     #[error("the job has ended")]
     Ended,
     #[error("the job is still running")]

@@ -11,6 +11,7 @@ mod fitness;
 mod follow;
 mod keep;
 mod memory;
+mod oversight;
 mod report;
 mod room;
 mod roster;
@@ -64,6 +65,7 @@ pub struct Job {
     room: room::Room,
     auditor: audit::Auditor,
     capture: Capture,
+    cancellations: Vec<oversight::Cancellation>,
 }
 
 impl Job {
@@ -91,6 +93,7 @@ impl Job {
             memory: memory::Memory::default(),
             room: room::Room::default(),
             auditor: audit::Auditor::default(),
+            cancellations: Vec::new(),
             capture: Capture::new(world.me, capture::Settings::default(), world.rng.u64(..)),
         }
     }
@@ -101,6 +104,7 @@ impl Job {
             let before = (self.ledger.revision(), self.seal.authority);
             self.follow(world);
             self.steer(world);
+            self.pursue_cancellations(world);
             self.keep(world);
             self.audit(world);
             self.serve_holds(world);
@@ -225,12 +229,14 @@ impl Job {
     pub fn on_flushed(&mut self, world: &mut World, token: Token, durable: bool) {
         self.holds_flushed(world, token, durable);
         self.steward_flushed(world, token, durable);
+        self.cancellation_flushed(world, token, durable);
     }
 
     /// Ends whatever waits on this job, which the member is about to drop.
     pub fn abandon(&mut self, world: &mut World) {
         self.cancel_steps(world);
         self.refuse_holds(world);
+        self.end_cancellations(world);
         if let Some(keeper) = self.keeper.take() {
             keeper.roster.release(world);
         }
@@ -246,7 +252,7 @@ impl Job {
         if known && entry.receipt().is_some_and(|(id, _)| self.ledger.is_sealed(id)) {
             return true;
         }
-        if world.is_banned(&entry.signer()) || entry.report().is_some_and(|report| report.run != self.run()) {
+        if world.is_banned(&entry.signer()) || entry.run().is_some_and(|run| run != self.run()) {
             return false;
         }
         // The host has authenticated the sender, so a follower saves a second check on a trusted member's own word.

@@ -4,6 +4,7 @@ mod archive;
 mod commands;
 mod door;
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -50,6 +51,10 @@ impl Member {
     /// `now` counts from any moment, and never goes back.
     pub fn handle(&mut self, now: Duration, event: Event) {
         self.world.now = self.world.now.max(now);
+        // This changes nothing that a job acts on, and comes with every step.
+        if let Event::CpuUsed { .. } = event {
+            return self.route(event);
+        }
         self.world.wake = None;
         self.route(event);
         self.advance();
@@ -158,6 +163,11 @@ impl Member {
                 }
             }
             Event::StepEnded { token, outcome } => self.on_step_ended(token, outcome),
+            Event::CpuUsed { token, cpu } => {
+                if let Some(job) = world.awaited(token).and_then(|(id, ..)| self.jobs.get_mut(&id)) {
+                    job.on_cpu_used(token, cpu);
+                }
+            }
             Event::Working { token, work } => {
                 if let Some(job) = world.awaited(token).and_then(|(id, ..)| self.jobs.get_mut(&id)) {
                     job.on_working(world.now, token, work);
@@ -277,7 +287,8 @@ impl Member {
         }
     }
 
-    /// A free thread goes to the submitter who has had the least of this machine lately, then to the job that has.
+    /// A free thread goes to the submitter who has had the least of this machine lately. Among that submitter's
+    /// jobs it goes to the highest priority, and then to the job that has had the least.
     fn fair_order(&mut self) -> Vec<JobId> {
         if self.jobs.len() < 2 {
             return self.jobs.keys().copied().collect();
@@ -293,9 +304,9 @@ impl Member {
             // Steps under way count already, or one job would take every thread that frees at once.
             let used = *job.used() + seconds(job.load().reserved.min(self.world.capacity.threads.max(1)).into());
             *by_submitter.entry(job.spec.submitter).or_default() += used;
-            order.push((job.spec.submitter, used, job.id));
+            order.push((job.spec.submitter, Reverse(job.spec.options.priority), used, job.id));
         }
-        order.sort_by_key(|&(submitter, used, id)| (by_submitter[&submitter], used, id));
+        order.sort_by_key(|&place @ (submitter, ..)| (by_submitter[&submitter], place));
         order.into_iter().map(|(.., id)| id).collect()
     }
 }

@@ -13,6 +13,8 @@ const MOST_TEXT: usize = 400;
 pub enum Obstacle {
     /// The member has this version of the engine, and the job runs on another.
     Engine(u32),
+    /// Its owner refuses the job's submitter, or it knows that the submitter may no longer submit.
+    Refused,
     NoConsent,
     NoSandbox,
     /// The member's own platform, which is not that of the job's native commands.
@@ -52,6 +54,7 @@ impl fmt::Display for Obstacle {
         let size = |bytes: u64| ByteSize(bytes).display().si();
         match self {
             Self::Engine(version) => write!(out, "it has version {version} of the engine, and the job needs another"),
+            Self::Refused => write!(out, "it refuses the jobs of this job's submitter"),
             Self::NoConsent => {
                 write!(out, "its owner has not agreed to run native commands (`brownian config set native true`)")
             }

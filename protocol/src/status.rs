@@ -73,7 +73,11 @@ pub struct Contribution {
     pub steps: u64,
     pub reactions: u64,
     pub work: u64,
+    /// The steps' length by the clock, by which work is paced.
     pub millis: u64,
+    /// The processor time that they took, on their maker's word.
+    #[serde(default)]
+    pub cpu_millis: u64,
     /// Those that another member replayed and found true. Their work is the member's credit.
     pub checked_steps: u64,
     pub checked_work: u64,
@@ -87,6 +91,7 @@ impl Contribution {
         self.reactions = self.reactions.saturating_add(other.reactions);
         self.work = self.work.saturating_add(other.work);
         self.millis = self.millis.saturating_add(other.millis);
+        self.cpu_millis = self.cpu_millis.saturating_add(other.cpu_millis);
         self.checked_steps = self.checked_steps.saturating_add(other.checked_steps);
         self.checked_work = self.checked_work.saturating_add(other.checked_work);
         self.banned |= other.banned;
@@ -97,6 +102,7 @@ impl Contribution {
         self.reactions = self.reactions.saturating_sub(other.reactions);
         self.work = self.work.saturating_sub(other.work);
         self.millis = self.millis.saturating_sub(other.millis);
+        self.cpu_millis = self.cpu_millis.saturating_sub(other.cpu_millis);
         self.checked_steps = self.checked_steps.saturating_sub(other.checked_steps);
         self.checked_work = self.checked_work.saturating_sub(other.checked_work);
     }
@@ -111,6 +117,8 @@ pub struct JobStatus {
     pub submitted: u64,
     pub state: JobState,
     pub open: bool,
+    #[serde(default)]
+    pub priority: i32,
     pub age_ms: u64,
     /// None once the job has ended.
     pub keeper: Option<PeerId>,
@@ -128,7 +136,7 @@ pub struct JobStatus {
     pub bytes: u64,
     /// A guess at the work left, where every free bucket's cost has been measured.
     pub work_left: Option<u64>,
-    /// Members in the job, their threads, and how many members are known to be in a step.
+    /// Members in the job, their threads, and how many members are known to be in a step that is not suspended.
     pub members: u32,
     pub threads: u32,
     pub peers_at_work: u32,

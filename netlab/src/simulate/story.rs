@@ -170,6 +170,7 @@ impl Story {
         native: bool,
     ) {
         let options = JobOptions {
+            priority: 0,
             seed: rng.u64(..),
             keep_going: workload.keep_going,
             max_reactions: (rng.u32(..25) == 0).then(|| rng.u64(..30)),

@@ -46,6 +46,7 @@ pub fn job_json(job: &JobStatus, names: &Names) -> serde_json::Value {
             "steps": share.steps,
             "work": share.work,
             "seconds": share.millis as f64 / 1000.0,
+            "cpu_seconds": share.cpu_millis as f64 / 1000.0,
             "checked_steps": share.checked_steps,
             "checked_work": share.checked_work,
             "banned": share.banned,
@@ -59,6 +60,7 @@ pub fn job_json(job: &JobStatus, names: &Names) -> serde_json::Value {
         "submitted": job.submitted,
         "state": job.state,
         "open": job.open,
+        "priority": job.priority,
         "failure": job.failure.as_ref().map(|failure| &failure.message),
         "failures": job.tally.failures,
         "reactions": job.tally.reactions(),
@@ -79,8 +81,13 @@ pub fn job_json(job: &JobStatus, names: &Names) -> serde_json::Value {
 
 pub fn cancel(job: &JobArgs) -> Result {
     let (mut client, id) = job.find()?;
+    let submitter = client.job(id)?.submitter;
     client.cancel(id)?;
-    say(format!("cancelled; {} goes on from here", job.node.suggest(format!("resume {id:.12}"))));
+    say(if submitter == client.status()?.id {
+        format!("cancelled; {} goes on from here", job.node.suggest(format!("resume {id:.12}")))
+    } else {
+        format!("cancelled; {}, which submitted it, can resume it", Names::ask(&mut client)?.show(submitter))
+    });
     Ok(())
 }
 

@@ -258,6 +258,7 @@ impl Members {
                     "ticket": member.ticket.map(|id| id.to_string()),
                     "last_seen": member.last_seen,
                     "steps": member.credit.steps,
+                    "cpu_seconds": member.credit.cpu_millis as f64 / 1000.0,
                     "work": member.credit.work,
                     "credit": member.credit.checked_work,
                     "banned": member.credit.banned,

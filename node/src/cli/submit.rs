@@ -32,6 +32,9 @@ pub struct GridArgs {
     /// Which steps of untrusted workers to check by replay
     #[arg(long, value_enum, default_value_t = Verify::Sample)]
     verify: Verify,
+    /// Among your own jobs, a higher one gets each free thread first; it may be negative
+    #[arg(long, value_name = "N", default_value_t = 0, allow_negative_numbers = true)]
+    priority: i32,
 }
 
 fn parse_name(text: &str) -> Result<String, &'static str> {
@@ -50,7 +53,12 @@ impl GridArgs {
     }
 
     pub fn options(&self, others: JobOptions) -> JobOptions {
-        JobOptions { redundancy: self.redundancy, verify_all: self.verify == Verify::All, ..others }
+        JobOptions {
+            priority: self.priority,
+            redundancy: self.redundancy,
+            verify_all: self.verify == Verify::All,
+            ..others
+        }
     }
 }
 

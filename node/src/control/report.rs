@@ -93,6 +93,8 @@ pub struct MemberInfo {
     /// The id of the ticket that it came by.
     pub ticket: Option<PeerId>,
     pub is_me: bool,
+    /// Whether this node may revoke it, and so cancel its jobs.
+    pub may_revoke: bool,
     pub up: bool,
     /// Known for members that are up, unless this node holds a public ticket.
     pub activity: Option<Activity>,

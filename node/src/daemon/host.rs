@@ -76,6 +76,10 @@ impl Trust for Credentials {
         let refused = if self.home.choices.lock().refused.contains(peer) { Rights::SUBMIT } else { Rights::NONE };
         Clearance { rights: standing.rights.without(refused), trusted: !standing.public, site: 0 }
     }
+
+    fn may_revoke(&self, sponsor: &PeerId, member: &PeerId) -> bool {
+        self.gate.lock().revokers_of(member).contains(sponsor)
+    }
 }
 
 impl Host {

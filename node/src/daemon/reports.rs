@@ -4,9 +4,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use config::Multiaddr;
 use libp2p::multiaddr::Protocol;
-use model::JobId;
 use model::trust::Rights;
-use protocol::{JobStatus, Refusal};
+use model::{JobId, PeerId};
+use protocol::{JobStatus, Obstacle, Refusal};
 
 use super::Host;
 use super::results::objection;
@@ -67,9 +67,23 @@ impl Host {
             (_, Ok(standing)) if !standing.rights.contains(Rights::WORK) => "it lacks the right to work".into(),
             _ if let Some(reason) = &self.allowance.reason => reason.text.clone(),
             _ if self.allowance.threads == 0 => "it has no worker threads, so it only holds, keeps and relays".into(),
-            _ => self.member.own_obstacle().map_or("no job needs it just now".into(), |obstacle| obstacle.to_string()),
+            _ => match (self.member.own_obstacle(), self.refused_names()) {
+                (Some(Obstacle::Refused) | None, Some(names)) => {
+                    format!("it refuses the jobs of {names}, and no other job needs it just now")
+                }
+                (obstacle, _) => obstacle.map_or("no job needs it just now".into(), |obstacle| obstacle.to_string()),
+            },
         };
         format!("Not working: {why}.")
+    }
+
+    fn refused_names(&self) -> Option<String> {
+        let refused = self.home.choices.lock().refused.clone();
+        (!refused.is_empty()).then(|| self.names(refused))
+    }
+
+    fn names(&self, members: impl IntoIterator<Item = PeerId>) -> String {
+        members.into_iter().map(|member| self.network.label(member)).collect::<Vec<_>>().join(", ")
     }
 
     pub(super) fn members(&self) -> Vec<MemberInfo> {

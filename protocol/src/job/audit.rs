@@ -85,7 +85,7 @@ impl Job {
         let has_checks =
             !self.auditor.own.is_empty() || self.auditor.probe.as_ref().is_some_and(|probe| !probe.2.is_empty());
         let is_able = self.ledger.book().engine == world.engine && !world.stopping && !self.fitness.sits_out(world.now);
-        has_checks && self.keeper.is_some() && is_able
+        has_checks && self.keeper.is_some() && is_able && !self.is_refused(world)
     }
 
     pub(super) fn audit(&mut self, world: &mut World) {

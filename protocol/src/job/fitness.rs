@@ -61,9 +61,13 @@ impl Job {
         }
     }
 
+    /// Whether the machine's owner refuses the job's submitter, or the submitter has lost the right to submit.
+    pub(super) fn is_refused(&self, world: &World) -> bool {
+        self.spec.submitter != world.me && !world.has_right(&self.spec.submitter, Rights::SUBMIT)
+    }
+
     fn may_work(&self, world: &World) -> bool {
-        let is_allowed =
-            world.has_right(&world.me, Rights::WORK) && world.has_right(&self.spec.submitter, Rights::SUBMIT);
+        let is_allowed = world.has_right(&world.me, Rights::WORK) && !self.is_refused(world);
         (self.spec.submitter == world.me || is_allowed)
             && self.admits(world, &world.me)
             && !self.ledger.book().is_banned(&world.me)
@@ -132,6 +136,9 @@ impl Job {
         // Only the submitter must hold the whole result. A worker's lack of room matters once it has cost a step.
         if self.steward.is_some() && self.lacks_room() {
             return Some(Obstacle::DiskFull(world.capacity.disk));
+        }
+        if world.capacity.is_lender && self.is_refused(world) {
+            return Some(Obstacle::Refused);
         }
         let lends = world.capacity.is_lender && self.may_work(world);
         (self.misfit(world).filter(|_| lends))

@@ -9,7 +9,7 @@ use super::Job;
 use crate::pace::in_millis;
 use crate::status::History;
 use crate::world::World;
-use crate::{Entry, JobState, JobStatus, StepRecord, StepUnderWay};
+use crate::{Entry, Headway, JobState, JobStatus, StepRecord, StepUnderWay};
 
 impl Job {
     pub fn state(&self) -> JobState {
@@ -30,9 +30,13 @@ impl Job {
         let (book, view) = (self.ledger.book(), self.ledger.view());
         let free = || view.live().filter(|meta| meta.role == Role::Free);
         let sum = |part: fn(&model::Meta) -> u64| view.live().map(part).fold(0, u64::saturating_add);
-        let mut at_work: BTreeSet<_> =
-            self.claims.standing(world, view).flat_map(|claimed| claimed.workers(world)).collect();
-        at_work.extend((self.load().running > 0).then_some(world.me));
+        // A member that is paused tells the keeper at once, but renews its claims only every few seconds.
+        let has_thread = |(peer, headway): &(PeerId, Headway)| {
+            !matches!(headway, Headway::Suspended) && book.seats.get(peer).is_none_or(|seat| seat.threads > 0)
+        };
+        let claimants = self.claims.standing(world, view).flat_map(|claimed| claimed.headways(world));
+        let mut at_work: BTreeSet<_> = claimants.filter(has_thread).map(|(peer, _)| peer).collect();
+        at_work.extend((self.load().running > 0 && self.threads_lent(world) > 0).then_some(world.me));
         let mut traffic = book.traffic;
         traffic.bytes = traffic.bytes.saturating_add(self.supply.fetched);
         let mut obstacles = book.obstacles.clone();
@@ -45,6 +49,7 @@ impl Job {
             submitted: self.spec.submitted,
             state: self.state(),
             open: book.open,
+            priority: self.spec.options.priority,
             age_ms: in_millis(self.age(world)),
             keeper: Some(self.seal.authority.keeper),
             term: self.seal.authority.term,

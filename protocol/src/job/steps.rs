@@ -71,6 +71,7 @@ struct Slot {
     first_report: Option<(Duration, u64)>,
     /// Its work a millisecond since then.
     rate: Option<u64>,
+    cpu: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -168,6 +169,7 @@ impl Steps {
             is_duplicate: false,
             first_report: None,
             rate: None,
+            cpu: Duration::ZERO,
         });
         self.slots.len() - 1
     }
@@ -322,6 +324,7 @@ impl Job {
 
     fn drop_void_steps(&mut self, world: &mut World) {
         let (halted, paused) = (self.is_halted(), self.threads(world) == 0);
+        let is_refused = paused && self.is_refused(world);
         if self.ledger.view().failure().is_some() {
             self.follower.exchange.offer_all |= self.ledger.pending().iter().any(|pending| !pending.acknowledged);
         }
@@ -332,7 +335,7 @@ impl Job {
             let void = halted
                 || slot.spent().iter().any(|meta| view.get(meta.id).is_none_or(|live| live.solution != meta.solution));
             let is_needless = void || (slot.token().is_none() && (paused || outdated));
-            if slot.is_work() && (is_needless || self.loses_race(world, place)) {
+            if is_refused || slot.is_work() && (is_needless || self.loses_race(world, place)) {
                 self.drop_step(world, place);
             }
         }

@@ -24,6 +24,7 @@ impl Member {
         let world = &mut self.world;
         match command {
             Command::HandOver(_) => job.hand_over(world, token)?,
+            Command::Cancel(_) if job.spec.submitter != world.me => job.cancel_as_sponsor(world, token)?,
             Command::Cancel(_) => job.order(world, token, Order::Cancel)?,
             Command::Close(_) => job.order(world, token, Order::Close)?,
             Command::Resume(_, limits) => job.resume(world, token, limits)?,

@@ -49,4 +49,9 @@ impl Trust for Keys {
         };
         Clearance { rights, trusted: !is(Class::Stranger), site: u64::from(peer.0[26]) + 1 }
     }
+
+    /// A simulated grid has no chains of invitation.
+    fn may_revoke(&self, _: &PeerId, _: &PeerId) -> bool {
+        false
+    }
 }

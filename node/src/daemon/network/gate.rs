@@ -116,6 +116,12 @@ impl Gate {
         }
     }
 
+    /// The members that may revoke `member`, the founder first.
+    pub fn revokers_of(&self, member: &PeerId) -> Vec<PeerId> {
+        let sponsors = self.roster.credential(member, unix_time()).into_iter().flat_map(Credential::sponsors);
+        sponsors.filter(|sponsor| self.standing(sponsor).is_ok_and(|it| it.rights.contains(Rights::INVITE))).collect()
+    }
+
     fn judge(&mut self, peer: PeerId, mut greeting: Greeting) -> Result<Standing, Refusal> {
         if self.shunned.get(&peer).is_some_and(|&until| Instant::now() < until) {
             return Err(Refusal::Shunned);

@@ -183,6 +183,10 @@ impl Network {
         }
     }
 
+    pub fn label(&self, peer: PeerId) -> String {
+        label(peer, self.book.contacts.get(&peer).map_or("", |contact| &contact.name))
+    }
+
     pub fn peers(&self) -> Vec<PeerInfo> {
         let describe = |(&id, link): (&PeerId, &Link)| {
             let ((_, best), contact) = (link.best()?, self.book.contacts.get(&id).cloned().unwrap_or_default());

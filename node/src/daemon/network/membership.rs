@@ -175,6 +175,7 @@ impl Network {
                 ticket: credential.ticket(),
                 is_me: id == me,
                 up,
+                may_revoke: gate.revokers_of(&id).contains(&me),
                 activity: presence.map(|presence| presence.activity),
                 machine: machine.cloned(),
                 other_version: gate.other_versions().any(|other| other.id == id),
@@ -215,7 +216,7 @@ impl Network {
 
     pub fn revoke(&mut self, whom: &str) -> Result<Revoked, Objection> {
         let before = self.members();
-        let (grid, me, now) = (self.gate.lock().roster.grid(), self.key.id(), unix_time());
+        let (grid, me) = (self.gate.lock().roster.grid(), self.key.id());
         // A ticket that nobody has used is known only by its text or its whole id.
         let used = before.iter().filter_map(|member| member.ticket).find(|ticket| starts_with(*ticket, whom.trim()));
         let ticket = whom.parse::<Ticket>().ok().map(|ticket| ticket.id()).or(used).or(whom.trim().parse().ok());
@@ -226,13 +227,11 @@ impl Network {
             (Err(unknown), None) => return Err(unknown),
         };
         let gate = self.gate.lock();
-        let sponsors =
-            |id| gate.roster.credential(&id, now).is_some_and(|credential| credential.sponsors().any(|by| by == me));
         if !gate.standing(&me).is_ok_and(|standing| standing.rights.contains(Rights::INVITE)) {
             return Err(refused("this node lacks the right to invite, so it cannot revoke"));
         } else if member == Some(me) {
             return Err(Objection::Invalid("a node cannot revoke itself".into()));
-        } else if member.is_some_and(|member| !sponsors(member)) {
+        } else if member.is_some_and(|member| !gate.revokers_of(&member).contains(&me)) {
             return Err(refused("only the member who invited it, or one above that, can revoke it"));
         } else if whom
             .parse::<Ticket>()

@@ -98,6 +98,10 @@ impl Job {
         slot.rate = work.saturating_sub(before).checked_div(in_millis(now - since));
     }
 
+    pub fn on_cpu_used(&mut self, token: Token, cpu: Duration) {
+        self.steps.slots.iter_mut().filter(|slot| slot.token() == Some(token)).for_each(|slot| slot.cpu = cpu);
+    }
+
     pub(super) fn wrap_up_steps(&mut self, world: &mut World) {
         if self.steps.slots.is_empty() {
             return;
@@ -275,6 +279,7 @@ impl Job {
             places: self.places_for_outputs(world, worth_copying, bytes),
             doubted: !self.trusts(world, &world.me),
             millis: in_millis(took),
+            cpu_millis: in_millis(slot.cpu + Duration::from_micros(500)),
             traffic: Traffic {
                 optimistic: now.optimistic - before.optimistic,
                 pessimistic: now.pessimistic - before.pessimistic,
