@@ -3,6 +3,7 @@
 //! Each command is a set of arguments with a `run` method. Those that run a program share one path: `prepare` turns
 //! files and options into a draft of a job, `local` or `remote` takes it to an `outcome`, and `report` prints that.
 
+mod calls;
 mod check;
 mod example;
 mod explain;
@@ -12,7 +13,7 @@ mod jobs;
 mod live;
 mod local;
 mod manual;
-mod map;
+pub(crate) mod map;
 mod members;
 mod native;
 mod node;

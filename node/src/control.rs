@@ -15,11 +15,11 @@ use std::path::PathBuf;
 
 pub use client::Client;
 pub use presence::{Activity, Machine, Presence};
-pub use protocol::{Contribution, JobState, JobStatus, Limits, StepRecord};
+pub use protocol::{Contribution, JobState, JobStatus, Limits, StepRecord, StepUnderWay};
 pub use report::{
     Finding, Given, Invited, JobResult, Links, MemberInfo, NodeStatus, OtherVersion, PeerInfo, Revoked, Route, Severity,
 };
-pub use request::{Objection, Request, Terms, Update};
+pub use request::{Finished, Objection, Request, Terms, Update};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

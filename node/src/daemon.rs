@@ -12,6 +12,7 @@ mod handle;
 mod home;
 mod host;
 mod local_grid;
+mod long_call;
 mod network;
 mod presence;
 mod reports;

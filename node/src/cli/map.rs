@@ -1,52 +1,67 @@
-//! `map`: runs a tool once for each row of a table, or each file, by way of a small generated program.
+//! `map`: runs a tool once for each row of a table, or each file.
+//!
+//! `sweep` turns the options into rows, and `inputs` hashes each row's files to learn which call it is. Those that
+//! `results` lacks go to a `venue`, and `run` stores each answer as it comes.
 
+mod hocl;
+mod index;
+mod inputs;
+mod progress;
 mod results;
+mod rows;
+mod run;
+mod sources;
+pub(crate) mod status;
+mod summary;
 mod sweep;
 mod template;
+mod venue;
 
-use std::collections::HashSet;
 use std::path::PathBuf;
 
 use clap::Args;
-use engine::Draft;
-use model::{JobId, JobOptions};
-use protocol::JobState;
 
+use super::NodeArgs;
+use super::calls::ToolArgs;
 use super::local::LocalArgs;
-use super::prepare::{LimitArgs, default_name};
+use super::prepare::{LimitArgs, TableArgs};
 use super::problem::{Problem, Result, Status};
 use super::submit::GridArgs;
-use super::terminal::{print, say};
+use super::terminal::{catch_interrupt, print, say};
 use super::words::count;
-use super::{NodeArgs, remote};
-use crate::control::Client;
-use results::Results;
+use inputs::{Hasher, read_rows};
+use progress::Progress;
+use results::{Counts, Results};
+use run::Run;
+use summary::{SUMMARY, Summary};
 use sweep::Sweep;
-
-const FAILURES_SHOWN: usize = 10;
-/// Rows are dealt into this many buckets at least, so that one that never ends holds up few others.
-const BUCKETS: usize = 256;
 
 #[derive(Args)]
 #[command(after_help = "Example: brownian map tool.wasm --input runs.csv -- --beta {beta} --seed {seed}")]
 pub struct Map {
-    /// A WASI command-line program
-    tool: PathBuf,
-    /// A table with a header (CSV, TSV or JSON Lines): a file, a directory, a glob or `-`
+    /// A table (CSV, TSV or JSON Lines): a file, a directory, a glob or `-`
     #[arg(long, value_name = "TABLE", required_unless_present = "each")]
     input: Option<String>,
-    /// In place of a table, run once for each file of this directory or glob; the tool finds it under the name {}
+    #[command(flatten)]
+    table: TableArgs,
+    /// In place of a table, run once for each file of this directory or glob, or with a glob that ends in / for each
+    /// folder; the tool finds it under the name {}
     #[arg(long, value_name = "FILES", conflicts_with = "input")]
     each: Option<String>,
     /// Give each of those files to the tool as its standard input
     #[arg(long, requires = "each", conflicts_with = "input")]
     stdin: bool,
-    /// A file, directory or glob that every run finds in its working directory; may be repeated
+    /// A file, directory or glob that every run finds under the same path, or with {COLUMN} a row's own; may be repeated
     #[arg(long, value_name = "FILES")]
     with: Vec<String>,
     /// The folder for the runs' outputs and summary.csv; runs that it holds already are skipped
     #[arg(long, value_name = "DIR", default_value = "results")]
     output: PathBuf,
+    /// What to call each row's outputs, such as {sample} or {/.} [default: the row's number]
+    #[arg(long, value_name = "NAME")]
+    output_name: Option<String>,
+    #[command(flatten)]
+    tool: ToolArgs,
     /// Print the program that this sweep stands for, and run nothing
     #[arg(long, alias = "print-hocl")]
     hocl: bool,
@@ -61,76 +76,70 @@ pub struct Map {
     limits: LimitArgs,
     #[command(flatten)]
     node: NodeArgs,
-    /// The tool's arguments. {NAME} or {2} is a column, {} the first, {#} the row's number; with none, all are added
+    /// Words that are neither the tool nor its arguments, which are refused with advice.
+    #[arg(hide = true)]
+    stray: Vec<String>,
+    /// The tool's arguments. {NAME} or {2} is a column, {} the first, {#} the row's number; {.} drops an extension and
+    /// {/} a directory. With none of these, the row's cells are added
     #[arg(last = true)]
     arguments: Vec<String>,
 }
 
 impl Map {
-    pub fn run(self) -> Result {
+    pub fn run(mut self) -> Result {
+        if let Some(word) = self.stray.first() {
+            let advice = "put a glob in quotes, so that the shell leaves it alone, and the tool's arguments after `--`";
+            return Err(Problem::wrong(format!("unexpected argument {word}")).help(advice));
+        }
         let sweep = Sweep::read(&self)?;
         if self.hocl {
-            return print(sweep.program_to_show(&self));
+            return print(hocl::program(&self, &sweep)?);
         }
-        let mut results = Results::open(&self.output, sweep.keys())?;
-        let mut seen = HashSet::new();
-        let wanted: Vec<_> = results.missing().filter(|&row| seen.insert(results.key(row))).collect();
-        let skipped = sweep.len() - results.missing().count();
+        self.tool.native.results = Some(self.output.clone());
+        let mut tool = self.tool.load(&super::scratch::files())?;
+        self.on_grid.check(&tool.needs)?;
+        if self.grid {
+            // Better now than after every file has been read.
+            self.node.connect()?;
+        }
+        let mut results = Results::open(&self.output, sweep.len())?;
+        let (scratch, mut progress) = (results.scratch(), Progress::new());
+        let mut hasher = Hasher::new(&scratch);
+        let common = hasher.common(&sweep)?;
+        tool.common = common.placed.clone().into_iter().collect();
+        let (rows, fingerprint) =
+            read_rows(&sweep, &tool, (hasher, common), &self.output, &mut results, &mut progress)?;
 
-        let mut stopped = Ok(());
-        if !wanted.is_empty() {
-            let draft = sweep.draft(&wanted)?;
-            let options = JobOptions {
-                keep_going: true,
-                bucket_molecules: Some(wanted.len().div_ceil(BUCKETS) as u64),
-                seed: results.fingerprint(&wanted),
-                ..self.limits.options()
-            };
-            let mut on_grid = None;
-            let outcome = if self.grid {
-                let mut client = self.node.connect()?;
-                let id = self.find_or_submit(&mut client, &draft, self.on_grid.options(options))?;
-                let cancel = self.node.suggest(format!("cancel {id:.12}"));
-                let farewell = format!("the job goes on: the same command picks it up again, and {cancel} stops it");
-                remote::wait_or_leave(&mut client, self.node.connect()?, id, farewell)?;
-                remote::collect(&mut on_grid.insert((client, id)).0, id, Some(draft.job().clone()), true)?
-            } else {
-                self.local.run(draft, &options, true)?
-            };
-            results.store(outcome.contents.molecules.iter().filter_map(|molecule| sweep::answer(&molecule)))?;
-            on_grid.map_or(Ok(()), |(mut client, id)| client.forget(id))?;
-            outcome.list_failures();
-            stopped = outcome.verdict().map_err(|problem| match outcome.state {
-                JobState::Done => problem,
-                _ => problem.help("the same command goes on with the rows that are left"),
-            });
+        let columns = sweep.into_columns();
+        let summary = Summary { folder: &self.output, scratch: &scratch, columns: &columns };
+        let run = Run::new(&tool, summary, results, rows, progress);
+        catch_interrupt()?;
+        let ran = run.attend(|| self.run_rows(&run, fingerprint));
+        let (summarised, counts) = (run.write_summary(), run.counts());
+        let kept = run.sync().and(summarised);
+        self.report(counts, kept.is_ok());
+        if let (Err(_), Err(problem)) = (&kept, &ran) {
+            say(&problem.text);
         }
-
-        let summary = results.summarise(&sweep)?;
-        let failures: Vec<_> = results.failures().collect();
-        for (row, message) in failures.iter().take(FAILURES_SHOWN) {
-            say(format!("error: row {}: {message}", row + 1));
-        }
-        let (missing, failed) = (results.missing().count(), failures.len());
-        let mut counts =
-            format!("{} done now, {skipped} done before, {failed} failed", sweep.len() - skipped - missing);
-        if missing > failed {
-            counts += &format!(", {} not run", missing - failed);
-        }
-        say(format!("{}: {counts}; see {}", count(sweep.len() as u64, "row"), summary.display()));
-        stopped.and(if failures.is_empty() { Ok(()) } else { Err(Problem::rendered(Status::Failed, "")) })
+        kept.and(ran).and(if counts.failed == 0 { Ok(()) } else { Err(Problem::rendered(Status::Failed, "")) })
     }
 
-    /// A sweep's job is known again by its name and its seed, which is the fingerprint of its calls.
-    fn find_or_submit(&self, client: &mut Client, draft: &Draft, options: JobOptions) -> Result<JobId> {
-        let name = self.on_grid.name.clone().unwrap_or_else(|| default_name(&self.tool));
-        let me = client.status()?.id;
-        for job in client.jobs()?.iter().filter(|job| job.submitter == me && job.name == name) {
-            if client.view(job.id).is_ok_and(|(spec, _)| spec.options.seed == options.seed) {
-                say(format!("picking up job {:.12}", job.id));
-                return Ok(job.id);
-            }
+    fn report(&self, counts: Counts, has_summary: bool) {
+        let Counts { rows, done_now, done_before, failed, displaced } = counts;
+        if displaced > 0 {
+            let rows = count(displaced, "row");
+            say(format!(
+                "note: earlier outputs have the names of {rows}; the summary's output_file gives the new ones"
+            ));
         }
-        remote::submit(client, draft, options, name)
+        let mut line =
+            format!("{}: {done_now} done now, {done_before} done before, {failed} failed", count(rows, "row"));
+        if counts.waiting() > 0 {
+            line += &format!(", {} not run", counts.waiting());
+        }
+        if has_summary {
+            line += &format!("; see {}", self.output.join(SUMMARY).display());
+        }
+        say(line);
     }
 }

@@ -23,17 +23,22 @@ impl Obstacles {
 
     /// Says each reason for a wait once, also where no terminal shows the progress.
     pub fn mention(&mut self, client: &mut Client, job: &JobStatus) {
+        self.news(client, job).into_iter().for_each(say);
+    }
+
+    /// What [`Obstacles::mention`] would say.
+    pub fn news(&mut self, client: &mut Client, job: &JobStatus) -> Vec<String> {
         if self.steps.0 != job.tally.steps {
             self.steps = (job.tally.steps, Instant::now());
         }
         if job.obstacles.is_empty() || self.steps.1.elapsed() < STANDSTILL {
-            return;
+            return Vec::new();
         }
         self.steps.1 = Instant::now();
-        for line in Names::ask(client).map(|names| names.obstacles(job)).unwrap_or_default() {
-            if self.said.insert(line.clone()) {
-                say(format!("note: the job waits for {line}"));
-            }
-        }
+        let lines = Names::ask(client).map(|names| names.obstacles(job)).unwrap_or_default().into_iter();
+        lines
+            .filter(|line| self.said.insert(line.clone()))
+            .map(|line| format!("note: the job waits for {line}"))
+            .collect()
     }
 }

@@ -55,6 +55,14 @@ impl Census {
         Self { total: total(&|meta| meta.molecules), tags: tags.filter(|&(_, count)| count > 0).collect() }
     }
 
+    pub fn total(&self) -> u64 {
+        self.total
+    }
+
+    pub fn with_tag(&self, tag: &str) -> u64 {
+        self.tags.get(tag).copied().unwrap_or(0)
+    }
+
     pub fn describe(&self) -> String {
         let mut tags: Vec<_> = self.tags.iter().collect();
         tags.sort_by_key(|&(_, &count)| Reverse(count));
@@ -79,6 +87,12 @@ fn time_left(history: &[(Duration, u64)]) -> Option<Duration> {
     let rate = |from: &(Duration, u64), to: &(Duration, u64)| (from.1 - to.1) as f64 / (to.0 - from.0).as_secs_f64();
     let is_steady = (0.75..1.33).contains(&(rate(first, middle) / rate(middle, last)));
     is_steady.then(|| Duration::try_from_secs_f64(last.1 as f64 / rate(first, last)).ok()).flatten()
+}
+
+/// A line that is cleared when it is dropped.
+pub fn spinner() -> ProgressBar {
+    let style = ProgressStyle::with_template("{spinner} {wide_msg}").expect("the template is well formed");
+    ProgressBar::new_spinner().with_style(style).with_finish(ProgressFinish::AndClear)
 }
 
 /// Shows nothing unless standard error is a terminal, and nothing of a job that ends at once.
@@ -124,10 +138,7 @@ impl Progress {
         parts.extend(self.estimate());
         parts.extend(molecules);
 
-        let bar = self.bar.get_or_insert_with(|| {
-            let style = ProgressStyle::with_template("{spinner} {wide_msg}").expect("the template is well formed");
-            ProgressBar::new_spinner().with_style(style).with_finish(ProgressFinish::AndClear)
-        });
+        let bar = self.bar.get_or_insert_with(spinner);
         bar.set_message(harmless(&format!("{} s: {}", at.as_secs(), parts.join(", "))));
         bar.tick();
     }

@@ -118,15 +118,6 @@ impl ReportArgs {
     }
 }
 
-/// The bytes of a String or of Bytes.
-pub fn as_contents(value: &Value) -> Option<&[u8]> {
-    match value {
-        Value::String(text) => Some(text.as_bytes()),
-        Value::Bytes(bytes) => Some(bytes),
-        _ => None,
-    }
-}
-
 fn as_file(molecule: &Value) -> Option<(&str, Data)> {
     let Value::Tuple(fields) = molecule else { return None };
     match &fields[..] {

@@ -1,6 +1,7 @@
 //! `status`: what the node, or one job, is doing.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use clap::Args;
@@ -8,6 +9,7 @@ use model::{JobId, RuleId};
 use serde_json::json;
 
 use super::jobs::job_json;
+use super::map::status::{SweepStatus, folder_of};
 use super::members::Names;
 use super::problem::Result;
 use super::progress::Census;
@@ -47,7 +49,13 @@ impl Status {
             Some(job) => {
                 let id = client.find(job)?;
                 let job = client.job(id)?;
-                if self.json { print_json(&job_json(&job, &names)) } else { show_job(&mut client, &job, &names) }
+                let (sweep, folder) = (SweepStatus::ask(&mut client, &job), folder_of(&self.node.dirs()?, id));
+                if !self.json {
+                    return show_job(&mut client, &job, &names, sweep, folder);
+                }
+                let mut json = job_json(&job, &names);
+                json["sweep"] = json!(sweep.map(|sweep| sweep.json(&names)));
+                print_json(&json)
             }
         }
     }
@@ -101,17 +109,28 @@ impl Status {
     }
 }
 
-fn show_job(client: &mut Client, job: &JobStatus, names: &Names) -> Result {
+fn show_job(
+    client: &mut Client,
+    job: &JobStatus,
+    names: &Names,
+    sweep: Option<SweepStatus>,
+    folder: Option<PathBuf>,
+) -> Result {
     let mut sheet = Sheet::default();
     sheet.add("job", [format!("{} ({})", job.name, job.id)]);
     sheet.add("owner", [format!("{}, submitted {}", names.show(job.submitter), when(job.submitted))]);
     sheet.add("state", [job.state.to_string()]);
     sheet.add("failure", job.failure.iter().map(|failure| failure.message.clone()));
     sheet.add("set aside", (job.tally.failures > 0).then(|| count(job.tally.failures, "failed reaction")));
+    sheet.add("rows", sweep.as_ref().map(SweepStatus::describe));
+    sheet.add("running", sweep.iter().flat_map(|sweep| &sweep.running).map(|running| running.describe(names)));
+    sheet.add("results", folder.map(|folder| folder.display().to_string()));
     if !job.state.has_ended() {
-        let (spec, state) = client.view(job.id)?;
-        let census = Census::of(remote::load(client, job.id, &spec)?.program(), &state).describe();
-        sheet.add("solution", [format!("{census} in {}, {}", count(job.buckets, "bucket"), ByteSize(job.bytes))]);
+        if sweep.is_none() {
+            let (spec, state) = client.view(job.id)?;
+            let census = Census::of(remote::load(client, job.id, &spec)?.program(), &state).describe();
+            sheet.add("solution", [format!("{census} in {}, {}", count(job.buckets, "bucket"), ByteSize(job.bytes))]);
+        }
         sheet.add("at work", [format!("{} of {}", job.peers_at_work, count(job.members.into(), "member"))]);
         let obstacles = names.obstacles(job);
         let why = if obstacles.is_empty() || job.state == JobState::Waiting { why_few_work(job) } else { None };

@@ -9,8 +9,8 @@ use model::{BlobHash, JobId, JobSpec, Made, PeerId, State};
 use serde::de::DeserializeOwned;
 
 use super::{
-    Error, Finding, Invited, JobResult, JobStatus, Limits, Links, MemberInfo, NodeStatus, Objection, PeerInfo, Request,
-    Revoked, StepRecord, Terms, Update, frame, socket,
+    Error, Finding, Finished, Invited, JobResult, JobStatus, Limits, Links, MemberInfo, NodeStatus, Objection,
+    PeerInfo, Request, Revoked, StepRecord, StepUnderWay, Terms, Update, frame, socket,
 };
 
 /// One connection to a node. Connecting costs microseconds, so each thread can have its own.
@@ -119,6 +119,15 @@ impl Client {
     /// The steps that this node still knows of, in the order in which they apply.
     pub fn history(&mut self, job: JobId) -> Result<Vec<StepRecord>, Error> {
         self.call(Request::History(job))
+    }
+
+    /// Waits up to a tenth of a second for more of the job's result.
+    pub fn finished(&mut self, job: JobId) -> Result<Finished, Error> {
+        self.call(Request::Finished(job))
+    }
+
+    pub fn steps_under_way(&mut self, job: JobId) -> Result<Vec<StepUnderWay>, Error> {
+        self.call(Request::StepsUnderWay(job))
     }
 
     /// A bucket or a part of the package, from another member if need be. Its files are put into `files`, by links where

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use model::trust::Rights;
-use model::{BlobHash, JobId, JobSpec, Made};
+use model::{BlobHash, JobId, JobSpec, Made, PeerId};
 use protocol::{JobStatus, Limits};
 use serde::{Deserialize, Serialize};
 
@@ -41,6 +41,8 @@ pub enum Request {
     },
     View(JobId),
     History(JobId),
+    Finished(JobId),
+    StepsUnderWay(JobId),
     /// The answer names the directory in which the blob's files stay until the next such request. A frame with the
     /// bytes follows it.
     Blob(JobId, BlobHash),
@@ -89,6 +91,15 @@ impl Default for Terms {
 pub enum Update {
     Progress(JobStatus),
     Final(JobStatus),
+}
+
+/// The inert buckets of a job that this client has not been told of. The node holds them until it is asked again.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Finished {
+    /// If it says that the job has ended, these buckets are the last.
+    pub status: JobStatus,
+    /// Each with the member that made it, where that is known.
+    pub buckets: Vec<(BlobHash, Option<PeerId>)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

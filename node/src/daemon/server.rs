@@ -1,9 +1,11 @@
 //! The node's end of the control socket: a thread for each client.
 
+mod finished;
+
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::mpsc::sync_channel;
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
@@ -46,6 +48,7 @@ impl Server {
                         store: store.clone(),
                         errands: errands.clone(),
                         pins: Vec::new(),
+                        told: Default::default(),
                         last_blob: None,
                     };
                     thread::Builder::new().name("client".into()).spawn(|| session.serve())
@@ -78,6 +81,7 @@ struct Session {
     pins: Vec<Pin>,
     /// The last blob that it asked for, whose files it may be reading.
     last_blob: Option<Pin>,
+    told: finished::Told,
 }
 
 impl Session {
@@ -129,6 +133,11 @@ impl Session {
                 host.recall(job);
                 host.member.history(job).ok_or_else(unknown)
             }),
+            Request::Finished(job) => {
+                let finished = self.finished(job);
+                self.reply(finished)
+            }
+            Request::StepsUnderWay(job) => self.answer(move |host| Ok(host.member.steps_under_way(job))),
             Request::Submit { spec, blobs, files } => {
                 let blobs = self.receive(blobs, &Files::at(files))?;
                 self.reply(blobs.and_then(|blobs| self.submit(*spec, blobs)))
@@ -215,7 +224,8 @@ impl Session {
         })
     }
 
-    fn wait(&self, job: JobId) -> io::Result<()> {
+    /// A channel that is signalled when the job's state changes, for as long as both its ends are kept.
+    fn watch(&self, job: JobId) -> (Arc<SyncSender<()>>, Receiver<()>) {
         let (wake, woken) = sync_channel(1);
         let wake = Arc::new(wake);
         let watcher = (job, Arc::downgrade(&wake));
@@ -223,6 +233,11 @@ impl Session {
             host.watchers.retain(|(_, wake)| wake.strong_count() > 0);
             host.watchers.push(watcher);
         });
+        (wake, woken)
+    }
+
+    fn wait(&self, job: JobId) -> io::Result<()> {
+        let (_wake, woken) = self.watch(job);
         loop {
             match self.handle.ask(move |host| host.job(job)) {
                 Ok(status) if !status.state.has_ended() => self.reply(Ok(Update::Progress(status)))?,

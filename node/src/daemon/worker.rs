@@ -14,6 +14,7 @@ use parking_lot::{Condvar, Mutex};
 use protocol::{Assignment, Token};
 use storage::{Pin, Store};
 
+use super::long_call::LongCall;
 use super::{Handle, Tap};
 use crate::guest::memory::Room;
 use crate::guest::{self, memory};
@@ -147,13 +148,14 @@ impl Bench {
         let input = |meta: &Meta| self.store.read_whole(meta.hash).map(|bytes| Input { meta: meta.clone(), bytes });
         let (shared, inputs) =
             (input(&assignment.shared)?, assignment.inputs.iter().map(input).collect::<Result<Vec<_>, _>>()?);
-        let mut room = Room::Enough;
+        let (mut room, mut long_call) = (Room::Enough, LongCall::watch(assignment));
         let mut supervisor = |progress: Progress| {
             orders.work.store(progress.work, Relaxed);
             let order = orders.obey();
             let look = |cap| self.memory.room(cap, has_calls, progress.reactions > 0);
             room = room.max(order.memory.map_or(Room::Enough, look));
-            match (room, order.verdict) {
+            let verdict = long_call.as_mut().map_or(order.verdict, |watch| watch.review(progress, order.verdict));
+            match (room, verdict) {
                 (Room::Gone, _) => Verdict::Cancel,
                 (Room::Tight, Verdict::Continue) => Verdict::MakeRoom { ways: assignment.step.plan.ways },
                 (Room::Tight, Verdict::WrapUp { ways }) => Verdict::MakeRoom { ways },

@@ -13,6 +13,8 @@ mod guest;
 mod jobs;
 mod live;
 mod map;
+mod map_files;
+mod map_keeping;
 #[cfg(target_os = "linux")]
 mod native;
 mod released;

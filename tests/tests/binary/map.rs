@@ -7,37 +7,46 @@ use crate::user::{User, eventually, repository};
 
 const SWEEP: &str = "--input runs.csv -- --people 500 --beta {beta} --seed {seed}";
 
-fn with_tools(user: &User) {
+pub fn with_tools(user: &User) {
     fs::copy(repository("examples/kernels/epidemic.wasm"), user.path("epidemic.wasm")).unwrap();
     fs::copy(repository("tests/kernel-cases/tool.wasm"), user.path("tool.wasm")).unwrap();
+    fs::copy(repository("tests/sweeps/habits.wasm"), user.path("habits.wasm")).unwrap();
     user.write("runs.csv", "beta,seed\n0.5,1\n-1,2\n0.2,3\n");
 }
 
-fn scientist() -> User {
+pub fn scientist() -> User {
     let user = User::new();
     with_tools(&user);
     user
 }
 
-fn column(user: &User, name: &str) -> Vec<String> {
+pub fn column(user: &User, name: &str) -> Vec<String> {
     let mut summary = csv::Reader::from_path(user.path("results/summary.csv")).unwrap();
     let place = summary.headers().unwrap().iter().position(|header| header == name).unwrap();
     summary.records().map(|row| row.unwrap()[place].into()).collect()
 }
 
-#[test]
-fn one_bad_row_costs_nothing_and_every_venue_gives_the_same_files() {
+/// Runs a check as a new user on this machine's threads, on a throw-away grid and on a real one.
+pub fn in_every_venue(mut check: impl FnMut(&User, &str)) {
+    check(&scientist(), "--threads 2");
+    check(&scientist(), "--peers 2");
     let grid = Grid::new(2);
     with_tools(&grid.submitter);
+    check(&grid.submitter, "--grid");
+}
+
+#[test]
+fn one_bad_row_costs_nothing_and_every_venue_gives_the_same_files() {
     let mut summaries = Vec::new();
-    for (user, way) in [(&scientist(), ""), (&scientist(), "--peers 2"), (&*grid.submitter, "--grid")] {
-        user.run(&format!("map epidemic.wasm {way} {SWEEP}")).exits(1).says("row 2").says("--beta needs a number");
+    in_every_venue(|user, venue| {
+        user.run(&format!("map epidemic.wasm {venue} {SWEEP}")).exits(1).says("row 2").says("--beta needs a number");
+        assert!(user.read("results/summary.csv").starts_with("beta,seed,status,output,output_file,files,error,exit_"));
         assert_eq!(column(user, "status"), ["ok", "failed", "ok"]);
         assert_eq!(column(user, "beta"), ["0.5", "-1", "0.2"]);
         assert_eq!(column(user, "output")[2], user.read("results/3.txt").trim());
         assert!(user.read("results/1/days.csv").starts_with("day,susceptible,infectious,recovered\n0,490,10,0\n"));
-        summaries.push(user.read("results/summary.csv"));
-    }
+        summaries.push(["output", "output_file", "files", "error", "exit_status"].map(|name| column(user, name)));
+    });
     assert!(summaries.iter().all(|summary| *summary == summaries[0]));
 }
 
@@ -64,23 +73,7 @@ fn a_sweep_that_was_stopped_keeps_the_rows_that_it_finished() {
     user.run(&format!("map epidemic.wasm --threads 1 --max-reactions 1 {SWEEP}")).exits(3).says("same command");
     assert!(column(&user, "status").contains(&"not run".into()) && column(&user, "status").contains(&"ok".into()));
     user.ok(&format!("map epidemic.wasm {SWEEP}"));
-    assert_eq!(column(&user, "output_file"), ["1.txt", "2.txt", "3.txt", "1.txt"]);
-}
-
-#[test]
-fn a_row_that_never_ends_holds_up_no_other() {
-    let grid = Grid::new(2);
-    let user = &grid.submitter;
-    with_tools(user);
-    user.write(
-        "hang.csv",
-        (1..=60).fold("mode,file\nspin,0\n".to_owned(), |rows, row| rows + &format!("peek,{row}\n")),
-    );
-    let sweep = user.start("map tool.wasm --input hang.csv --grid");
-    eventually("the job to be listed", || user.ok("jobs").contains("tool"));
-    user.wait_for_reactions("tool", 60);
-    user.ok("cancel tool");
-    sweep.wait().exits(1).says("60 done now").says("1 not run");
+    assert_eq!(column(&user, "output_file"), ["1.txt", "2.txt", "3.txt", "4.txt"]);
 }
 
 #[test]
@@ -108,7 +101,7 @@ fn files_reach_the_tool_in_its_directory_or_on_its_standard_input() {
     assert_eq!(column(&user, "output"), ["'=ONE", "TWO"]);
     user.ok("map tool.wasm --each texts/*.txt --output copies -- copy {} loud-{#}.txt");
     assert_eq!(user.read("copies/2/loud-2.txt"), "TWO");
-    user.write("names.csv", "name\nb.txt\n");
+    user.write("names.csv", "id,name\n1,texts/b.txt\n");
     user.ok("map tool.wasm --input names.csv --with texts --with runs.csv --output named -- copy {name} out");
     assert_eq!(user.read("named/1/out"), "TWO");
 }
@@ -119,9 +112,10 @@ fn the_printed_program_runs_as_its_first_line_says() {
     user.write("odd.csv", "the \"mode\",if,row\npeek,\"a\\\"\"b\",1\n");
     user.write("texts/a.txt", "one");
     for (sweep, result) in [
-        (&format!("epidemic.wasm --hocl {SWEEP}")[..], "Ran:3:(Ok:("),
-        ("tool.wasm --hocl --input odd.csv", "Ran:1:(Ok:(\"refused\":[]))"),
-        ("tool.wasm --hocl --each texts/a.txt --with texts --with odd.csv --stdin -- shout", "Ran:1:(Ok:(\"ONE\":[]))"),
+        (&format!("epidemic.wasm --hocl {SWEEP}")[..], "Ran:3:1:(Ok:((Exit:0):"),
+        ("tool.wasm --hocl --input odd.csv", "Ran:1:1:(Ok:((Exit:0):Bytes(7,"),
+        ("tool.wasm --hocl --each texts/a.txt --with texts --with odd.csv --stdin -- shout", "(Exit:0):Bytes(3,"),
+        ("habits.wasm --hocl --each texts --with texts/{} --retries 1 -- cat {} texts/{}", "(Exit:0):Bytes(6,"),
     ] {
         let program = user.ok(&format!("map {sweep}"));
         user.write("sweep.hocl", &program);
@@ -136,6 +130,7 @@ fn the_printed_program_runs_as_its_first_line_says() {
 fn mistakes_are_named_before_anything_runs() {
     let user = scientist();
     user.run("map epidemic.wasm --input runs.csv -- {gamma}").exits(2).says("beta, seed");
+    user.run("map epidemic.wasm --each runs.csv tool.wasm").exits(2).says("glob in quotes");
     user.run("map absent.wasm --input runs.csv").exits(2).says("absent.wasm");
     user.run("map runs.csv --input runs.csv").exits(2).says("WebAssembly");
     user.write("mine/summary.csv", "precious");

@@ -1,226 +1,222 @@
-//! What a sweep is to run, and the program that runs it.
+//! What a sweep's options say: its rows, and the arguments and files of each.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
-use bytes::Bytes;
-use engine::Draft;
-use language::ir::{Filter, InputForm};
-use language::value::Type;
-use language::{Value, input};
-use model::BlobHash;
+use language::input::{ROW_NAME, TextTable};
 
 use super::Map;
-use super::results::Answer;
-use super::template::{Part, Template};
-use crate::cli::prepare::Source;
+use super::index::Key;
+use super::results::check_name;
+use super::sources::{Entry, Finder, Kind, Source};
+use super::template::{Part, PathPart, Template};
 use crate::cli::problem::{Problem, Result};
-use crate::cli::report::as_contents;
+use crate::cli::terminal::say;
+use crate::cli::words::count;
 
-/// The files that an option names.
-struct Files {
-    /// `name:contents` for each.
-    named: Vec<Value>,
-    /// Whether it names one file, which an `input` gives without its name.
-    is_single: bool,
-}
-
-impl Files {
-    fn read(source: &str) -> Result<Self> {
-        Ok(match input::read(&InputForm::Whole(Filter::Type(Type::Bytes)), source)? {
-            Value::List(files) => Self { named: files.to_vec(), is_single: false },
-            contents => {
-                let name = Path::new(source).file_name().unwrap_or_default().to_string_lossy();
-                Self { named: vec![Value::tuple([Value::string(&name), contents])], is_single: true }
-            }
-        })
-    }
-
-    /// Declares `name` as the list of these files.
-    fn declaration(&self, name: &str) -> String {
-        match self.named.first().and_then(as_file).filter(|_| self.is_single) {
-            Some((file, _)) => format!("input {name}_file::Bytes in\nlet {name} = [{}:{name}_file] in\n", quoted(file)),
-            None => format!("input {name}::Bytes in\n"),
-        }
-    }
-
-    fn option(&self, name: &str, source: &str) -> String {
-        format!(" --input {name}{}={}", if self.is_single { "_file" } else { "" }, quoted(source))
-    }
-}
-
-fn as_file(file: &Value) -> Option<(&str, &[u8])> {
-    let Value::Tuple(fields) = file else { return None };
-    let [Value::String(name), contents] = &fields[..] else { return None };
-    Some((name, as_contents(contents)?))
-}
-
-fn quoted(text: &str) -> String {
-    Value::string(text).to_string()
+pub enum Over {
+    Table(TextTable),
+    /// One row for each entry.
+    Each(Source),
 }
 
 pub struct Sweep {
-    tool: Bytes,
-    tool_path: String,
+    pub over: Over,
     pub columns: Vec<String>,
-    pub rows: Vec<Vec<String>>,
-    /// For a sweep over files, those of the rows.
-    each: Option<Files>,
-    stdin: bool,
-    with: Vec<Files>,
-    arguments: Vec<Template>,
+    pub stdin: bool,
+    pub arguments: Vec<Template>,
+    /// The files of every row.
+    pub common: Vec<Source>,
+    /// The paths of each row's own files.
+    pub own: Vec<Template>,
+    pub output_name: Option<Template>,
+}
+
+/// One row's call, before any file is read.
+pub struct Planned {
+    pub arguments: Vec<String>,
+    /// What `--with` gives to this row alone, and its folder under `--each`.
+    pub sources: Vec<Source>,
+    /// Its file under `--each`.
+    pub file: Option<Entry>,
 }
 
 impl Sweep {
     pub fn read(map: &Map) -> Result<Self> {
-        let tool = std::fs::read(&map.tool).map_err(Problem::file("read", &map.tool))?.into();
-        let each = map.each.as_deref().map(Files::read).transpose()?;
-        let (columns, rows) = match &map.input {
-            Some(source) => {
-                let table =
-                    input::TextTable::open(source, &super::super::prepare::TableArgs::default().options()?, &[])?;
-                (table.columns().to_vec(), table.rows().collect::<Result<_, _>>()?)
+        let mut finder = Finder::new(&map.output);
+        // A path that exists has no placeholder, whatever braces are in it.
+        let is_template = |text: &&String| text.contains('{') && !Path::new(text).exists();
+        let (templates, paths): (Vec<_>, Vec<_>) = map.with.iter().partition(is_template);
+        let (over, columns) = match (&map.input, &map.each) {
+            (Some(source), _) => {
+                let texts = map.arguments.iter().chain(templates.iter().copied()).chain(&map.output_name);
+                let wanted: Vec<_> = texts.flat_map(|text| Template::names_in(text)).collect();
+                let table = TextTable::open(source, &map.table.options()?, &wanted)?;
+                table.notes().iter().for_each(|note| say(format!("note: {note}")));
+                let columns = table.columns().to_vec();
+                (Over::Table(table), columns)
             }
-            None => {
-                let files = each.iter().flat_map(|each| &each.named).filter_map(as_file);
-                (vec!["file".into()], files.map(|(name, _)| vec![name.into()]).collect())
+            (None, each) => {
+                (Over::Each(each_of(&mut finder, each.as_deref().unwrap_or_default(), map.stdin)?), vec!["file".into()])
             }
         };
-        let arguments = map.arguments.iter().map(|argument| Template::parse(argument, &columns));
-        let mut arguments = arguments.collect::<Result<Vec<_>, _>>().map_err(Problem::wrong)?;
-        if !map.stdin && !arguments.iter().any(Template::has_holes) {
-            arguments.extend((0..columns.len()).map(|column| Template(vec![Part::Column(column)])));
+
+        let parse = |text: &String| Template::parse(text, &columns).map_err(Problem::wrong);
+        let mut arguments = map.arguments.iter().map(parse).collect::<Result<Vec<_>>>()?;
+        if !map.stdin && !arguments.iter().any(Template::has_placeholders) {
+            // R's row names are no column of its table.
+            arguments.extend(
+                (0..columns.len())
+                    .filter(|&column| column > 0 || columns[0] != ROW_NAME)
+                    .map(|column| Template(vec![Part::Column(column, PathPart::Whole)])),
+            );
         }
-        let with = map.with.iter().map(|source| Files::read(source)).collect::<Result<_>>()?;
-        let tool_path = map.tool.to_string_lossy().into();
-        Ok(Self { tool, tool_path, columns, rows, each, stdin: map.stdin, with, arguments })
+        let own = templates.into_iter().map(parse).collect::<Result<_>>()?;
+        let output_name = map.output_name.as_ref().map(parse).transpose()?;
+        let common = paths.into_iter().map(|path| all_files(&mut finder, path).map_err(Problem::wrong));
+        let common = common.collect::<Result<_>>()?;
+        let sweep = Self { over, columns, stdin: map.stdin, arguments, common, own, output_name };
+        sweep.check_output_names().map(|()| sweep)
     }
 
-    pub fn len(&self) -> usize {
-        self.rows.len()
-    }
-
-    /// For each row, a hash of all that its call depends on.
-    pub fn keys(&self) -> Vec<BlobHash> {
-        let digest = |file: &Value| as_file(file).map(|(name, contents)| (name.to_owned(), BlobHash::of(contents)));
-        let common: Vec<_> = self.with.iter().flat_map(|files| &files.named).map(digest).collect();
-        let common = BlobHash::of(&model::canonical_bytes(&(BlobHash::of(&self.tool), common, self.stdin)));
-        let key = |(row, cells): (usize, &Vec<String>)| {
-            let arguments: Vec<_> = self.arguments.iter().map(|argument| argument.fill(row + 1, cells)).collect();
-            let file = self.each.as_ref().and_then(|each| digest(&each.named[row]));
-            BlobHash::of(&model::canonical_bytes(&(common, arguments, file)))
-        };
-        self.rows.iter().enumerate().map(key).collect()
-    }
-
-    /// The job that calls the tool for these rows.
-    pub fn draft(&self, rows: &[usize]) -> Result<Draft> {
-        let mut values = vec![("runs".to_owned(), Value::list(rows.iter().map(|&row| self.numbered(row))))];
-        values.extend(self.with_names().zip(&self.with).map(|(name, files)| (name, Value::list(files.named.clone()))));
-        let declarations: String = values.iter().map(|(name, _)| format!("let {name} = [] in\n")).collect();
-        let program = language::compile("map", &self.program(&declarations))?.program;
-        let place = |name: &str| program.constants.iter().position(|constant| *constant.name == *name);
-        let given = values.into_iter().filter_map(|(name, value)| Some((place(&name)?, value))).collect();
-        Source::new(program, vec![self.tool.clone()])?.draft(given, None)
-    }
-
-    /// The same program, reading the same files itself.
-    pub fn program_to_show(&self, map: &Map) -> String {
-        let (mut options, mut declarations) = (String::new(), String::new());
-        let numbered = "let runs = [for i in 1..length(table) yield i:table[i - 1]] in\n";
-        let variables = self.variables();
-        let is_readable = variables.iter().zip(&self.columns).all(|(name, column)| name.eq_ignore_ascii_case(column));
-        match (self.each.as_ref().zip(map.each.as_ref()), &map.input) {
-            (Some((files, source)), _) => {
-                options += &files.option("table", source);
-                declarations += &(files.declaration("table") + numbered);
-            }
-            (None, Some(source)) if is_readable => {
-                let fields: Vec<_> = variables.iter().map(|name| format!("{name}::String")).collect();
-                options += &format!(" --input table={}", quoted(source));
-                declarations += &format!("input table({}) in\n{numbered}", fields.join(", "));
-            }
-            // An `input` cannot name these columns.
-            _ => {
-                let rows: Vec<_> = (0..self.len()).map(|row| format!("\n  {}", self.numbered(row))).collect();
-                declarations += &format!("let runs = [{}] in\n", rows.join(","));
+    /// Names that differ only in case would be one file on Windows and macOS, where the folder may be copied.
+    fn check_output_names(&self) -> Result {
+        let Some(template) = &self.output_name else { return Ok(()) };
+        let mut rows = BTreeMap::new();
+        for row in self.rows() {
+            let (number, cells) = row?;
+            let name = check_name(&template.fill(number, &cells));
+            let name = name.map_err(|why| Problem::wrong(format!("--output-name, for row {number}: {why}")))?;
+            if let Some(first) = rows.insert(Key::of(&name.to_lowercase()), number) {
+                let problem = Problem::wrong(format!("--output-name gives rows {first} and {number} one name, {name}"));
+                return Err(problem.help("add a column that tells them apart, or {#} for the row's number"));
             }
         }
-        for ((name, files), source) in self.with_names().zip(&self.with).zip(&map.with) {
-            options += &files.option(&name, source);
-            declarations += &files.declaration(&name);
+        Ok(())
+    }
+
+    /// The single files that every run also finds under their own names, since no other file wants those.
+    pub fn bare_names(&self) -> impl Iterator<Item = (&Source, &str)> {
+        let singles = self.common.iter().filter(|source| source.kind == Kind::File && !source.place().is_empty());
+        singles.map(|source| (source, &*source.entries[0].name)).filter(|&(source, name)| {
+            let has_it = |place: &str, entries: &[Entry]| {
+                entries.iter().any(|entry| format!("{place}{}", entry.name).split('/').next() == Some(name))
+            };
+            let is_rival = |other: &Source| {
+                has_it(&other.place(), &other.entries)
+                    || other.kind == Kind::File && other.entries[0].name == name && other.place() != source.place()
+            };
+            let is_a_rows = matches!(&self.over, Over::Each(each) if !self.stdin && has_it("", &each.entries));
+            !is_a_rows && !self.common.iter().any(is_rival)
+        })
+    }
+
+    pub fn len(&self) -> u64 {
+        match &self.over {
+            Over::Table(table) => table.len() as u64,
+            Over::Each(source) => source.entries.len() as u64,
         }
-        format!("// brownian run FILE{options}\n{}", self.program(&declarations))
     }
 
-    /// `number:cells`, or `number:(name:contents)`.
-    fn numbered(&self, row: usize) -> Value {
-        let cells = match (&self.each, &self.rows[row][..]) {
-            (Some(each), _) => each.named[row].clone(),
-            (None, [only]) => Value::string(only),
-            (None, cells) => Value::tuple(cells.iter().map(|cell| Value::string(cell))),
+    /// Frees the rest, which for `--each` is a list of all the files.
+    pub fn into_columns(self) -> Vec<String> {
+        self.columns
+    }
+
+    /// Each row's number and cells.
+    pub fn rows(&self) -> impl Iterator<Item = Result<(u64, Vec<String>)>> {
+        let cells: Box<dyn Iterator<Item = Result<_>>> = match &self.over {
+            Over::Table(table) => Box::new(table.rows().map(|cells| Ok(cells?))),
+            Over::Each(source) => Box::new(source.entries.iter().map(|entry| Ok(vec![entry.name.clone()]))),
         };
-        Value::tuple([Value::Int(row as i64 + 1), cells])
+        (1..).zip(cells).map(|(number, cells)| Ok((number, cells?)))
     }
 
-    fn with_names(&self) -> impl Iterator<Item = String> {
-        (1..=self.with.len()).map(|number| format!("_with{number}"))
+    pub fn arguments_as_written(&self, number: u64, cells: &[String]) -> Vec<String> {
+        self.arguments.iter().map(|argument| argument.fill(number, cells)).collect()
     }
 
-    /// A variable for each column: its own name, where that can be one.
-    fn variables(&self) -> Vec<String> {
-        let names: Vec<_> = self.columns.iter().map(|column| column.to_ascii_lowercase()).collect();
-        let is_usable = |name: &String| {
-            name.starts_with(|c: char| c.is_ascii_lowercase())
-                && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-                && !["row", "runs", "table"].contains(&&**name)
-                && names.iter().filter(|other| *other == name).count() == 1
-                && language::compile("", &format!("let f({name}) = {name} in < >")).is_ok()
-        };
-        let variable = |(index, name)| if is_usable(name) { name.clone() } else { format!("_column{}", index + 1) };
-        names.iter().enumerate().map(variable).collect()
-    }
+    /// An error is this row's alone.
+    pub fn plan(&self, finder: &mut Finder, number: u64, cells: &[String]) -> Result<Planned, String> {
+        let (mut sources, mut file, mut each_root) = (Vec::new(), None, None);
+        if let Over::Each(each) = &self.over {
+            let entry = &each.entries[number as usize - 1];
+            // `{}` counts from the root of `--each`, so the names of the files that go with it do too.
+            let root = each_root.insert(format!("{}./", each.root));
+            if entry.is_folder {
+                sources.push(all_files(finder, &format!("{root}{}", entry.name))?);
+            } else {
+                file = Some(entry.clone());
+            }
+        }
+        // An empty cell means that the row has no such file, as a sample with one read file has no second.
+        for template in self.own.iter().filter(|template| !template.uses_an_empty_cell(cells)) {
+            // A cell that says `-` does not mean standard input.
+            let path = Some(template.fill(number, cells)).filter(|path| path != "-").unwrap_or_else(|| "./-".into());
+            let starts_with_cell = matches!(template.0[0], Part::Column(..));
+            let beside = each_root.as_ref().filter(|_| starts_with_cell).map(|root| format!("{root}{path}"));
+            let beside = beside.and_then(|path| all_files(finder, &path).ok());
+            sources.push(beside.map_or_else(|| all_files(finder, &path), Ok)?);
+        }
 
-    fn program(&self, declarations: &str) -> String {
-        let mut variables = self.variables();
-        let expression = |argument: &Template| {
-            let parts = argument.0.iter().map(|part| match part {
-                Part::Text(text) => quoted(text),
-                Part::Column(column) => variables[*column].clone(),
-                Part::RowNumber => "str(row)".into(),
-            });
-            parts.collect::<Vec<_>>().join(" @ ")
-        };
-        let arguments = self.arguments.iter().map(expression).collect::<Vec<_>>().join(", ");
-        let own_file = if self.each.is_some() && !self.stdin { "[file:contents]" } else { "[]" };
-        let files = [own_file.into()].into_iter().chain(self.with_names()).collect::<Vec<_>>().join(" @ ");
-        let stdin = if self.stdin { "contents" } else { "\"\"" };
-        variables.extend(self.each.is_some().then(|| "contents".into()));
-        format!(
-            "extern tool from {} in\n{declarations}\
-             let call = replace Run:row:({}) by Ran:row:try(tool([{arguments}], {stdin}, {files})) in\n\
-             < call, for row:cells in runs yield Run:row:cells >",
-            quoted(&self.tool_path),
-            variables.join(":"),
-        )
+        let mut arguments = self.arguments_as_written(number, cells);
+        let moved: Vec<_> = sources.iter().chain(&self.common).filter(|source| source.is_moved()).collect();
+        if !moved.is_empty() {
+            arguments.iter_mut().for_each(|argument| *argument = following_moves(argument, &moved));
+        }
+        Ok(Planned { arguments, sources, file })
     }
 }
 
-/// The row and the answer in a molecule `Ran:row:(Ok:(printed:files))` or `Ran:row:(Error:message)`.
-pub fn answer(molecule: &Value) -> Option<(usize, Result<Answer, String>)> {
-    fn fields<const N: usize>(value: &Value) -> Option<&[Value; N]> {
-        if let Value::Tuple(fields) = value { fields[..].try_into().ok() } else { None }
+/// An argument in which each path to a moved file leads to it. Paths may follow `=` and be listed with commas.
+fn following_moves(argument: &str, sources: &[&Source]) -> String {
+    let moved = |path: &str| sources.iter().find_map(|source| source.moved(path));
+    if let Some(whole) = moved(argument) {
+        return whole;
     }
-    let [_, Value::Int(number), tried] = fields(molecule).filter(|_| language::output::tag(molecule) == Some("Ran"))?
-    else {
-        return None;
-    };
-    let answer = match fields(tried)? {
-        [_, Value::String(message)] => Err(message.to_string()),
-        [_, given] => {
-            let [printed, Value::List(files)] = fields(given)? else { return None };
-            let own = |file: Value| as_file(&file).map(|(name, contents)| (name.into(), contents.into()));
-            Ok(Answer { printed: as_contents(printed)?.into(), files: files.iter().map(own).collect::<Option<_>>()? })
+    match argument.find(['=', ',']) {
+        Some(end) => {
+            let (first, rest) = (&argument[..end], following_moves(&argument[end + 1..], sources));
+            format!("{}{}{rest}", moved(first).unwrap_or_else(|| first.into()), &argument[end..=end])
         }
-    };
-    Some((usize::try_from(*number).ok()?.checked_sub(1)?, answer))
+        None => argument.into(),
+    }
+}
+
+/// The files of a path or glob, with those in any folder that the glob matches.
+fn all_files(finder: &mut Finder, text: &str) -> Result<Source, String> {
+    let mut source = finder.find(text)?;
+    for folder in source.entries.extract_if(.., |entry| entry.is_folder).collect::<Vec<_>>() {
+        let inside = finder.files_in(&folder.path).map_err(|cause| format!("cannot read {text}: {cause}"))?;
+        let from_root = |entry: Entry| Entry { name: format!("{}/{}", folder.name, entry.name), ..entry };
+        source.entries.extend(inside.into_iter().map(from_root));
+    }
+    source.entries.sort_by(|a, b| (&a.name, &a.path).cmp(&(&b.name, &b.path)));
+    source.entries.dedup_by(|a, b| a.path == b.path);
+    Ok(source)
+}
+
+/// The files that get a row each or, where a glob matches only folders, those.
+fn each_of(finder: &mut Finder, text: &str, stdin: bool) -> Result<Source> {
+    let mut source = finder.find(text).map_err(Problem::wrong)?;
+    if source.kind == Kind::Folder {
+        let sweeps = source.results_folders();
+        sweeps
+            .iter()
+            .for_each(|sweep| say(format!("note: {}{sweep} holds another sweep's results, left out", source.root)));
+        source.entries.retain(|entry| !entry.is_hidden() && !sweeps.iter().any(|sweep| entry.name.starts_with(sweep)));
+    }
+    let folders = source.entries.iter().filter(|entry| entry.is_folder).count();
+    if source.entries.is_empty() {
+        return Err(Problem::wrong(format!("there is no file in {text}")));
+    } else if folders < source.entries.len() {
+        source.entries.retain(|entry| !entry.is_folder);
+        if folders > 0 && !text.contains("**") {
+            let folders = count(folders as u64, "folder");
+            say(format!("note: {text} also matches {folders}, left out; '{text}/' gives a run to each folder"));
+        }
+    } else if stdin {
+        return Err(Problem::wrong(format!("{text} matches folders, and --stdin needs a file for each run")));
+    }
+    Ok(source)
 }
