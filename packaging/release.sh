@@ -39,6 +39,8 @@ package=$stage/debian/brownian
 mkdir -p "$package/DEBIAN"
 mv "$tree" "$package/usr"
 mv "$package/usr/share/zsh/site-functions" "$package/usr/share/zsh/vendor-completions"
+mkdir -p "$package/usr/share/apparmor/extra-profiles"
+"$BROWNIAN" doctor --apparmor /usr/bin/brownian > "$package/usr/share/apparmor/extra-profiles/brownian"
 for script in postinst prerm; do
   install -m 755 "$root/packaging/debian/$script.sh" "$package/DEBIAN/$script"
 done

@@ -34,6 +34,7 @@ pub(crate) const LIVE: &[Key] = &[
     key("idle-after", Kind::Text, "3m", "how long keyboard and mouse must rest; 0s ignores them"),
     key("on-battery", Kind::Switch, "false", "work on battery too"),
     key("always", Kind::Switch, "false", "work whether or not the machine is idle"),
+    key("native", Kind::Switch, "false", "run other members' native programs and scripts, in a sandbox"),
 ];
 
 pub(crate) const AT_START: &[Key] = &[

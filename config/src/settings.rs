@@ -33,6 +33,8 @@ pub struct Settings {
     pub idle_after: Duration,
     /// Work on battery too.
     pub on_battery: bool,
+    /// Run other members' native commands, in a sandbox.
+    pub native: bool,
     /// When to work on other members' jobs.
     pub hours: Option<Hours>,
     /// Run worker threads at the lowest CPU and disk priority.
@@ -83,6 +85,7 @@ impl Default for Settings {
             always: false,
             idle_after: Duration::from_secs(180),
             on_battery: false,
+            native: false,
             hours: None,
             low_priority: true,
             dashboard_port: None,
@@ -120,7 +123,7 @@ impl Settings {
     /// For a node of a throw-away grid: loopback only, always working.
     pub fn loopback(threads: usize) -> Self {
         let listen = vec![Multiaddr::from(std::net::Ipv4Addr::LOCALHOST).with(Protocol::Tcp(0))];
-        Self { threads, always: true, low_priority: false, listen, mdns: false, ..Self::default() }
+        Self { threads, always: true, native: true, low_priority: false, listen, mdns: false, ..Self::default() }
     }
 
     /// Checks what the types do not.

@@ -27,7 +27,7 @@ use language::{Diagnostic, Diagnostics, Program, Value};
 pub use command::{Call, Command, Context, Ending, Outcome, Wanted};
 pub use host::{ExternError, Externs, Meter, Poll, StepTerms};
 pub use module::{keep_compiled_modules_in, module_blob};
-pub use native::{is_module, native_blob};
+pub use native::{is_module, kernel_id, native_blob};
 pub use records::Records;
 
 /// The largest module.

@@ -39,6 +39,18 @@ pub fn native_blob(
     Ok((model::attach_files(&tool.files(), [MARK, &model::canonical_bytes(&tool)].concat()).into(), notes))
 }
 
+/// A hash of all that the kernel in `blob` brings to a call's results.
+pub fn kernel_id(blob: &[u8]) -> model::BlobHash {
+    read_tool(blob).flatten().map_or_else(|| model::BlobHash::of(blob), |tool| tool.id())
+}
+
+/// `None` if the blob is that of a module, and `Some(None)` if it is damaged.
+fn read_tool(blob: &[u8]) -> Option<Option<Tool>> {
+    let (attached, body) = model::split_attached(blob)?;
+    // A tool that named other files could read those of another job.
+    Some(cbor4ii::serde::from_slice::<Tool>(body.strip_prefix(MARK)?).ok().filter(|tool| tool.files() == attached))
+}
+
 pub(crate) struct NativeCommand {
     tool: Tool,
     /// Holds the tool's packs.
@@ -48,10 +60,7 @@ pub(crate) struct NativeCommand {
 impl NativeCommand {
     /// `None` if the blob is that of a module.
     pub fn load(blob: &[u8], files: &Files) -> Option<Result<Self, Unfit>> {
-        let (attached, body) = model::split_attached(blob)?;
-        // A tool that named other files could read those of another job.
-        let tool =
-            cbor4ii::serde::from_slice::<Tool>(body.strip_prefix(MARK)?).ok().filter(|tool| tool.files() == attached);
+        let tool = read_tool(blob)?;
         Some(
             tool.map(|tool| Self { tool, files: files.clone() })
                 .ok_or_else(|| Unfit::new("is damaged", "submit the job again")),

@@ -5,6 +5,7 @@
 
 mod load;
 pub mod memory;
+mod native;
 mod platform;
 mod policy;
 mod sensors;
@@ -36,6 +37,7 @@ const DEFAULT_DISK: ByteSize = ByteSize::gb(20);
 pub struct Flags {
     pub threads: Option<usize>,
     pub always: bool,
+    pub native: bool,
 }
 
 pub struct Guest {
@@ -47,6 +49,7 @@ struct State {
     file: Settings,
     flags: Flags,
     policy: Policy,
+    native: native::Readiness,
     default_memory: u64,
     node: Option<Handle>,
     told: Option<Allowance>,
@@ -55,7 +58,8 @@ struct State {
 impl State {
     fn settings(&self) -> Settings {
         let threads = self.flags.threads.unwrap_or(self.file.threads);
-        Settings { threads, always: self.flags.always || self.file.always, ..self.file.clone() }
+        let (always, native) = (self.flags.always || self.file.always, self.flags.native || self.file.native);
+        Settings { threads, always, native, ..self.file.clone() }
     }
 
     fn steer(&mut self) {
@@ -66,7 +70,8 @@ impl State {
         };
         let memory = Some(settings.memory.map_or(self.default_memory, |cap| cap.as_u64()));
         let disk = Some(settings.disk.unwrap_or(DEFAULT_DISK).as_u64());
-        let allowance = Allowance { threads, reason, memory, disk, ..Allowance::from(&settings) };
+        let native = self.native.of(settings.native);
+        let allowance = Allowance { threads, reason, native, memory, disk, ..Allowance::from(&settings) };
         if let Some(node) = self.node.as_ref().filter(|_| self.told.as_ref() != Some(&allowance)) {
             match &allowance.reason {
                 Some(reason) => info!("lending no threads: {}", reason.text),
@@ -80,7 +85,15 @@ impl State {
 impl Guest {
     pub fn new(dirs: Dirs, file: Settings, flags: Flags) -> Arc<Self> {
         let default_memory = (sensors::total_memory() / 2).max(config::MIN_MEMORY.as_u64());
-        let state = State { file, flags, policy: Policy::default(), default_memory, node: None, told: None };
+        let state = State {
+            file,
+            flags,
+            policy: Policy::default(),
+            native: <_>::default(),
+            default_memory,
+            node: None,
+            told: None,
+        };
         Arc::new(Self { dirs, state: state.into() })
     }
 
@@ -105,10 +118,23 @@ impl Guest {
         if is_named("always") || file.always != state.file.always {
             state.flags.always = false;
         }
+        if is_named("native") || file.native != state.file.native {
+            state.flags.native = false;
+        }
         state.file = file;
         state.steer();
         let threads = state.flags.threads.map(|threads| ("threads".into(), threads.to_string()));
-        Ok(threads.into_iter().chain(state.flags.always.then(|| ("always".into(), "true".into()))).collect())
+        let switches = [("always", state.flags.always), ("native", state.flags.native)];
+        Ok(threads
+            .into_iter()
+            .chain(switches.into_iter().filter(|(_, is_on)| *is_on).map(|(key, _)| (key.into(), "true".into())))
+            .collect())
+    }
+
+    /// What `doctor` says about native commands.
+    pub fn examine_sandbox(&self) -> crate::control::Finding {
+        let has_consent = self.state.lock().settings().native;
+        native::finding(has_consent)
     }
 
     fn file_stamp(&self) -> Option<(SystemTime, u64)> {

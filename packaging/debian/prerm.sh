@@ -3,4 +3,9 @@
 set -e
 if [ "$1" = remove ]; then
   brownian service uninstall --system
+  profile=${DPKG_ROOT:-}/etc/apparmor.d/brownian
+  if [ -L "$profile" ]; then
+    [ -n "${DPKG_ROOT:-}" ] || apparmor_parser --remove "$profile" 2> /dev/null || true
+    rm "$profile"
+  fi
 fi

@@ -1,6 +1,6 @@
 //! A native program as it travels with a job.
 
-use model::FileRef;
+use model::{BlobHash, FileRef};
 use serde::{Deserialize, Serialize};
 
 /// All that a worker needs to set a program up, apart from the bytes of its [`Tool::files`].
@@ -19,6 +19,7 @@ pub struct Tool {
     pub(crate) variables: Vec<(String, String)>,
     pub(crate) memory: Option<u64>,
     pub(crate) cores: u32,
+    pub(crate) id: BlobHash,
 }
 
 /// Files that are unpacked together. A script and its environment are two layers, since one changes far more often.
@@ -40,6 +41,12 @@ impl Tool {
     /// The kind of processor that it needs, as Rust names it, if any of its files is machine code.
     pub fn processor(&self) -> Option<&str> {
         self.processor.as_deref()
+    }
+
+    /// A hash of what decides its results: its name, its files' contents and the variables that it was given. Where the
+    /// files lie, their times and the call's limits do not count.
+    pub fn id(&self) -> BlobHash {
+        self.id
     }
 
     pub fn cores(&self) -> u32 {

@@ -32,7 +32,7 @@ impl LocalArgs {
         catch_interrupt()?;
         if let Some(peers) = self.peers {
             start_logs("brownian=error");
-            let grid = LocalGrid::start(peers)?;
+            let grid = LocalGrid::start_for(peers, &draft.job().kernels().needs())?;
             let mut client = grid.client()?;
             let id = remote::submit(&mut client, &draft, options.clone(), "run".into())?;
             // Cancelling fails only if the job has ended or the node is gone, and the wait then ends too.

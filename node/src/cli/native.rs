@@ -116,3 +116,22 @@ pub fn set_up(folder: PathBuf, dirs: Option<&Dirs>, low_priority: bool) {
         low_priority,
     });
 }
+
+/// Ubuntu allows user namespaces only to a program whose profile names them. This one forbids nothing else.
+pub fn apparmor_profile(program: Option<PathBuf>) -> Result<String> {
+    let program = program.map_or_else(std::env::current_exe, std::path::absolute).map_err(Problem::wrong)?;
+    let is_plain = |path: &&str| !path.contains(|letter: char| letter.is_control() || r#""\*?[]{}^@"#.contains(letter));
+    let path = program.to_str().filter(is_plain);
+    let path = path.ok_or_else(|| Problem::wrong(format!("a profile cannot name {program:?}; move the program")))?;
+    Ok(format!(
+        r#"# Lets Brownian make the user namespaces in which it confines native commands.
+abi <abi/4.0>,
+include <tunables/global>
+
+profile brownian "{path}" flags=(unconfined) {{
+  userns,
+
+  include if exists <local/brownian>
+}}"#
+    ))
+}

@@ -10,7 +10,7 @@ use model::trust::Ticket;
 use super::NodeArgs;
 use super::problem::{Problem, Result, Status};
 use super::terminal::{on_interrupt, print, print_json, say, start_logs};
-use crate::control::{Links, Severity};
+use crate::control::{Finding, Links, Severity};
 use crate::daemon::{Daemon, Errands};
 use crate::dashboard::Dashboard;
 use crate::guest::{Flags, Guest};
@@ -32,6 +32,9 @@ pub struct Node {
     /// Work whether or not the machine is idle
     #[arg(long)]
     always: bool,
+    /// Run other members' native programs and scripts, in a sandbox
+    #[arg(long)]
+    native: bool,
     /// Compete with other programs for the processor, and do not just take what they leave
     #[arg(long)]
     normal_priority: bool,
@@ -87,6 +90,10 @@ impl Errands for Attendant {
         self.guest.reload(changed).map_err(|error| error.to_string())
     }
 
+    fn findings(&self) -> Vec<Finding> {
+        vec![self.guest.examine_sandbox()]
+    }
+
     fn dashboard(&self) -> Result<Links, String> {
         self.dashboard.open().map_err(|error| error.to_string())
     }
@@ -97,10 +104,15 @@ impl Node {
         let ticket = self.join.as_deref().map(read_ticket).transpose()?;
         let dirs = self.node.dirs()?;
         let file = Settings::load(&dirs)?;
-        let guest = Guest::new(dirs.clone(), file.clone(), Flags { threads: self.threads, always: self.always });
+        let guest = Guest::new(
+            dirs.clone(),
+            file.clone(),
+            Flags { threads: self.threads, always: self.always, native: self.native },
+        );
         let (port, settings) = (file.dashboard_port, self.overlay(file));
         settings.validate().map_err(Problem::wrong)?;
         crate::guest::memory::give_back_promptly();
+        super::native::set_up(dirs.data.join("sandbox"), Some(&dirs), settings.low_priority);
         start_logs("warn,brownian=info,libp2p=error");
         let attendant = Arc::new(Attendant { guest, dashboard: Dashboard::new(dirs.clone(), port) });
         let daemon = Daemon::start_attended(&dirs, settings, ticket, attendant.clone())?;
@@ -120,6 +132,7 @@ impl Node {
             name: self.name.unwrap_or(file.name),
             threads: self.threads.unwrap_or(file.threads),
             always: self.always || file.always,
+            native: self.native || file.native,
             low_priority: file.low_priority && !self.normal_priority,
             listen: or(self.listen, file.listen),
             bootstrap: [self.bootstrap, file.bootstrap].concat(),
@@ -139,12 +152,18 @@ pub struct Doctor {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    /// Only print the AppArmor profile with which Ubuntu lets PROGRAM make sandboxes [default: this program]
+    #[arg(long, value_name = "PROGRAM", conflicts_with = "json")]
+    apparmor: Option<Option<std::path::PathBuf>>,
     #[command(flatten)]
     node: NodeArgs,
 }
 
 impl Doctor {
     pub fn run(self) -> Result {
+        if let Some(program) = self.apparmor {
+            return print(super::native::apparmor_profile(program)?);
+        }
         let findings = self.node.connect()?.doctor()?;
         if self.json {
             print_json(&findings)?;

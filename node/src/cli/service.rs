@@ -10,7 +10,7 @@ use std::process::{Command, Stdio};
 use std::{env, fs};
 
 use clap::{Args, Subcommand, ValueEnum};
-use config::{Dirs, Settings, private};
+use config::{Dirs, Key, Settings, SettingsFile, private};
 use model::trust::Ticket;
 
 use super::NodeArgs;
@@ -29,6 +29,9 @@ pub enum Service {
         /// Join the grid that this ticket is for; `-` reads it from standard input
         #[arg(long, value_name = "TICKET")]
         join: Option<String>,
+        /// Set `native`, so that the node runs other members' native programs and scripts, in a sandbox
+        #[arg(long)]
+        native: bool,
         #[command(flatten)]
         place: Place,
     },
@@ -39,6 +42,8 @@ pub enum Service {
     Enrol {
         #[arg(long, value_name = "TICKET")]
         join: Option<String>,
+        #[arg(long)]
+        native: bool,
     },
 }
 
@@ -80,9 +85,10 @@ trait Manager {
     fn stop(&self) -> Result;
 
     /// The ticket is redeemed now, so it is in no file of the service and in no list of processes.
-    fn join(&self, _: &Launch, dirs: &Dirs, ticket: Option<&Ticket>) -> Result {
+    fn join(&self, _: &Launch, dirs: &Dirs, ticket: Option<&Ticket>, native: bool) -> Result {
         Settings::load(dirs)?;
-        Ok(Daemon::join(dirs, ticket)?)
+        Daemon::join(dirs, ticket)?;
+        if native { consent_to_native(dirs) } else { Ok(()) }
     }
 
     /// Called once the file is deleted.
@@ -94,9 +100,11 @@ trait Manager {
 impl Service {
     pub fn run(self) -> Result {
         match self {
-            Self::Install { join, place } => place.install(join.as_deref()),
+            Self::Install { join, native, place } => place.install(join.as_deref(), native),
             Self::Uninstall(place) => place.uninstall(),
-            Self::Enrol { join } => system::enrol(join.as_deref().map(read_ticket).transpose()?.as_ref()),
+            Self::Enrol { join, native } => {
+                system::enrol(join.as_deref().map(read_ticket).transpose()?.as_ref(), native)
+            }
         }
     }
 }
@@ -138,12 +146,12 @@ impl Place {
         Ok(Launch { program: one_line(&program)?, arguments, variables })
     }
 
-    fn install(&self, join: Option<&str>) -> Result {
+    fn install(&self, join: Option<&str>, native: bool) -> Result {
         let ((manager, home), dirs, launch) = (self.manager()?, self.node.dirs()?, self.launch()?);
         let (ticket, file) = (join.map(read_ticket).transpose()?, manager.file(&home));
         // An earlier service may be stopped already. If it cannot be stopped, joining says that it runs.
         let was_running = file.exists() && manager.stop().is_ok();
-        if let Err(problem) = manager.join(&launch, &dirs, ticket.as_ref()) {
+        if let Err(problem) = manager.join(&launch, &dirs, ticket.as_ref(), native) {
             if was_running {
                 manager.start(&file)?;
             }
@@ -182,6 +190,13 @@ impl Place {
         say(format!("the service is gone; the node's key and results stay in {}", data.display()));
         Ok(())
     }
+}
+
+/// The consent goes in the settings and not in the service, so that `config set native false` withdraws it for good.
+fn consent_to_native(dirs: &Dirs) -> Result {
+    let mut settings = SettingsFile::open(dirs)?;
+    settings.set(Key::find("native").map_err(Problem::wrong)?, Some("true"))?;
+    Ok(settings.save()?)
 }
 
 fn one_line(path: &Path) -> Result<String> {

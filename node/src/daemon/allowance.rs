@@ -1,5 +1,7 @@
 //! How much of the machine the node may use.
 
+use std::time::Duration;
+
 use config::Settings;
 use protocol::{Capacity, Event, Native};
 
@@ -20,22 +22,27 @@ pub struct Allowance {
     pub disk: Option<u64>,
     /// Bytes a second, sent and received together.
     pub bandwidth: Option<u64>,
+    pub native: Native,
 }
 
 impl From<&Settings> for Allowance {
     fn from(settings: &Settings) -> Self {
         let [memory, disk, bandwidth] =
             [settings.memory, settings.disk, settings.bandwidth].map(|cap| Some(cap?.as_u64()));
-        Self { threads: settings.threads, own_threads: settings.threads, reason: None, memory, disk, bandwidth }
+        let native = if settings.native { Native::Allowed } else { Native::NoConsent };
+        Self { threads: settings.threads, own_threads: settings.threads, reason: None, memory, disk, bandwidth, native }
     }
 }
 
 impl Host {
     pub(super) fn allow(&mut self, allowance: Allowance) {
-        self.store.set_budget(allowance.disk);
         self.network.meter.all.set(allowance.bandwidth);
         let is_over_budget = allowance.disk.is_some_and(|budget| self.store.bytes() > budget);
+        if allowance.native == Native::NoConsent {
+            self.steps.cancel_native();
+        }
         self.allowance = allowance;
+        self.share_disk(Duration::ZERO);
         self.apply_allowance();
         if is_over_budget {
             self.watch_room();
@@ -53,7 +60,7 @@ impl Host {
             is_lender: self.allowance.threads.max(self.allowance.own_threads) > 0,
             memory: self.allowance.memory.map_or(u64::MAX, memory::for_a_step),
             disk: self.allowance.disk,
-            native: Native::NoSandbox,
+            native: self.allowance.native,
         }
     }
 

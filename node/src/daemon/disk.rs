@@ -13,6 +13,8 @@ use super::Host;
 const COMMIT_DELAY: Duration = Duration::from_millis(250);
 const SAVE_DELAY: Duration = Duration::from_millis(100);
 const COMPACTION_DELAY: Duration = Duration::from_secs(2);
+/// Long enough for the sandboxes of a job that has ended to let go of its environment.
+const SHARING_DELAY: Duration = Duration::from_secs(4);
 const RETRY_DELAY: Duration = Duration::from_secs(2);
 const BETWEEN_COMPLAINTS: Duration = Duration::from_secs(30);
 
@@ -25,7 +27,8 @@ struct Chore {
 
 impl Chore {
     fn schedule(&mut self, delay: Duration) {
-        self.due.get_or_insert_with(|| Instant::now() + delay);
+        let due = Instant::now() + delay;
+        self.due = Some(self.due.map_or(due, |earlier| earlier.min(due)));
     }
 
     fn begin(&mut self) -> bool {
@@ -46,6 +49,11 @@ pub struct Disk {
     commit: Chore,
     save: Chore,
     compaction: Chore,
+    sharing: Chore,
+    /// What unpacked environments take of the `disk` setting.
+    unpacked: u64,
+    /// Whether the store has refused something for lack of room, since environments were last evicted.
+    is_short: bool,
     /// Those that the next commit answers, all at once.
     flushes: Vec<Token>,
     /// The last failure that was logged.
@@ -98,7 +106,37 @@ impl Host {
                 },
             );
         }
-        [&self.disk.commit, &self.disk.save, &self.disk.compaction].into_iter().filter_map(Chore::next).min()
+        if self.disk.sharing.begin() {
+            // Environments that no job uses give way before the store runs short.
+            let kept =
+                if take(&mut self.disk.is_short) { 0 } else { self.room_beside_store().unwrap_or(u64::MAX) / 4 * 3 };
+            self.handle.offload(move || sandbox::trim(kept), Self::on_trim);
+        }
+        let Disk { commit, save, compaction, sharing, .. } = &self.disk;
+        [commit, save, compaction, sharing].into_iter().filter_map(Chore::next).min()
+    }
+
+    /// Divides the `disk` setting between the store and native commands, and has what those take counted again soon.
+    pub(super) fn share_disk(&mut self, delay: Duration) {
+        self.store.set_budget(self.allowance.disk.map(|disk| disk.saturating_sub(self.disk.unpacked)));
+        if let Some(room) = self.room_beside_store() {
+            sandbox::set_disk(room);
+            self.disk.sharing.schedule(delay);
+        }
+    }
+
+    /// What the files that the store needs leave of the `disk` setting.
+    fn room_beside_store(&self) -> Option<u64> {
+        Some((self.store.room()? + self.disk.unpacked).min(self.allowance.disk?))
+    }
+
+    fn on_trim(&mut self, unpacked: u64) {
+        self.disk.sharing.is_running = false;
+        if std::mem::replace(&mut self.disk.unpacked, unpacked) != unpacked {
+            self.share_disk(SHARING_DELAY);
+            let store = self.store.clone();
+            self.handle.offload(move || store.clear_room(), |_, ()| {});
+        }
     }
 
     fn on_commit(&mut self, outcome: Result<(), storage::Error>, flushes: Vec<Token>) {
@@ -122,6 +160,7 @@ impl Host {
 
     /// Has the jobs make room while a few more steps' outputs still fit.
     pub(super) fn watch_room(&mut self) {
+        self.share_disk(SHARING_DELAY);
         if self.store.room().zip(self.allowance.disk).is_some_and(|(free, disk)| protocol::is_disk_low(free, disk)) {
             self.feed(Event::DiskLow);
         }
@@ -138,6 +177,8 @@ impl Host {
                     self.disk.complaint = Some((Instant::now(), format!("{what} ({error})")));
                 }
                 if error.is_lack_of_space() {
+                    self.disk.is_short = true;
+                    self.share_disk(Duration::ZERO);
                     self.feed(Event::DiskLow);
                 }
             }

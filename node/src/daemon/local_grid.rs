@@ -23,6 +23,11 @@ pub struct LocalGrid {
 impl LocalGrid {
     /// Returns once every node has met every other.
     pub fn start(size: usize) -> Result<Self, Error> {
+        Self::start_for(size, &model::Needs::default())
+    }
+
+    /// Gives each node the cores that one call needs.
+    pub fn start_for(size: usize, needs: &model::Needs) -> Result<Self, Error> {
         if !(1..=MAX_NODES).contains(&size) {
             return Err(Error::Settings(format!("a throw-away grid has from 1 to {MAX_NODES} nodes, not {size}")));
         }
@@ -30,7 +35,8 @@ impl LocalGrid {
         allow_open_files((2 * size * (size + 16)) as u64);
         let dir = tempfile::Builder::new().prefix("brownian-").tempdir()?;
         let start = |number: usize, ticket| {
-            let settings = Settings { name: format!("node{number}"), ..Settings::loopback(1) };
+            let settings =
+                Settings { name: format!("node{number}"), ..Settings::loopback(needs.cores.max(1) as usize) };
             Daemon::launch(
                 &Dirs::within(dir.path().join(number.to_string())),
                 settings,

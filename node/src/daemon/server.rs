@@ -324,7 +324,8 @@ impl Session {
         while !self.handle.ask(|host| Ok(host.network.continue_checkup()))? && Instant::now() < end {
             thread::sleep(PROGRESS_PERIOD / 5);
         }
-        self.handle.ask(|host| Ok(host.findings()))
+        let findings = self.handle.ask(|host| Ok(host.findings()))?;
+        Ok([findings, self.errands.as_ref().map(|errands| errands.findings()).unwrap_or_default()].concat())
     }
 }
 

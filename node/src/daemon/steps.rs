@@ -24,6 +24,7 @@ struct Running {
     job: JobId,
     is_own: bool,
     is_replay: bool,
+    is_native: bool,
     orders: Arc<Orders>,
     thread: Sender<Task>,
 }
@@ -56,6 +57,14 @@ impl Steps {
 
     pub fn cancel_all(&self, job: JobId) {
         self.running.iter().filter(|(_, step)| step.job == job).for_each(|(token, _)| self.cancel(*token));
+    }
+
+    /// Ends other members' native commands, for which the owner has withdrawn consent.
+    pub fn cancel_native(&self) {
+        self.running
+            .iter()
+            .filter(|(_, step)| step.is_native && !step.is_own)
+            .for_each(|(token, _)| self.cancel(*token));
     }
 
     /// Lets go of all that was prepared for a job. Threads are cheap to start, and take their memory with them.
@@ -93,6 +102,10 @@ impl Host {
         let buckets = assignment.inputs.iter().chain([&assignment.shared]).map(|meta| meta.hash);
         let hashes = buckets.chain(assignment.spec.package.iter().map(|blob| blob.hash));
         let _inputs = hashes.filter_map(|hash| self.store.pin(hash)).collect();
+        let is_native = assignment.spec.options.needs.is_native();
+        if is_native {
+            self.share_disk(REPORT_PERIOD);
+        }
         let (job, orders) = (assignment.job, Orders::new());
         let (is_own, is_replay) = (assignment.spec.submitter == self.home.key.id(), assignment.replay_of.is_some());
         let task = Task {
@@ -104,7 +117,7 @@ impl Host {
             disk: self.allowance.disk,
             _inputs,
         };
-        self.steps.running.insert(token, Running { job, is_own, is_replay, orders, thread: thread.clone() });
+        self.steps.running.insert(token, Running { job, is_own, is_replay, is_native, orders, thread: thread.clone() });
         self.steps.tick_at.get_or_insert_with(|| Instant::now() + REPORT_PERIOD);
         self.suspend_surplus();
         if thread.send(task).is_err() {
@@ -137,6 +150,7 @@ impl Host {
         if self.steps.stop_at.is_some_and(|time| time <= now) {
             return self.steps.hasten(Verdict::StopNow { ways: 1 });
         }
+        self.share_disk(REPORT_PERIOD);
         let reports = self.steps.running.iter().map(|(&token, step)| (token, step.orders.work()));
         for (token, work) in reports.filter(|&(_, work)| work > 0).collect::<Vec<_>>() {
             self.feed(Event::Working { token, work });

@@ -107,12 +107,15 @@ impl Watch {
         if now < self.next_look {
             return Room::Enough;
         }
-        let (resident, touched) = (self.resident(), self.touched());
+        let (all_calls, own_call) = sandbox::memory_in_use();
+        let (resident, touched) = (self.resident() + all_calls, self.touched());
         self.next_look = now + cap.safe_for(resident, has_calls);
         let produced =
             if has_reacted { touched.saturating_sub(*self.touched_by_inputs.get_or_insert(touched)) } else { 0 };
         match () {
-            () if cap.is_broken(resident, touched.saturating_sub(self.touched_before), has_calls) => Room::Gone,
+            () if cap.is_broken(resident, touched.saturating_sub(self.touched_before) + own_call, has_calls) => {
+                Room::Gone
+            }
             () if cap.is_crowded(resident, produced) => Room::Tight,
             () => Room::Enough,
         }

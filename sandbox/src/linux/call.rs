@@ -30,7 +30,7 @@ pub fn run(tool: &Tool, files: &Files, call: &Call, caller: &mut dyn Caller) -> 
         return Ok((Ending::Crash(fault), Duration::ZERO));
     }
     let site = Site::get()?;
-    let mut account = site.open_account(call.limits.disk_bytes);
+    let mut account = site.open_account(call.limits.disk_bytes, tool);
     let mut start = Start {
         arguments: call.arguments.to_vec(),
         timeout: call.timeout,
@@ -43,11 +43,12 @@ pub fn run(tool: &Tool, files: &Files, call: &Call, caller: &mut dyn Caller) -> 
         Ok(session)
     })?;
     start.disk = account.disk_limit()?;
-    let (disk, has_staged) = (start.disk, start.stdin.is_some() || !start.mounts.is_empty());
+    let has_staged = start.stdin.is_some() || !start.mounts.is_empty();
     let (mut ending, elapsed) = session.run(start, call.limits.printed_bytes, &mut account, caller)?;
 
     // The files of a call that has filled its disk would only fill it a second time.
     let is_full = matches!(&ending, Ending::OutOfDisk(_));
+    let disk = account.disk_limit()?;
     let passed = session
         .scratch
         .collect(call.limits, if is_full { 0 } else { disk }, has_staged, |name, path| caller.keep(name, path))?;
@@ -57,7 +58,13 @@ pub fn run(tool: &Tool, files: &Files, call: &Call, caller: &mut dyn Caller) -> 
     if !session.is_spent {
         site.put_idle(session);
     }
-    Ok((ending, elapsed))
+    match ending {
+        Ending::OutOfDisk(bytes) if account.is_crowded => Err(Trouble::Lacking(format!(
+            "a call needs more than the {} that is left of its `disk` setting",
+            crate::size(bytes)
+        ))),
+        _ => Ok((ending, elapsed)),
+    }
 }
 
 fn find_fault(call: &Call) -> Option<String> {

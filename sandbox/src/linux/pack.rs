@@ -66,6 +66,7 @@ pub fn pack(name: &str, base: &Path, environment: &Environment, files: &Files) -
         variables: BTreeMap::new(),
         bins: Vec::new(),
         libraries: BTreeSet::new(),
+        digests: Vec::new(),
         notes: Vec::new(),
     };
     packer.packs.cache.trim(DEFAULT_CACHE_BYTES);
@@ -84,6 +85,7 @@ struct Packer<'a> {
     bins: Vec<PathBuf>,
     /// What the files so far are linked to.
     libraries: BTreeSet<Library>,
+    digests: Vec<[u64; 2]>,
     notes: Vec<String>,
 }
 
@@ -94,6 +96,7 @@ impl Packer<'_> {
             self.tool.layers.push(layer);
             self.tool.processor = self.tool.processor.take().or(found.processor);
             self.libraries.extend(found.libraries);
+            self.digests.extend(Some(found.digest).filter(|digest| *digest != [0; 2]));
             self.plan.note_sent(gathered);
         }
         Ok(())
@@ -260,6 +263,8 @@ impl Packer<'_> {
         self.variables
             .extend(usual.map(|(name, value)| (name.into(), value.into())).chain(environment.variables.clone()));
         self.notes.extend(self.plan.stray_links());
+        let name = self.tool.program.rsplit('/').next();
+        self.tool.id = model::BlobHash::of(&model::canonical_bytes(&(name, &self.digests, &environment.variables)));
         let tool = Tool { variables: self.variables.into_iter().collect(), links: self.plan.links()?, ..self.tool };
         Ok(Packed { tool, notes: self.notes })
     }

@@ -86,9 +86,9 @@ pub fn set_disk(bytes: u64) {
     }
 }
 
-/// Evicts unused environments until at most `bytes` are held, and returns the disk that native commands take then.
+/// Evicts unused environments until at most `bytes` are held, and returns what is held then.
 pub fn trim(bytes: u64) -> u64 {
-    SITE.get().map_or(0, |site| site.trim(bytes) + site.budget.lock().usage.disk)
+    SITE.get().map_or(0, |site| site.trim(bytes))
 }
 
 /// The bytes of memory that all running calls take, and those that the calling thread's call takes.
@@ -200,9 +200,11 @@ impl Site {
     }
 
     /// `most` is the call's own limit of disk.
-    pub fn open_account(&self, most: u64) -> Account<'_> {
+    pub fn open_account(&self, most: u64, tool: &Tool) -> Account<'_> {
         self.budget.lock().calls += 1;
-        Account { site: self, most, usage: Usage::default() }
+        let files = tool.layers.iter().flat_map(|layer| layer.packs.iter().map(|pack| pack.size).chain([layer.bytes]));
+        let fair_disk = files.fold(most, u64::saturating_sub) / 2;
+        Account { site: self, most, fair_disk, is_crowded: false, usage: Usage::default() }
     }
 }
 
@@ -210,6 +212,9 @@ impl Site {
 pub struct Account<'a> {
     site: &'a Site,
     most: u64,
+    fair_disk: u64,
+    /// Whether other files have left the call under half of the disk that it would have on an empty node.
+    pub is_crowded: bool,
     usage: Usage,
 }
 
@@ -224,7 +229,7 @@ impl Account<'_> {
 
     /// The disk that the call may take in all: what the others leave, and at least an equal share, so that the call
     /// that passes the budget is the greedy one.
-    pub fn disk_limit(&self) -> Result<u64, Trouble> {
+    pub fn disk_limit(&mut self) -> Result<u64, Trouble> {
         let (free, reserve) = self.site.free_disk()?;
         // Halfway into the reserve, the cause is the owner, or files that the sandbox has not counted yet.
         if free < -i128::from(reserve / 2) || (free <= 0 && self.usage.disk == 0) {
@@ -241,7 +246,9 @@ impl Account<'_> {
             self.site.trim(disk.saturating_sub(usage.disk));
         }
         let room = disk.saturating_sub(cached.in_use);
-        Ok(room.saturating_sub(usage.disk - self.usage.disk).max(room / calls).min(on_disk))
+        let share = room.saturating_sub(usage.disk - self.usage.disk).max(room / calls);
+        self.is_crowded = share < on_disk.min(self.fair_disk);
+        Ok(share.min(on_disk))
     }
 }
 

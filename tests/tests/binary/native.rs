@@ -1,5 +1,6 @@
 //! Native commands: what travels with them, the sandbox around them, and the machines that run them.
 
+mod grid;
 mod packing;
 mod sandbox;
 
@@ -18,8 +19,10 @@ const ORDINARY: u32 = 61_234;
 const ONE_CALL: &str = r#"
     extern tool from "tool" in
     param seconds = 100.0 in
-    let show = replace ending:out:err:files:time by ending:trim(str(out)):[for name:data in files yield name] in
-    < show, tool([], "", [], [Timeout:seconds]) >"#;
+    let call = replace-one Call by
+        let ending:out:_:files:_ = tool([], "", [], [Timeout:seconds]) in
+        ending:trim(str(out)):[for name:_ in files yield name] in
+    < call, Call >"#;
 
 /// Somebody who runs native commands.
 struct Scientist {

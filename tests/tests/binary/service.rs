@@ -124,6 +124,28 @@ fn the_debian_package_enrols_a_machine_and_stops_it_on_removal() {
     ["etc/systemd/system/brownian.service", "run/systemd/system/x"].iter().for_each(|file| user.write(file, ""));
     assert_eq!(calls("postinst", "configure", ""), "try-restart brownian.service\n");
     assert_eq!([calls("prerm", "upgrade", ""), calls("prerm", "remove", "")], ["", "service uninstall --system <\n"]);
+
+    for tool in ["ln", "rm"] {
+        std::os::unix::fs::symlink(format!("/bin/{tool}"), user.path(&format!("bin/{tool}"))).unwrap();
+    }
+    let has_profile = |script, action| (calls(script, action, ""), user.path("etc/apparmor.d/brownian").is_symlink()).1;
+    user.write("etc/apparmor.d/abi/3.0", "");
+    assert!(!has_profile("postinst", "configure"));
+    user.write("etc/apparmor.d/abi/4.0", "");
+    assert!(has_profile("postinst", "configure") && !has_profile("prerm", "remove"));
+    assert_has(
+        &user.ok("doctor --apparmor '/opt/a b/brownian'"),
+        &["profile brownian \"/opt/a b/brownian\"", "userns,"],
+    );
+}
+
+#[test]
+fn a_service_takes_native_commands_only_if_it_is_installed_so() {
+    let user = user_with_managers("nothing");
+    for (option, setting) in [("", "false\n"), ("--native", "true\n")] {
+        service(&user, &format!("install --manager systemd {option}")).exits(0);
+        assert_eq!(user.ok("config get native"), setting);
+    }
 }
 
 #[test]

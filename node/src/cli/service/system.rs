@@ -45,14 +45,14 @@ UMask=0077
     }
 
     /// Another process joins, as the account, so that root never writes where the account can.
-    fn join(&self, launch: &Launch, _: &Dirs, ticket: Option<&Ticket>) -> Result {
+    fn join(&self, launch: &Launch, _: &Dirs, ticket: Option<&Ticket>, native: bool) -> Result {
         if call("id", &[ACCOUNT]).is_err() {
             let options = ["--system", "--user-group", "--create-home", "--shell", "/usr/sbin/nologin", "--home-dir"];
             call("useradd", &[&options[..], &[ACCOUNT_HOME, ACCOUNT]].concat())
                 .map_err(|problem| problem.help("a system service is installed by root: try sudo"))?;
         }
         let mut command = Command::new("runuser");
-        command.args(["-u", ACCOUNT, "--", &launch.program, "service", "enrol"]);
+        command.args(["-u", ACCOUNT, "--", &launch.program, "service", "enrol"]).args(native.then_some("--native"));
         command.env_remove("XDG_DATA_HOME").env_remove("XDG_CONFIG_HOME").env_remove("BROWNIAN_DATA_DIR");
         let mut input = tempfile::tempfile().map_err(Problem::wrong)?;
         if let Some(ticket) = ticket {
@@ -78,12 +78,13 @@ UMask=0077
 }
 
 /// What the account does for itself: it joins the grid and, unless it has a name, takes the machine's.
-pub fn enrol(ticket: Option<&Ticket>) -> Result {
+pub fn enrol(ticket: Option<&Ticket>, native: bool) -> Result {
     let dirs = Dirs::new(None)?;
     let (mut settings, name) = (SettingsFile::open(&dirs)?, Key::find("name").map_err(Problem::wrong)?);
     Daemon::join(&dirs, ticket)?;
     if settings.get(name).is_none() {
         settings.set(name, sysinfo::System::host_name().ok().as_deref())?;
     }
-    Ok(settings.save()?)
+    settings.save()?;
+    if native { super::consent_to_native(&dirs) } else { Ok(()) }
 }

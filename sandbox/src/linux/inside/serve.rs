@@ -21,7 +21,7 @@ use crate::linux::wire::{self, LEASE, Reply, Request, Setup, Start, Usage};
 use crate::linux::{WORK, scratch};
 use crate::{Ending, Trouble};
 
-/// No core fills fresh memory faster than this many bytes a second, which bounds how seldom it may be measured.
+/// No core fills fresh memory or files faster than this many bytes a second, which bounds how seldom they may be measured.
 const FILL_RATE: f64 = 4e9;
 const SHORTEST_GAP: Duration = Duration::from_millis(4);
 const LONGEST_GAP: Duration = Duration::from_millis(100);
@@ -111,7 +111,6 @@ impl<'a> Server<'a> {
             arguments: [&self.name].into_iter().chain(&arguments).map(CString::as_c_str).collect(),
             variables: &self.variables[usize::from(!start.lists_libraries)..],
             stdin: stdin.as_fd(),
-            file_bytes: start.disk,
             low_priority: self.setup.low_priority,
         };
         match system_calls::spawn(&program) {
@@ -216,7 +215,7 @@ impl<'a> Watch<'a> {
         _ = rustix::io::read(&self.server.children, &mut [0; 128]);
         let are_all_gone = reap(WaitOptions::NOHANG, |child, status| {
             if child == self.program && self.ended.is_none() {
-                self.ended = Some((ending(status, self.start.disk), self.elapsed));
+                self.ended = Some((ending(status), self.elapsed));
                 self.next_look = self.counted;
             }
         })?;
@@ -262,7 +261,8 @@ impl<'a> Watch<'a> {
         }
 
         let cores = f64::from(self.server.setup.tool.cores.max(1));
-        let safe_for = Duration::from_secs_f64((self.start.memory - self.memory) as f64 / FILL_RATE / cores);
+        let room = (self.start.memory - self.memory).min(self.start.disk - self.disk.bytes);
+        let safe_for = Duration::from_secs_f64(room as f64 / FILL_RATE / cores);
         let mut gap = if self.disk.is_counting() { Duration::ZERO } else { safe_for.min(self.elapsed) };
         match (&self.ended, self.start.timeout) {
             _ if self.is_suspended => gap = LONGEST_GAP,
@@ -283,12 +283,11 @@ impl<'a> Watch<'a> {
     }
 }
 
-fn ending(status: WaitStatus, disk: u64) -> Ending {
+fn ending(status: WaitStatus) -> Ending {
     let Some(signal) = status.terminating_signal() else {
         return Ending::Exit(status.exit_status().unwrap_or(1) as u32);
     };
     let meaning = match signal {
-        libc::SIGXFSZ => return Ending::OutOfDisk(disk),
         libc::SIGSEGV => " (segmentation fault)",
         libc::SIGABRT => " (aborted)",
         libc::SIGBUS => " (bus error)",

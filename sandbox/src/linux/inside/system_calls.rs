@@ -6,7 +6,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::{fs, io, mem, ptr};
 
 use rustix::net::{AddressFamily, SocketType};
-use rustix::process::{Pid, Resource, Rlimit};
+use rustix::process::Pid;
 
 fn checked(result: impl Into<i64>) -> io::Result<i32> {
     match result.into() {
@@ -95,7 +95,6 @@ pub struct Program<'a> {
     pub arguments: Vec<&'a CStr>,
     pub variables: &'a [CString],
     pub stdin: BorrowedFd<'a>,
-    pub file_bytes: u64,
     pub low_priority: bool,
 }
 
@@ -107,7 +106,7 @@ struct Child<'a> {
 }
 
 /// Starts a program without copying this process's page tables. The standard library can do that only for a child
-/// that needs no priority or limit of its own.
+/// that needs no priority of its own.
 pub fn spawn(program: &Program) -> io::Result<Pid> {
     let mut child = Child {
         program,
@@ -134,11 +133,9 @@ extern "C" fn run_child(child: *mut c_void) -> c_int {
 fn become_program(child: &Child) -> io::Result<()> {
     const IOPRIO_WHO_PROCESS: usize = 1;
     const IOPRIO_IDLE: usize = 3 << 13;
-    let Program { path, stdin, file_bytes, low_priority, .. } = *child.program;
+    let Program { path, stdin, low_priority, .. } = *child.program;
     rustix::process::setpgid(None, None)?;
     rustix::stdio::dup2_stdin(stdin)?;
-    let file_bytes = Some(file_bytes.min(rustix::process::getrlimit(Resource::Fsize).maximum.unwrap_or(u64::MAX)));
-    rustix::process::setrlimit(Resource::Fsize, Rlimit { current: file_bytes, maximum: file_bytes })?;
     block(&[])?;
     if low_priority {
         rustix::process::setpriority_process(None, 19)?;

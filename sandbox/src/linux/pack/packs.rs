@@ -30,11 +30,19 @@ pub struct Packs<'a> {
     pub library_path: String,
 }
 
-/// What the machine code among some files needs.
+/// What is known of some files beside their packs.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Found {
     pub processor: Option<String>,
     pub libraries: BTreeSet<Library>,
+    /// The sum of a hash for each file, which is the same however the files are cut into packs.
+    pub digest: [u64; 2],
+}
+
+impl Found {
+    fn add(&mut self, digest: [u64; 2]) {
+        self.digest = [0, 1].map(|word| self.digest[word].wrapping_add(digest[word]));
+    }
 }
 
 impl Packs<'_> {
@@ -44,7 +52,7 @@ impl Packs<'_> {
             let indices = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
                 .take_while(|&index| index < groups.len());
             indices
-                .map(|index| Ok((index, self.recall(&groups[index], needs_libraries)?)))
+                .map(|index| Ok((index, self.recall(&groups[index], &gathered.roots, needs_libraries)?)))
                 .collect::<io::Result<Vec<_>>>()
         };
         let mut made = thread::scope(|scope| {
@@ -63,25 +71,26 @@ impl Packs<'_> {
             (Layer { roots: gathered.roots.clone(), packs: Vec::new(), bytes }, Found::default());
         for (_, (pack, found)) in made {
             layer.packs.push(pack);
+            all.add(found.digest);
             all.processor = all.processor.or(found.processor);
             all.libraries.extend(found.libraries);
         }
         Ok((layer, all))
     }
 
-    fn recall(&self, items: &[Item], needs_libraries: bool) -> io::Result<(FileRef, Found)> {
+    fn recall(&self, items: &[Item], roots: &[String], needs_libraries: bool) -> io::Result<(FileRef, Found)> {
         let settled = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(CLOCK_STEP).as_secs() as i64;
         if items.iter().filter_map(|(_, source)| source.as_ref()).any(|source| source.file.ctime() >= settled) {
-            return self.write(items, needs_libraries, self.files);
+            return self.write(items, roots, needs_libraries, self.files);
         }
         let mut key = blake3::Hasher::new();
-        key.update(format!("{:?}", needs_libraries.then_some(&self.library_path)).as_bytes());
+        key.update(format!("{roots:?} {:?}", needs_libraries.then_some(&self.library_path)).as_bytes());
         for (path, source) in items {
             let stamp = source.as_ref().map(|source| archive::stamp(&source.file)).unwrap_or_default();
             key.update(path.as_os_str().as_bytes()).update(&[0]).update(stamp.map(i64::to_le_bytes).as_flattened());
         }
         let entry = self.cache.get(&key.finalize().to_hex(), &|| Ok(()), |directory| {
-            let record = self.write(items, needs_libraries, &Files::at(directory))?;
+            let record = self.write(items, roots, needs_libraries, &Files::at(directory))?;
             fs::write(directory.join(RECORD), model::canonical_bytes(&record)).map(|()| record.0.size)
         })?;
         let record: (FileRef, Found) =
@@ -90,7 +99,13 @@ impl Packs<'_> {
         Ok(record)
     }
 
-    fn write(&self, items: &[Item], needs_libraries: bool, files: &Files) -> io::Result<(FileRef, Found)> {
+    fn write(
+        &self,
+        items: &[Item],
+        roots: &[String],
+        needs_libraries: bool,
+        files: &Files,
+    ) -> io::Result<(FileRef, Found)> {
         let sources = items.iter().filter_map(|(_, source)| source.as_ref()).filter(|source| source.file.is_file());
         // An environment may hold code for other processors too, as a cross-compiler or a package with many builds does.
         let is_for_this_machine = |path: &&Path| program::processor_of(path) == Some(std::env::consts::ARCH);
@@ -100,6 +115,28 @@ impl Packs<'_> {
         if needs_libraries && !compiled.is_empty() {
             found.libraries = libraries::list(&compiled, &self.library_path)?.libraries;
         }
-        Ok((archive::write(items, files)?, found))
+        let pack = archive::write(items, files)?;
+        for item in items {
+            found.add(digest(*item, roots)?);
+        }
+        Ok((pack, found))
     }
+}
+
+/// Python's compiled modules come and go as the environment is used, and spare libraries as the system is updated, so
+/// neither counts.
+fn digest((path, source): Item, roots: &[String]) -> io::Result<[u64; 2]> {
+    let name = roots.iter().find_map(|root| path.strip_prefix(root).ok());
+    let (Some(name), Some(source)) = (name.filter(|name| name.iter().all(|part| part != "__pycache__")), source) else {
+        return Ok([0; 2]);
+    };
+    let mut hasher = blake3::Hasher::new();
+    hasher.update(name.as_os_str().as_bytes()).update(&[0, source.file.is_symlink().into()]);
+    if source.file.is_symlink() {
+        hasher.update(fs::read_link(&source.path)?.as_os_str().as_bytes());
+    } else {
+        hasher.update_reader(fs::File::open(&source.path)?)?;
+    }
+    let hash = hasher.finalize();
+    Ok([0, 1].map(|word| u64::from_le_bytes(hash.as_bytes().as_chunks().0[word])))
 }

@@ -89,3 +89,13 @@ fn options_that_cannot_apply_are_refused() {
     user.write("job.hocl", "< 1 >");
     user.run("run job.hocl --cores 2").exits(2).says("--cores is for native commands");
 }
+
+#[test]
+fn the_genetic_algorithm_finds_gains_that_balance_the_pole() {
+    let (user, examples) = (User::new(), crate::user::repository("examples/native"));
+    shell(&user, &format!("cp '{}'/* .; cc -O2 cartpole.c -o cartpole -lm", examples.display()));
+    let done = user.run("run evolve.hocl --peers 2").exits(0);
+    // The best gains cost about 2.1, and a pole that falls costs over 1,000.
+    let cost: f64 = done.stdout.split(':').nth(1).unwrap().parse().unwrap();
+    assert!(done.stdout.lines().count() == 1 && done.stderr.is_empty() && (2.0..10.0).contains(&cost), "{done:?}");
+}

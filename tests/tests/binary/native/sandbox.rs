@@ -104,7 +104,7 @@ fn a_call_that_passes_a_limit_ends_and_keeps_what_it_printed() {
                 "80.0 MB of memory",
             ),
             (&format!("exec -a {name} perl -e 'for (1..1100) {{ fork or last }} sleep 100'"), "", "1024 processes"),
-            ("truncate -s 1G sparse; truncate -s 40G sparse", "", "Limit"),
+            ("truncate -s 1T sparse", "", "Limit"),
         ] {
             assert_has(&user.call(&format!("echo started; {text}"), options), &[ending, ":\"started\":[]"]);
         }
