@@ -5,7 +5,7 @@ use language::value::{Text, Type, Value};
 use smallvec::SmallVec;
 
 /// Every type, in the order of their codes in an encoded batch.
-pub(crate) const TYPES: [Type; 10] = [
+pub(crate) const TYPES: [Type; 11] = [
     Type::Bool,
     Type::Int,
     Type::Float,
@@ -16,6 +16,7 @@ pub(crate) const TYPES: [Type; 10] = [
     Type::List,
     Type::Solution,
     Type::Rule,
+    Type::Map,
 ];
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

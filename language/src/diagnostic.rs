@@ -1,12 +1,15 @@
 //! Errors and warnings about a place in a program.
 
+use std::collections::BTreeMap;
 use std::fmt;
+use std::path::{Path, PathBuf};
 
 use codespan_reporting::diagnostic::{self as report, Label};
-use codespan_reporting::files::{Files, SimpleFile};
+use codespan_reporting::files::{Files, SimpleFile, SimpleFiles};
 use codespan_reporting::term;
 
 use crate::ir::Span;
+use crate::sources::section_of;
 
 /// How many errors, or warnings, one compilation reports.
 pub(crate) const MAX_DIAGNOSTICS: usize = 20;
@@ -18,6 +21,7 @@ const MAX_SHOWN_LINE: usize = 1000;
 pub enum Severity {
     Error,
     Warning,
+    Note,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -70,19 +74,25 @@ impl Diagnostic {
         let severity = match self.severity {
             Severity::Error => report::Severity::Error,
             Severity::Warning => report::Severity::Warning,
+            Severity::Note => report::Severity::Note,
         };
         let mut report = report::Diagnostic::new(severity).with_message(&self.message).with_notes(self.notes.clone());
+        let (mut files, mut known) = (SimpleFiles::new(), BTreeMap::new());
+        let mut place = |span| {
+            let (name, own, span) = within_file(file, text, span);
+            (*known.entry(name.clone()).or_insert_with(|| files.add(name, own)), first_line(own, span))
+        };
         if is_shown(text, self.span) {
-            report.labels.push(Label::primary((), first_line(text, self.span)));
+            let (id, range) = place(self.span);
+            report.labels.push(Label::primary(id, range));
             let related = self.related.iter().filter(|(span, _)| is_shown(text, *span));
-            report
-                .labels
-                .extend(related.map(|(span, label)| Label::secondary((), first_line(text, *span)).with_message(label)));
+            let places = related.map(|(span, label)| (place(*span), label));
+            report.labels.extend(places.map(|((id, range), label)| Label::secondary(id, range).with_message(label)));
         } else {
             report.message = format!("{}: {}", locate(file, text, self.span), self.message);
         }
         let config = term::Config { chars: term::Chars::ascii(), ..term::Config::default() };
-        let rendered = term::emit_into_string(&config, &SimpleFile::new(file, text), &report);
+        let rendered = term::emit_into_string(&config, &files, &report);
         let rendered = rendered.unwrap_or_else(|_| format!("{}: {}", locate(file, text, self.span), self.message));
         // A program may come from another member, and must not steer the terminal.
         rendered.trim_end().replace(|c: char| c.is_control() && c != '\n', "\u{fffd}")
@@ -102,11 +112,24 @@ fn is_shown(text: &str, span: Span) -> bool {
     length <= MAX_SHOWN_LINE
 }
 
+/// The name and the text of the program's file in which `span` starts, and the span within that.
+fn within_file<'a>(file: &str, text: &'a str, span: Span) -> (String, &'a str, Span) {
+    let section = section_of(text, span);
+    let [start, end] = [span.start, span.end].map(|at| at.saturating_sub(section.range.start));
+    (section.name(file), &text[section.range], Span { start, end })
+}
+
+/// The path of the program's file in which `span` starts, given that of the main file.
+pub fn file_of(main: &Path, text: &str, span: Span) -> PathBuf {
+    section_of(text, span).path.map_or_else(|| main.into(), |path| main.with_file_name("").join(path))
+}
+
 /// The start of `span` as `FILE:LINE:COLUMN`.
 pub fn locate(file: &str, text: &str, span: Span) -> String {
-    match SimpleFile::new(file, text).location((), first_line(text, span).start) {
+    let (file, text, span) = within_file(file, text, span);
+    match SimpleFile::new(&file, text).location((), first_line(text, span).start) {
         Ok(place) => format!("{file}:{}:{}", place.line_number, place.column_number),
-        Err(_) => file.into(),
+        Err(_) => file,
     }
 }
 

@@ -25,6 +25,7 @@ mod text;
 mod text_table;
 
 pub use cells::MISSING;
+pub(crate) use json::json_value;
 pub use names::{ROW_NAME, column_named};
 pub use options::{Comments, Decimal, Encoding, OddRows, Quotes, Separator, TableOptions};
 pub use parameter::parameter;

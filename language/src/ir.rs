@@ -20,6 +20,7 @@ pub struct Span {
 #[derive(Clone, Debug)]
 pub struct Program {
     pub source_name: String,
+    /// The text of the main file, and then that of each library. Spans point into it, and it compiles on its own.
     pub source: String,
     /// Every rule, inline ones too, in order of place in the source.
     pub rules: Vec<RuleDef>,
@@ -27,6 +28,7 @@ pub struct Program {
     /// Constants, parameters and inputs.
     pub constants: Vec<Constant>,
     pub externs: Vec<Extern>,
+    pub outputs: crate::output::Names,
     /// An [`ExprKind::Solution`].
     pub main: Body,
 }
@@ -105,7 +107,7 @@ pub struct Field {
 pub struct Extern {
     pub name: Arc<str>,
     pub span: Span,
-    /// As written: relative to the program.
+    /// As written: relative to the file that declares it.
     pub path: String,
     /// Parameters and result of an exported function; `None` for a WASI command.
     pub signature: Option<(Vec<Field>, Filter)>,
@@ -319,4 +321,36 @@ pub enum Builtin {
     Error,
     EqualsIgnoreCase,
     CompareTo,
+    Log10,
+    Log2,
+    Asin,
+    Acos,
+    Atan,
+    Sinh,
+    Cosh,
+    Tanh,
+    Asinh,
+    Acosh,
+    Atanh,
+    Erf,
+    Erfc,
+    IsNan,
+    /// `round` with a count of digits.
+    RoundTo,
+    Normal,
+    Mean,
+    Zip,
+    Reverse,
+    Find,
+    ReplaceAll,
+    StartsWith,
+    EndsWith,
+    Get,
+    Put,
+    Remove,
+    Keys,
+    Values,
+    /// `{ ... }`, from the list of its items.
+    MapOf,
+    Json,
 }

@@ -13,12 +13,16 @@ mod lower;
 pub mod number;
 pub mod ops;
 pub mod output;
+mod sources;
 mod syntax;
 pub mod value;
 mod warnings;
 
-pub use compile::{Compiled, MAX_PROGRAM_BYTES, Query, compile, compile_items, compile_pattern, read_program};
-pub use diagnostic::{Diagnostic, Diagnostics, Severity, locate};
+pub use compile::{
+    Compiled, MAX_PROGRAM_BYTES, Query, compile, compile_file, compile_items, compile_pattern, read_program,
+};
+pub use diagnostic::{Diagnostic, Diagnostics, Severity, file_of, locate};
 pub use ir::Program;
 pub use syntax::MAX_NESTING;
 pub use value::{Value, with_stack};
+pub use warnings::float_sums;

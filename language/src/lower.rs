@@ -84,10 +84,19 @@ impl Lowering {
         let (functions, constants, externs) = self.declarations(&tree.declarations);
         self.errors.extend(cycles::find(&tree.declarations, &self.uses));
         self.uses.clear();
+        let outputs = self.outputs(&tree.outputs);
         let main = self.solution(&tree.solution, tree.solution_span);
         let rules = std::mem::take(&mut self.rules).into_values().collect();
-        let program =
-            Program { source_name: file.into(), source: text.into(), rules, functions, constants, externs, main };
+        let program = Program {
+            source_name: file.into(),
+            source: text.into(),
+            rules,
+            functions,
+            constants,
+            externs,
+            outputs,
+            main,
+        };
         let findings = std::mem::take(&mut self.findings);
         self.finish((program, findings))
     }

@@ -87,6 +87,12 @@ pub fn random(seed: i64) -> f64 {
     (split_mix(seed) >> 11) as f64 / (1u64 << 53) as f64
 }
 
+/// A standard normal variate, by Box and Muller's transform of two uniform ones that `random(seed)` does not share.
+pub fn normal(seed: i64) -> f64 {
+    let [radial, angular] = [-1, -2].map(|index| random(stream_seed(seed, index)));
+    libm::sqrt(-2.0 * libm::log(1.0 - radial)) * libm::cos(std::f64::consts::TAU * angular)
+}
+
 /// The seed of `hash(stream, index)` and `random(stream, index)`.
 #[inline]
 pub fn stream_seed(stream: i64, index: i64) -> i64 {

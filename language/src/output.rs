@@ -1,10 +1,13 @@
 //! Results as text, JSON Lines or CSV.
 //!
-//! In the last two a molecule is a row: its tag, if it starts with a symbol, and then `field1`, `field2` and so on.
+//! In the last two a molecule is a row: its tag, if it starts with a symbol, and then `field1`, `field2` and so on, or the
+//! names that an `output` declaration gives them.
 
 mod csv;
 mod json;
 
+use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::fmt::{self, Write as _};
 use std::io::{self, Write};
 use std::ops::Range;
@@ -42,16 +45,38 @@ impl FromStr for Format {
     }
 }
 
+/// The names that a program's `output` declarations give to the fields of each tag.
+#[derive(Clone, Debug, Default)]
+pub struct Names(pub BTreeMap<String, Vec<String>>);
+
+impl Names {
+    /// The declared names of a molecule with this tag and so many fields after it.
+    pub fn declared(&self, tag: Option<&str>, width: usize) -> Option<&[String]> {
+        self.0.get(tag?).map(Vec::as_slice).filter(|names| names.len() == width)
+    }
+
+    /// Its columns, declared or not.
+    pub fn columns(&self, tag: Option<&str>, width: usize) -> Cow<'_, [String]> {
+        self.declared(tag, width)
+            .map_or_else(|| (1..=width).map(|number| format!("field{number}")).collect(), Cow::from)
+    }
+}
+
 /// Writes molecules in the order given. Only CSV holds them all first, since its header depends on the widest.
-pub fn write(format: Format, molecules: impl IntoIterator<Item = Value>, out: impl Write) -> io::Result<()> {
+pub fn write(
+    format: Format,
+    names: &Names,
+    molecules: impl IntoIterator<Item = Value>,
+    out: impl Write,
+) -> io::Result<()> {
     let line = match format {
-        Format::Text => |molecule: &Value, sink: &mut Sink<_>| molecule.write(sink),
+        Format::Text => |molecule: &Value, _: &Names, sink: &mut Sink<_>| molecule.write(sink),
         Format::Jsonl => json::write_row,
-        Format::Csv => return csv::write_rows(molecules.into_iter().collect(), true, out),
+        Format::Csv => return csv::write_rows(molecules.into_iter().collect(), names, true, out),
     };
     let mut sink = Sink::new(out);
     for molecule in molecules {
-        let written = line(&molecule, &mut sink).and_then(|()| sink.write_char('\n'));
+        let written = line(&molecule, names, &mut sink).and_then(|()| sink.write_char('\n'));
         sink.check(written)?;
     }
     sink.finish()
@@ -60,11 +85,12 @@ pub fn write(format: Format, molecules: impl IntoIterator<Item = Value>, out: im
 /// The same for runs of rows, which as text are never boxed.
 pub fn write_runs(
     format: Format,
+    names: &Names,
     runs: &mut dyn Iterator<Item = (Rc<Table>, Range<usize>)>,
     out: &mut dyn Write,
 ) -> io::Result<()> {
     if format != Format::Text {
-        return write(format, runs.flat_map(|(table, rows)| rows.map(move |row| table.get(row))), out);
+        return write(format, names, runs.flat_map(|(table, rows)| rows.map(move |row| table.get(row))), out);
     }
     let mut sink = Sink::new(out);
     for (table, mut rows) in runs {

@@ -10,4 +10,4 @@ pub(crate) mod tree;
 
 pub(crate) use lexer::is_symbol;
 pub use parser::MAX_NESTING;
-pub(crate) use parser::{parse_items, parse_pattern, parse_program};
+pub(crate) use parser::{parse_file, parse_items, parse_pattern};

@@ -7,6 +7,7 @@ mod compound;
 mod data;
 mod interner;
 mod list;
+mod map;
 mod order;
 mod print;
 mod table;
@@ -18,6 +19,7 @@ pub use compound::{Rule, Solution, Text, Tuple};
 pub use data::{Data, DataWriter, INLINE_BYTES, StoredFile};
 pub use interner::Interner;
 pub use list::{Leaf, List, ListIter};
+pub use map::Map;
 pub use order::{compare_int_float, hash_float, hash_int, mix};
 pub use print::{write_float, write_quoted};
 pub use table::{Column, Table};
@@ -39,6 +41,7 @@ pub enum Value {
     Rule(Rule),
     /// Bytes that are on disk. No program can tell them from the same bytes in memory.
     File(Rc<StoredFile>),
+    Map(Map),
 }
 
 /// In canonical order, but that numbers sort together.
@@ -54,6 +57,7 @@ pub enum Type {
     List,
     Solution,
     Rule,
+    Map,
 }
 
 impl std::fmt::Display for Type {
@@ -101,6 +105,7 @@ impl Value {
             Self::List(_) => Type::List,
             Self::Solution(_) => Type::Solution,
             Self::Rule(_) => Type::Rule,
+            Self::Map(_) => Type::Map,
         }
     }
 
@@ -115,6 +120,9 @@ impl Value {
             Self::Tuple(fields) => fields.iter().map(Self::released).collect::<Option<_>>().map(Self::Tuple),
             Self::List(elements) => each(elements).map(Self::List),
             Self::Solution(solution) => each(solution.molecules()).map(|all| Self::Solution(Solution::new(all))),
+            Self::Map(map) => {
+                map.iter().map(|(key, value)| Some((key, value.released()?))).collect::<Option<_>>().map(Self::Map)
+            }
             other => Some(other.clone()),
         })
     }

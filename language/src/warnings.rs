@@ -1,13 +1,17 @@
-//! Warnings that need the whole program: patterns that nothing produces, and rules that swallow molecules.
+//! Warnings that need the whole program: patterns that nothing produces, and rules that swallow molecules or never end.
 
+mod endless;
+mod float_sums;
 mod shape;
 mod stock;
 
+pub use float_sums::float_sums;
 use shape::Shape;
 use stock::{Stock, Uses};
 
 use crate::diagnostic::{Diagnostic, MAX_DIAGNOSTICS};
 use crate::ir::{BinaryOp, Expr, ExprKind, Item, Pattern, PatternKind, Program, Span};
+use crate::syntax::tree::Name;
 use crate::value::Type;
 
 /// After this many rounds over the rules, the search for rules that wait on one another gives up.
@@ -23,10 +27,14 @@ pub(crate) struct InlineRule {
     pub certain: bool,
 }
 
-pub(crate) fn find(program: &Program, inline_rules: &[InlineRule]) -> Vec<Diagnostic> {
+pub(crate) fn find(program: &Program, inline_rules: &[InlineRule], outputs: &[(Name, Vec<Name>)]) -> Vec<Diagnostic> {
     let swallowed: Vec<_> = inline_rules.iter().filter_map(|inline| swallowing(program, inline)).collect();
     // Swallowed molecules are missing from their solution, which would only be said twice.
-    if swallowed.is_empty() { unproduced(program) } else { swallowed }
+    if swallowed.is_empty() {
+        unproduced(program, outputs).into_iter().chain(endless::find(program)).collect()
+    } else {
+        swallowed
+    }
 }
 
 /// Beyond doubt, or when the products could feed every reactant, they were meant for the solution.
@@ -61,7 +69,7 @@ fn molecule_shapes(items: &[Item], shapes: &mut Vec<Shape>) {
     }
 }
 
-fn unproduced(program: &Program) -> Vec<Diagnostic> {
+fn unproduced(program: &Program, outputs: &[(Name, Vec<Name>)]) -> Vec<Diagnostic> {
     let outside = Uses::outside_rules(program);
     let rules: Vec<Uses> = program.rules.iter().map(Uses::of_rule).collect();
     let reactants = |rule: usize| program.rules[rule].reactants.patterns.iter();
@@ -97,5 +105,6 @@ fn unproduced(program: &Program) -> Vec<Diagnostic> {
     waiting.iter().for_each(|rule| stock.add(&rules[*rule]));
     let loops = rules.iter().chain([&outside]).flat_map(|uses| uses.loops.iter().copied());
     let absent = report(&stock, &mut (0..rules.len()).flat_map(reactants).chain(loops));
-    if absent.is_empty() && settled { circular } else { absent }
+    let unused = outputs.iter().filter_map(|(tag, columns)| stock.misses_output(tag, columns.len()));
+    (if absent.is_empty() && settled { circular } else { absent }).into_iter().chain(unused).collect()
 }

@@ -158,11 +158,12 @@ pub(crate) fn outside_condition(fault: Fault) -> Fault {
     if let Fault::WrongType(message) = fault { Fault::Failed(message) } else { fault }
 }
 
-/// A list's elements, or a solution's in canonical order.
+/// A list's elements, or a solution's molecules or a map's pairs in canonical order.
 fn elements(value: &Value) -> Result<Vec<Value>, Fault> {
     match value {
         Value::List(list) => Ok(list.to_vec()),
         Value::Solution(solution) => Ok(solution.sorted().to_vec()),
+        Value::Map(map) => Ok(map.pairs().to_vec()),
         _ => Err(Fault::WrongType(format!("{value} is not a list or a solution"))),
     }
 }

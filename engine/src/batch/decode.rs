@@ -233,6 +233,10 @@ impl<'a> Decoder<'a> {
                 Value::tuple(fields)
             }
             Type::List => Value::List(self.list()?),
+            Type::Map => {
+                let map = language::builtin::call(language::ir::Builtin::MapOf, &[Value::List(self.list()?)]);
+                map.map_err(|_| DecodeError::Damaged("a map is not made of pairs"))?
+            }
             Type::Solution => {
                 let inert = self.byte()? != 0;
                 Value::Solution(Solution::with_inertia(self.list()?, inert))

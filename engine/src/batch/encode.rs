@@ -181,6 +181,7 @@ impl Encoder {
             }
             Value::Tuple(fields) => self.values(fields),
             Value::List(list) => self.list(list),
+            Value::Map(map) => self.list(map.pairs()),
             Value::Solution(solution) => {
                 self.0.push(u8::from(solution.is_inert()));
                 self.list(solution.molecules());

@@ -109,8 +109,14 @@ impl Batch {
     }
 
     /// Writes the molecules in canonical order.
-    pub fn print(&self, format: Format, with_rules: bool, out: &mut dyn io::Write) -> io::Result<()> {
+    pub fn print(
+        &self,
+        format: Format,
+        names: &output::Names,
+        with_rules: bool,
+        out: &mut dyn io::Write,
+    ) -> io::Result<()> {
         let groups = self.groups.iter().filter(|group| with_rules || !group.holds_rules());
-        output::write_runs(format, &mut sorted_runs(groups), out)
+        output::write_runs(format, names, &mut sorted_runs(groups), out)
     }
 }

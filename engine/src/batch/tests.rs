@@ -74,7 +74,7 @@ fn many_rows_sort_and_print_as_their_values_do() {
         assert!(batch.sorted().eq(molecules.iter().cloned()), "{shifts:?}");
         let in_columns = Value::Solution(batch.clone().into_solution(false));
         assert_eq!(in_columns.portable_hash(), Value::solution(molecules.clone()).portable_hash());
-        batch.print(language::output::Format::Text, true, &mut printed).unwrap();
+        batch.print(language::output::Format::Text, &Default::default(), true, &mut printed).unwrap();
         assert!(String::from_utf8(printed).unwrap().lines().eq(molecules.iter().map(Value::to_string)));
     }
 }

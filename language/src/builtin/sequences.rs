@@ -16,6 +16,7 @@ pub(super) fn call(builtin: Builtin, arguments: &[Value]) -> Outcome {
             ops::compare("compareTo", a, b).map(|order| Int(order.unwrap_or_else(|| a.cmp(b)) as i64))
         }
         (Builtin::List, [Value::Tuple(fields)]) => Ok(Value::list(fields.iter().cloned())),
+        (Builtin::List, [Value::Map(map)]) => Ok(Value::List(map.pairs().clone())),
         (Builtin::List, [value]) => Ok(Value::List(elements(value)?.clone())),
         (Builtin::Length, [value]) => Ok(Int(length(value)? as i64)),
         (Builtin::Slice, [value, Int(from)]) => return slice(value, *from, i64::MAX),
@@ -27,6 +28,24 @@ pub(super) fn call(builtin: Builtin, arguments: &[Value]) -> Outcome {
         (Builtin::Contains, [Value::List(list), wanted]) => Ok(Bool(contains(list, wanted))),
         (Builtin::Contains, [Value::Solution(solution), wanted]) => Ok(Bool(contains(solution.molecules(), wanted))),
         (Builtin::Sum, [value]) => elements(value)?.iter().try_fold(Int(0), add),
+        (Builtin::Mean, [value]) => mean(elements(value)?),
+        (Builtin::Zip, _) => zip(&arguments.iter().map(elements).collect::<Option<Vec<_>>>()?),
+        (Builtin::Reverse, [String(text)]) => string(text.chars().rev().collect()),
+        (Builtin::Reverse, [value]) => {
+            let list = elements(value)?;
+            within(list.len(), MAX_BOXED_ELEMENTS).map(|_| Value::list(list.to_vec().into_iter().rev()))
+        }
+        (Builtin::Find, [String(text), String(part)]) => {
+            Ok(Int(text.find(&**part).map_or(-1, |at| text[..at].chars().count() as i64)))
+        }
+        (Builtin::Find, [Value::List(list), wanted]) => {
+            Ok(Int(list.iter().position(|element| element.equals(wanted)).map_or(-1, |at| at as i64)))
+        }
+        (Builtin::ReplaceAll, [String(text), String(old), String(new)]) => {
+            string_length(length_when_replaced(text, old, new)).and_then(|_| string(text.replace(&**old, new)))
+        }
+        (Builtin::StartsWith, [String(text), String(part)]) => Ok(Bool(text.starts_with(&**part))),
+        (Builtin::EndsWith, [String(text), String(part)]) => Ok(Bool(text.ends_with(&**part))),
         (Builtin::Sort, [Value::List(list)]) => {
             within(list.len(), MAX_BOXED_ELEMENTS).map(|_| Value::List(list.sorted()))
         }
@@ -54,13 +73,14 @@ fn elements(value: &Value) -> Option<&List> {
     }
 }
 
-fn length(value: &Value) -> Option<usize> {
+pub(super) fn length(value: &Value) -> Option<usize> {
     Some(match value {
         Value::String(text) => text.char_count(),
         Value::Bytes(bytes) => bytes.len(),
         Value::File(file) => file.reference.size as usize,
         Value::List(list) => list.len(),
         Value::Tuple(fields) => fields.len(),
+        Value::Map(map) => map.len(),
         Value::Solution(solution) => solution.len(),
         _ => return None,
     })
@@ -127,6 +147,30 @@ fn add(total: Value, term: Value) -> Result<Value, OpError> {
         Value::Int(_) | Value::Float(_) => ops::binary(BinaryOp::Add, &total, &term),
         _ => Err(OpError::wrong_type("sum", "numbers", [&term])),
     }
+}
+
+/// Ints are added exactly, so that their mean cannot overflow.
+fn mean(numbers: &List) -> Result<Value, OpError> {
+    if numbers.is_empty() {
+        return Err(OpError::other("`mean` of an empty list"));
+    }
+    let (ints, floats) = numbers.iter().try_fold((0i128, 0.0), |(ints, floats), number| match number {
+        Value::Int(n) => Ok((ints + i128::from(n), floats)),
+        Value::Float(x) => Ok((ints, floats + x)),
+        other => Err(OpError::wrong_type("mean", "numbers", [&other])),
+    })?;
+    Ok(Value::Float((ints as f64 + floats) / numbers.len() as f64))
+}
+
+fn zip(lists: &[&List]) -> Result<Value, OpError> {
+    let length = within(lists.iter().map(|list| list.len()).min().unwrap_or(0), MAX_BOXED_ELEMENTS)?;
+    let mut columns: Vec<_> = lists.iter().map(|list| list.iter()).collect();
+    Ok(Value::list((0..length).map(|_| Value::tuple(columns.iter_mut().filter_map(Iterator::next)))))
+}
+
+pub(super) fn length_when_replaced(text: &str, old: &str, new: &str) -> usize {
+    let count = text.matches(old).count();
+    (text.len() - count * old.len()).saturating_add(count.saturating_mul(new.len()))
 }
 
 fn string(text: String) -> Result<Value, OpError> {

@@ -141,6 +141,8 @@ pub(super) fn value(text: &str, filter: &Filter) -> Result<Value, String> {
         Filter::Type(Type::Symbol) => check_symbol(text).map(|()| Value::symbol(text))?,
         Filter::Type(Type::List) if text.starts_with('[') => json::nested(text)?,
         Filter::Type(Type::List) => return Err(misfit(text, "a list such as [1, 2]")),
+        Filter::Type(Type::Map) if text.starts_with('{') => json::nested(text)?,
+        Filter::Type(Type::Map) => return Err(misfit(text, r#"a map such as {"a": 1}"#)),
         // What JSON would not call a number or a Bool, such as `007`, stays text.
         Filter::Any | Filter::Object => match serde_json::from_str(text) {
             Ok(serde_json::Value::Number(_) | serde_json::Value::Bool(_)) => json::nested(text)?,

@@ -285,7 +285,7 @@ impl Sink for Columns<'_> {
             b'"' => Type::String,
             b'[' => Type::List,
             b't' | b'f' => Type::Bool,
-            b'{' => return Err(wrong("the value is an object; move its fields up into the row".into())),
+            b'{' => Type::Map,
             _ => Type::Float,
         };
         match (filter, found) {

@@ -308,20 +308,33 @@ pub(super) fn cell(raw: &str) -> Result<Cell<'_>, String> {
     Ok(Cell { text, is_quoted })
 }
 
-/// A JSON text of Bools, numbers, strings and arrays as a value.
+/// Any JSON text as a value, with the place of an error.
+pub(crate) fn json_value(text: &str) -> Result<Value, String> {
+    let whole = serde_json::from_str::<&RawValue>(text.trim_start_matches('\u{feff}'));
+    nested(whole.map_err(|error| format!("this is not JSON: {error}"))?.get())
+}
+
+/// A JSON text as a value: an array is a list, an object is a map, and `null` is `Missing`.
 pub(super) fn nested(text: &str) -> Result<Value, String> {
     fn convert(raw: &str, depth: usize) -> Option<Result<Value, String>> {
+        let inner = |element: &&RawValue| convert(element.get(), depth + 1);
         Some(match raw.as_bytes().first()? {
-            b'[' if depth < MAX_DEPTH => {
+            b'[' | b'{' if depth >= MAX_DEPTH => Err(format!("JSON may nest at most {MAX_DEPTH} deep")),
+            b'[' => {
                 let elements: Vec<&RawValue> = serde_json::from_str(raw).ok()?;
-                let elements = elements.iter().map(|element| convert(element.get(), depth + 1));
-                elements.collect::<Option<Result<_, _>>>()?.map(Value::List)
+                elements.iter().map(inner).collect::<Option<Result<_, _>>>()?.map(Value::List)
+            }
+            b'{' => {
+                let Object { keys, values } = serde_json::from_str(raw).ok()?;
+                let values = values.iter().map(inner).collect::<Option<Result<Vec<_>, _>>>()?;
+                values.map(|values| Value::Map(keys.iter().map(|key| Value::string(key)).zip(values).collect()))
             }
             b'"' => cell(raw).map(|cell| Value::string(&cell.text)),
             b't' | b'f' => Ok(Value::Bool(raw == "true")),
+            b'n' => Ok(Value::symbol("Missing")),
             _ if cells::is_whole(raw) => cells::int(raw).map(Value::Int),
             _ => Ok(Value::Float(cells::float(raw)? + 0.0)),
         })
     }
-    convert(text.trim(), 0).unwrap_or_else(|| Err(cells::misfit(text, "a list of Bools, numbers, strings and lists")))
+    convert(text.trim(), 0).unwrap_or_else(|| Err(cells::misfit(text, "JSON")))
 }

@@ -1,7 +1,7 @@
 //! `--set NAME=TEXT`.
 
 use super::{InputError, cells};
-use crate::ir::BinaryOp;
+use crate::ir::{BinaryOp, Builtin};
 use crate::ops;
 use crate::syntax::tree::{Expr, ExprKind, Operator};
 use crate::syntax::{is_symbol, parse_items};
@@ -30,7 +30,7 @@ pub fn parameter(name: &str, default: &Value, text: &str) -> Result<Value, Input
             written().map(Value::List).ok_or_else(|| cells::misfit(word, "a List of plain values"))
         }
         Type::Rule => Err("a rule cannot be set from the command line".into()),
-        Type::List | Type::Tuple | Type::Solution => one()
+        Type::List | Type::Tuple | Type::Solution | Type::Map => one()
             .filter(|value| value.type_of() == ty)
             .ok_or_else(|| cells::misfit(word, &format!("a {ty} of plain values"))),
     };
@@ -46,6 +46,7 @@ fn literal(expr: &Expr) -> Option<Value> {
         ExprKind::Name(name) => is_symbol(name).then(|| Value::symbol(name)),
         ExprKind::Tuple(fields) => fields.iter().map(literal).collect::<Option<_>>().map(Value::Tuple),
         ExprKind::List(items) => elements(items).map(Value::List),
+        ExprKind::Map(items) => crate::builtin::call(Builtin::MapOf, &[Value::List(elements(items)?)]).ok(),
         ExprKind::Solution(items) => {
             elements(items).map(|molecules| Value::Solution(crate::value::Solution::new(molecules)))
         }

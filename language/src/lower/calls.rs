@@ -12,7 +12,7 @@ use crate::value::Type;
 const UTILITY_CLASSES: [&str; 7] = ["Arrays", "Collections", "Objects", "Character", "System", "Files", "StrictMath"];
 
 /// What other languages call our built-ins.
-const FOREIGN_NAMES: [(&str, &str); 9] = [
+const FOREIGN_NAMES: [(&str, &str); 14] = [
     ("size", "length"),
     ("len", "length"),
     ("toUpperCase", "upper"),
@@ -21,6 +21,11 @@ const FOREIGN_NAMES: [(&str, &str); 9] = [
     ("parseLong", "int"),
     ("parseDouble", "float"),
     ("ln", "log"),
+    ("isNaN", "isnan"),
+    ("average", "mean"),
+    ("gauss", "normal"),
+    ("containsKey", "contains"),
+    ("reversed", "reverse"),
     ("sorted", "sort"),
 ];
 
@@ -46,6 +51,9 @@ fn predefined(name: &str) -> Option<(Target, usize, usize)> {
         "doubleValue" | "floatValue" => "float",
         "toString" => "str",
         "substring" => "slice",
+        "indexOf" => "find",
+        "replace" => "replaceAll",
+        "round" => return Some((Target::Builtin(Builtin::Round), 1, 2)),
         _ => name,
     };
     BUILTINS
@@ -84,6 +92,7 @@ impl Lowering {
                 ExprKind::Call(index, arguments)
             }
             Target::Declared(Callee::Extern(index), _) => ExprKind::Extern(index, arguments),
+            Target::Builtin(Builtin::Round) if arguments.len() == 2 => ExprKind::Builtin(Builtin::RoundTo, arguments),
             Target::Builtin(builtin) => ExprKind::Builtin(builtin, arguments),
             Target::Try => ExprKind::Try(arguments.remove(0).into()),
             Target::Equals => ExprKind::Binary(BinaryOp::Equal, arguments.remove(0).into(), arguments.remove(0).into()),

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::{Callee, Declared, Global, Lowering};
 use crate::diagnostic::Diagnostic;
 use crate::ir::{Constant, Definition, Extern, Field, Filter, Function, InputForm};
+use crate::output::Names;
 use crate::syntax::tree::{self, Declaration, Name, Typed};
 use crate::value::Type;
 
@@ -98,6 +99,29 @@ impl Lowering {
         (functions, constants, externs)
     }
 
+    pub(super) fn outputs(&mut self, all: &[(Name, Vec<Name>)]) -> Names {
+        let (mut tags, mut names) = (BTreeMap::new(), Names::default());
+        for (tag, columns) in all {
+            if !crate::syntax::is_symbol(&tag.text) {
+                self.fail(
+                    Diagnostic::error(tag.span, "a tag starts with a capital letter")
+                        .help("write it as the molecules do"),
+                );
+            }
+            let mut seen = BTreeMap::new();
+            self.errors.extend(declare(&mut tags, tag, 0, ()));
+            self.errors.extend(columns.iter().filter_map(|column| declare(&mut seen, column, 0, ())));
+            if let Some(column) = columns.iter().find(|column| column.text == "tag") {
+                self.fail(
+                    Diagnostic::error(column.span, "the column `tag` holds the molecule's tag")
+                        .help("choose another name"),
+                );
+            }
+            names.0.insert(tag.text.clone(), columns.iter().map(|column| column.text.clone()).collect());
+        }
+        names
+    }
+
     fn type_among(&mut self, name: &Name, allowed: &[Type], what: &str) -> Filter {
         let errors = self.errors.len();
         let filter = self.filter(name);
@@ -121,7 +145,8 @@ impl Lowering {
     }
 
     fn columns(&mut self, columns: &[Typed]) -> Vec<Field> {
-        const CELLS: [Type; 6] = [Type::Int, Type::Float, Type::String, Type::Bool, Type::Symbol, Type::List];
+        const CELLS: [Type; 7] =
+            [Type::Int, Type::Float, Type::String, Type::Bool, Type::Symbol, Type::List, Type::Map];
         let lists_files =
             matches!(columns, [name, contents] if name.ty.text == "String" && contents.ty.text == "Bytes");
         let mut seen = BTreeMap::new();

@@ -5,7 +5,7 @@ use super::rules::Setting;
 use super::scope::Role;
 use super::{Global, Lowering};
 use crate::diagnostic::{Diagnostic, closest};
-use crate::ir::{BinaryOp, Expr, ExprKind, Item, Literal, Pattern, Span, UnaryOp};
+use crate::ir::{BinaryOp, Builtin, Expr, ExprKind, Item, Literal, Pattern, Span, UnaryOp};
 use crate::syntax::tree::{self, ExprKind as Syntax, Operator};
 use crate::with_stack;
 
@@ -29,6 +29,10 @@ impl Lowering {
             Syntax::Name(name) => self.name(name, expr.span),
             Syntax::Tuple(fields) => ExprKind::Tuple(self.exprs(fields)),
             Syntax::List(items) => ExprKind::List(self.items(items)),
+            Syntax::Map(items) => {
+                let pairs = Expr { kind: ExprKind::List(self.items(items)), span: expr.span };
+                ExprKind::Builtin(Builtin::MapOf, vec![pairs])
+            }
             Syntax::Solution(items) => ExprKind::Solution(self.molecules(items)),
             Syntax::Rule(rule) => self.rule(rule, expr.span, Setting::Value),
             Syntax::Unary(op, operand) => ExprKind::Unary(*op, self.operand(operand, *op == UnaryOp::Negate)),

@@ -47,12 +47,16 @@ impl Lowering {
         if let Some(filter) = built_in_type(&name.text) {
             return filter;
         }
+        // `Map` is a likely name for a rule, and then it means that rule.
+        if name.text == "Map" && !self.rule_names.contains("Map") {
+            return Filter::Type(Type::Map);
+        }
         if !self.rule_names.contains(&name.text) && self.reports_more() {
             let known = TYPES.iter().flat_map(|(names, _)| names.iter().copied());
             let help = match closest(&name.text, known.chain(self.rule_names.iter().map(String::as_str))) {
                 Some(other) => format!("did you mean `{other}`?"),
                 None => format!(
-                    "a type is a rule's name or one of {}; Java classes are not available, so compile such code to a kernel",
+                    "a type is a rule's name or one of {}, Map; Java classes are not available, so compile such code to a kernel",
                     TYPES.map(|(names, _)| names[0]).join(", ")
                 ),
             };

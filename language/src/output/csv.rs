@@ -3,7 +3,9 @@
 use std::fmt::Write as _;
 use std::io::{self, Write};
 
-use super::{Sink, row};
+use foldhash::HashMap;
+
+use super::{Names, Sink, row};
 use crate::value::Value;
 
 /// Writes a table cell by cell.
@@ -70,26 +72,41 @@ impl<W: Write> Csv<W> {
 }
 
 /// Writes molecules that have the same tag, with no column for it unless they have nothing else.
-pub fn write_tagged(molecules: impl IntoIterator<Item = Value>, out: impl Write) -> io::Result<()> {
-    write_rows(molecules.into_iter().collect(), false, out)
+pub fn write_tagged(names: &Names, molecules: impl IntoIterator<Item = Value>, out: impl Write) -> io::Result<()> {
+    write_rows(molecules.into_iter().collect(), names, false, out)
 }
 
-pub(super) fn write_rows(molecules: Vec<Value>, with_tags: bool, out: impl Write) -> io::Result<()> {
-    let width = molecules.iter().map(|molecule| row(molecule).1.len()).max().unwrap_or(0);
-    let with_tags = width == 0 || with_tags && molecules.iter().any(|molecule| row(molecule).0.is_some());
+/// The header has each column of each kind of row once, in the order in which they first come.
+pub(super) fn write_rows(molecules: Vec<Value>, names: &Names, with_tags: bool, out: impl Write) -> io::Result<()> {
+    let (mut header, mut numbers, mut layouts) = (Vec::new(), HashMap::default(), HashMap::default());
+    let kind = |tag, width| (names.declared(tag, width).and(tag), width);
+    for (tag, fields) in molecules.iter().map(row) {
+        layouts.entry(kind(tag, fields.len())).or_insert_with(|| {
+            let number = |name: &String| {
+                *numbers.entry(name.clone()).or_insert_with(|| {
+                    header.push(name.clone());
+                    header.len() - 1
+                })
+            };
+            names.columns(tag, fields.len()).iter().map(number).collect::<Vec<_>>()
+        });
+    }
+    let with_tags = header.is_empty() || with_tags && molecules.iter().any(|molecule| row(molecule).0.is_some());
     let mut csv = Csv::new(out);
     if with_tags {
         csv.text("tag")?;
     }
-    (1..=width).try_for_each(|number| csv.text(&format!("field{number}")))?;
+    header.iter().try_for_each(|name| csv.text(name))?;
     csv.end_row()?;
-    for molecule in molecules {
-        let (tag, fields) = row(&molecule);
+    let mut cells = vec![None; header.len()];
+    for (tag, fields) in molecules.iter().map(row) {
         if with_tags {
             csv.text(tag.unwrap_or_default())?;
         }
-        fields.iter().try_for_each(|field| csv.value(field))?;
-        (fields.len()..width).try_for_each(|_| csv.text(""))?;
+        layouts[&kind(tag, fields.len())].iter().zip(fields).for_each(|(column, field)| cells[*column] = Some(field));
+        for cell in &mut cells {
+            if let Some(field) = cell.take() { csv.value(field)? } else { csv.text("")? }
+        }
         csv.end_row()?;
     }
     csv.finish()

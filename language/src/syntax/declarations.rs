@@ -7,31 +7,57 @@ use crate::diagnostic::{Diagnostic, MAX_DIAGNOSTICS};
 use crate::ir::Span;
 
 impl Parser<'_> {
-    pub(super) fn program(mut self) -> Result<Program, Vec<Diagnostic>> {
-        let (mut declarations, mut errors) = (Vec::new(), Vec::new());
+    pub(super) fn file(mut self, program: &mut Program, is_main: bool) -> Result<(), Vec<Diagnostic>> {
+        let mut errors = Vec::new();
+        self.rules = program.rules;
         while self.at_declaration() && errors.len() < MAX_DIAGNOSTICS {
-            match self.declaration() {
-                Ok(declaration) => declarations.push(declaration),
-                Err(error) => {
-                    errors.push(error);
-                    if !self.skip_to_next_declaration() {
-                        return Err(errors);
-                    }
+            let parsed = match self.word(0) {
+                Some("use") => self.library().map(|path| program.uses.push(path)),
+                Some("output") => self.output().map(|output| program.outputs.push(output)),
+                _ => self.declaration().map(|declaration| program.declarations.push(declaration)),
+            };
+            if let Err(error) = parsed {
+                errors.push(error);
+                if !self.skip_to_next_declaration() {
+                    return Err(errors);
                 }
             }
         }
-        match self.first_solution() {
-            Ok((solution, solution_span)) if errors.is_empty() => {
-                return Ok(Program { declarations, solution, solution_span, rule_names: self.rule_names });
-            }
-            Err(error) if errors.len() < MAX_DIAGNOSTICS => errors.push(error),
-            _ => {}
-        }
-        Err(errors)
+        let end = match self.peek(0) {
+            _ if is_main => self.first_solution().map(|first| (program.solution, program.solution_span) = first),
+            Kind::End => Ok(()),
+            _ => Err(self.expected("a declaration").help("a file that is brought in with `use` has no solution")),
+        };
+        errors.extend(end.err().filter(|_| errors.len() < MAX_DIAGNOSTICS));
+        program.rules = self.rules;
+        program.rule_names.append(&mut self.rule_names);
+        if errors.is_empty() { Ok(()) } else { Err(errors) }
     }
 
     fn at_declaration(&self) -> bool {
-        self.fixed(0) == "let" || matches!(self.word(0), Some("param" | "input" | "extern"))
+        self.fixed(0) == "let" || matches!(self.word(0), Some("param" | "input" | "extern" | "use" | "output"))
+    }
+
+    fn library(&mut self) -> Parsed<Name> {
+        let help = "write `use \"FILE.hocl\" in`, with a path relative to this file";
+        self.advance();
+        let path = match self.peek(0) {
+            Kind::Str(path) if !path.contains(char::is_control) => Name { text: path.clone(), span: self.span() },
+            _ => return Err(self.expected("a file's path").help(help)),
+        };
+        self.advance();
+        self.expect("in", help).map(|()| path)
+    }
+
+    fn output(&mut self) -> Parsed<(Name, Vec<Name>)> {
+        let help = "name a tag and its columns: `output Rain(town, mm) in`";
+        self.advance();
+        let tag = self.name()?;
+        if self.fixed(0) != "(" {
+            return Err(self.expected("`(`").help(help));
+        }
+        let columns = self.bracketed(")", |parser| parser.separated(",", Self::name))?;
+        self.expect("in", help).map(|()| (tag, columns))
     }
 
     /// Goes to a line that starts, unindented, with a declaration or the solution. Tells whether there is one.

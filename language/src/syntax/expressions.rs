@@ -219,7 +219,12 @@ impl Parser<'_> {
                 self.close("]", open)?;
                 ExprKind::Binary(Operator::Strict(BinaryOp::Index), operand.into(), index.into())
             } else if self.fixed(1) == "(" {
-                let name = self.name()?;
+                // The keyword `replace` may name a method.
+                let name = if self.eat("replace") {
+                    Name { text: "replace".into(), span: self.since(open) }
+                } else {
+                    self.name()?
+                };
                 ExprKind::Method(name, std::iter::once(operand).chain(self.arguments()?).collect())
             } else {
                 ExprKind::Field(operand.into(), self.name()?)
@@ -237,6 +242,7 @@ impl Parser<'_> {
         let start = self.span();
         let kind = match self.fixed(0) {
             "<" | "⟨" => ExprKind::Solution(self.bracketed(">", Self::items)?),
+            "{" => ExprKind::Map(self.bracketed("}", Self::items)?),
             "[" => ExprKind::List(self.bracketed("]", Self::items)?),
             "(" => {
                 self.advance();

@@ -17,21 +17,30 @@ pub(crate) fn is_symbol(text: &str) -> bool {
     text.starts_with(char::is_uppercase) && text.chars().all(continues_name)
 }
 
-/// The tokens of `text`, closed by [`Kind::End`]. With `headers`, leading `package` and `import` lines are dropped.
-pub(super) fn tokenize(text: &str, headers: bool) -> Result<Vec<Token>, Vec<Diagnostic>> {
-    let mut lexer = Lexer { text, at: 0, errors: Vec::new() };
+/// The tokens of `text` from `from` on, closed by [`Kind::End`]. With `warnings` to add to, it is a file, whose leading
+/// `package` and `import` lines are dropped.
+pub(super) fn tokenize(
+    text: &str,
+    from: usize,
+    mut warnings: Option<&mut Vec<Diagnostic>>,
+) -> Result<Vec<Token>, Vec<Diagnostic>> {
+    let mut lexer = Lexer { text, at: from, errors: Vec::new() };
     let mut tokens = Vec::<Token>::new();
     while lexer.skip_blanks() && lexer.errors.len() < MAX_DIAGNOSTICS {
         let start = lexer.at;
         match lexer.token() {
-            Ok(Kind::Name(word)) if headers && tokens.is_empty() && matches!(&*word, "package" | "import") => {
-                lexer.skip_header(start);
+            Ok(Kind::Name(word))
+                if tokens.is_empty()
+                    && matches!(&*word, "package" | "import")
+                    && let Some(warnings) = &mut warnings =>
+            {
+                lexer.skip_header(start, warnings);
             }
             Ok(kind) => tokens.push(Token { kind, span: lexer.since(start) }),
             Err(error) => lexer.errors.push(error),
         }
     }
-    let end = tokens.last().map_or(0, |token| token.span.end);
+    let end = tokens.last().map_or(from, |token| token.span.end);
     tokens.push(Token { kind: Kind::End, span: Span { start: end, end } });
     if lexer.errors.is_empty() { Ok(tokens) } else { Err(lexer.errors) }
 }
@@ -88,9 +97,13 @@ impl<'a> Lexer<'a> {
         }
     }
 
-    fn skip_header(&mut self, start: usize) {
+    fn skip_header(&mut self, start: usize, warnings: &mut Vec<Diagnostic>) {
         let word = self.since(start);
-        self.take_while(|c| c != ';');
+        if self.take_while(|c| c != ';').trim_start().starts_with('"') {
+            let warning =
+                Diagnostic::warning(word, "this line is ignored, as Java's headers are, and brings in no file");
+            warnings.push(warning.help("to bring in a file's declarations, write `use \"FILE.hocl\" in`"));
+        }
         if !self.take(";") {
             self.errors.push(Diagnostic::error(word, "this header never ends").help("close it with `;`"));
         }
@@ -131,7 +144,6 @@ impl<'a> Lexer<'a> {
             '&' => "write `&&` for \"and\", or `band(a, b)` for bits",
             '|' => "write `||` for \"or\", or `bor(a, b)` for bits",
             '^' => "write `pow(a, b)` for a power, or `bxor(a, b)` for bits",
-            '{' | '}' => "a solution is written `< ... >`, and a list `[ ... ]`",
             '–' | '—' => "write the minus sign as `-`",
             '…' => "write three dots, `...`",
             '\0' | '\u{fffd}' => "save the program as UTF-8 text",

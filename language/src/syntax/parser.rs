@@ -11,16 +11,22 @@ pub const MAX_NESTING: usize = 500;
 
 pub(super) type Parsed<T> = Result<T, Diagnostic>;
 
-pub(crate) fn parse_program(text: &str) -> Result<Program, Vec<Diagnostic>> {
-    Parser::new(text, true)?.program()
+/// Adds the file that lies in `text` from `from` on to `program`. Only the main file has a solution.
+pub(crate) fn parse_file(
+    text: &str,
+    from: usize,
+    program: &mut Program,
+    warnings: &mut Vec<Diagnostic>,
+) -> Result<(), Vec<Diagnostic>> {
+    Parser::new(text, from, Some(warnings))?.file(program, from == 0)
 }
 
 pub(crate) fn parse_items(text: &str) -> Result<Vec<Expr>, Vec<Diagnostic>> {
-    Parser::new(text, false)?.whole(Parser::items)
+    Parser::new(text, 0, None)?.whole(Parser::items)
 }
 
 pub(crate) fn parse_pattern(text: &str) -> Result<Pattern, Vec<Diagnostic>> {
-    Parser::new(text, false)?.whole(|parser| parser.pattern(true))
+    Parser::new(text, 0, None)?.whole(|parser| parser.pattern(true))
 }
 
 pub(super) struct Parser<'a> {
@@ -35,10 +41,10 @@ pub(super) struct Parser<'a> {
 }
 
 impl<'a> Parser<'a> {
-    fn new(text: &'a str, headers: bool) -> Result<Self, Vec<Diagnostic>> {
+    fn new(text: &'a str, from: usize, warnings: Option<&mut Vec<Diagnostic>>) -> Result<Self, Vec<Diagnostic>> {
         Ok(Parser {
             text,
-            tokens: tokenize(text, headers)?,
+            tokens: tokenize(text, from, warnings)?,
             at: 0,
             depth: 0,
             deepest: 0,

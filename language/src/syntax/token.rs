@@ -40,9 +40,9 @@ pub(super) const KEYWORDS: [&str; 16] = [
 ];
 
 /// Longer signs stand before their prefixes.
-pub(super) const SIGNS: [&str; 30] = [
+pub(super) const SIGNS: [&str; 32] = [
     "...", "..", "::", "==", "!=", "<=", ">=", "&&", "||", "(", ")", "[", "]", "<", ">", "⟨", "⟩", ",", ":", "=", "+",
-    "-", "*", "/", "%", "@", "!", "?", ".", ";",
+    "-", "*", "/", "%", "@", "!", "?", ".", ";", "{", "}",
 ];
 
 /// Signs of the papers, with what they stand for. Typesetters use three code points for each angle bracket.

@@ -8,9 +8,16 @@ pub(crate) struct Name {
     pub span: Span,
 }
 
-#[derive(Debug)]
+/// The files of a program that have been parsed so far.
+#[derive(Debug, Default)]
 pub(crate) struct Program {
     pub declarations: Vec<Declaration>,
+    /// The path that each `use` names, as it is written.
+    pub uses: Vec<Name>,
+    /// The tag and the columns of each `output`.
+    pub outputs: Vec<(Name, Vec<Name>)>,
+    /// How many rules there are.
+    pub rules: usize,
     pub solution: Vec<Expr>,
     pub solution_span: Span,
     /// Every name that a rule has, wherever it is written.
@@ -55,6 +62,7 @@ pub(crate) enum ExprKind {
     Tuple(Vec<Expr>),
     List(Vec<Expr>),
     Solution(Vec<Expr>),
+    Map(Vec<Expr>),
     Rule(Box<Rule>),
     Unary(UnaryOp, Box<Expr>),
     Binary(Operator, Box<Expr>, Box<Expr>),

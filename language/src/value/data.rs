@@ -183,6 +183,7 @@ impl Value {
         let mut each = |list: &List| list.iter().for_each(|value| value.for_each_file(visit));
         traits.descend(|| match self {
             Self::List(elements) => each(elements),
+            Self::Map(map) => each(map.pairs()),
             Self::Solution(solution) => each(solution.molecules()),
             Self::Tuple(fields) => each(&fields.iter().cloned().collect()),
             Self::Rule(rule) => each(&rule.captured().iter().cloned().collect()),

@@ -105,6 +105,7 @@ impl Value {
             Self::File(file) => hash_bytes(seed, &file.reference.id.0),
             Self::Tuple(fields) => fields.iter().fold(seed, fold),
             Self::List(elements) => elements.iter().fold(mix(seed, 0), |hash, value| fold(hash, &value)),
+            Self::Map(map) => mix(seed, map.pairs().hash_sum()),
             Self::Solution(solution) => mix(seed, solution.molecules().hash_sum()),
             Self::Rule(rule) => rule.captured().iter().fold(mix(seed, (rule.definition() as u64) << 8), fold),
         })
@@ -122,6 +123,7 @@ impl Value {
             }
             (Self::Tuple(a), Self::Tuple(b)) => a.contents().descend(|| a[..].cmp(b)),
             (Self::List(a), Self::List(b)) => compare_lists(a, b),
+            (Self::Map(a), Self::Map(b)) => compare_lists(a.pairs(), b.pairs()),
             (Self::Solution(a), Self::Solution(b)) => a
                 .molecules()
                 .contents()
@@ -161,6 +163,7 @@ impl PartialEq for Value {
             (Self::Int(a), Self::Int(b)) => a == b,
             (Self::String(a), Self::String(b)) | (Self::Symbol(a), Self::Symbol(b)) => a == b,
             (Self::List(a), Self::List(b)) if a.len() != b.len() => false,
+            (Self::Map(a), Self::Map(b)) if a.len() != b.len() => false,
             (Self::Solution(a), Self::Solution(b)) if a.len() != b.len() => false,
             (Self::Solution(a), Self::Solution(b)) if a.molecules().is_same(b.molecules()) => true,
             (Self::Solution(a), Self::Solution(b)) if a.molecules().hash_sum() != b.molecules().hash_sum() => false,

@@ -58,6 +58,7 @@ impl Value {
                 field.write_field(out)
             }),
             Self::List(elements) => write_all(out, '[', elements, ']'),
+            Self::Map(map) => write_all(out, '{', map.pairs(), '}'),
             Self::Solution(solution) => write_all(out, '<', solution.sorted(), '>'),
             Self::Rule(rule) => out.write_str(rule.name().map_or("_", |name| name)),
         })

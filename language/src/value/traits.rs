@@ -76,6 +76,10 @@ impl Traits {
         Self { weight, depth: self.depth.max(other.depth), flags: self.flags | other.flags }
     }
 
+    pub(super) fn lighter_by(self, weight: u64) -> Self {
+        Self { weight: self.weight.saturating_sub(weight), ..self }
+    }
+
     #[inline]
     pub(super) fn enclosed(self) -> Self {
         Self { weight: self.weight.saturating_add(1), depth: self.depth + 1, flags: self.flags & !RULE }
@@ -111,7 +115,9 @@ impl Value {
                 let traits = solution.molecules().contents().enclosed();
                 Traits { flags: traits.flags | if solution.is_inert() { 0 } else { ACTIVE }, ..traits }
             }
-            Self::Rule(rule) => Traits { flags: RULE, ..rule.contents().enclosed() },
+            Self::Rule(rule) => Traits { flags: RULE | rule.contents().flags & FILE, ..rule.contents().enclosed() },
+            // A solution does not react while it is in a map.
+            Self::Map(map) => Traits { flags: map.contents().flags & (ODD_FLOAT | FILE), ..map.contents().enclosed() },
         }
     }
 }

@@ -8,7 +8,7 @@ use crate::value::Type;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Shape {
     Unknown,
-    /// A Bool, number, string or list that an operator or a built-in computes.
+    /// A Bool, number, string, list or map that an operator or a built-in computes.
     Computed,
     Type(Type),
     Symbol(Arc<str>),
@@ -25,7 +25,9 @@ impl Shape {
             ExprKind::Solution(_) => Shape::Type(Type::Solution),
             ExprKind::Rule(..) => Shape::Type(Type::Rule),
             ExprKind::Binary(BinaryOp::Index, ..)
-            | ExprKind::Builtin(Builtin::Min | Builtin::Max | Builtin::Slice, _) => Shape::Unknown,
+            | ExprKind::Builtin(Builtin::Min | Builtin::Max | Builtin::Slice | Builtin::Get | Builtin::Json, _) => {
+                Shape::Unknown
+            }
             ExprKind::Unary(..) | ExprKind::Binary(..) | ExprKind::Builtin(..) => Shape::Computed,
             _ => Shape::Unknown,
         }
@@ -38,7 +40,7 @@ impl Shape {
     fn may_be(&self, ty: Type) -> bool {
         match self {
             Shape::Unknown => true,
-            Shape::Computed => ty <= Type::String || ty == Type::List,
+            Shape::Computed => ty <= Type::String || matches!(ty, Type::List | Type::Map),
             Shape::Type(own) => *own == ty,
             Shape::Symbol(_) => ty == Type::Symbol,
             Shape::Tuple(_) => ty == Type::Tuple,

@@ -1,4 +1,4 @@
-//! The symbols and tuples that a program can make. No operator or built-in makes up either.
+//! The symbols and tuples that a program can make. No operator makes up either, and few built-ins do.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -6,8 +6,10 @@ use std::sync::Arc;
 use super::shape::Shape;
 use crate::diagnostic::{Diagnostic, closest};
 use crate::ir::{
-    Definition, Expr, ExprKind, Field, Filter, InputForm, Item, Literal, Pattern, PatternKind, Program, RuleDef,
+    Builtin, Definition, Expr, ExprKind, Field, Filter, InputForm, Item, Literal, Pattern, PatternKind, Program,
+    RuleDef,
 };
+use crate::syntax::tree::Name;
 use crate::value::Type;
 use crate::with_stack;
 
@@ -50,6 +52,10 @@ impl<'a> Uses<'a> {
                     let cells: Vec<_> = columns.iter().map(shape).collect();
                     uses.makes.extend(cells.iter().cloned());
                     uses.makes.insert(Shape::Tuple(cells));
+                    if columns.iter().any(|column| column.filter.admits(Type::Map) || column.filter.admits(Type::List))
+                    {
+                        uses.makes.extend(from_json());
+                    }
                 }
                 Definition::Input(InputForm::Whole(_)) => uses.named_contents(),
                 Definition::Input(InputForm::Lines) => {}
@@ -88,6 +94,7 @@ impl<'a> Uses<'a> {
         if let ExprKind::Literal(Literal::Symbol(_)) | ExprKind::Tuple(_) = expr.kind {
             self.makes.insert(Shape::of(expr));
         }
+        self.makes.extend(made_up_by(expr));
         with_stack(|| match &expr.kind {
             ExprKind::Literal(_) | ExprKind::Local(_) | ExprKind::Constant(_) | ExprKind::Rule(..) => {}
             ExprKind::List(items) | ExprKind::Solution(items) => self.items(items),
@@ -113,6 +120,26 @@ impl<'a> Uses<'a> {
                 self.expr(inner);
             }
         });
+    }
+}
+
+/// The pairs of a map, and what stands for `null`.
+fn from_json() -> [Shape; 2] {
+    [Shape::Tuple(vec![Shape::Type(Type::String), Shape::Unknown]), Shape::Symbol("Missing".into())]
+}
+
+/// The symbols and tuples that a built-in or a command gives without their being written.
+fn made_up_by(expr: &Expr) -> Vec<Shape> {
+    let (tuple, symbol) =
+        (|length| Shape::Tuple(vec![Shape::Unknown; length]), |name: &str| Shape::Symbol(name.into()));
+    match &expr.kind {
+        ExprKind::Builtin(Builtin::Zip, lists) => vec![tuple(lists.len())],
+        ExprKind::Builtin(Builtin::MapOf | Builtin::Put, _) => vec![tuple(2)],
+        ExprKind::Builtin(Builtin::Json, _) => from_json().into(),
+        ExprKind::Extern(_, arguments) if arguments.len() == 4 => {
+            [tuple(5), tuple(2)].into_iter().chain(["Exit", "Crash", "Limit", "TimedOut"].map(symbol)).collect()
+        }
+        _ => Vec::new(),
     }
 }
 
@@ -175,6 +202,17 @@ impl Stock {
             _ => true,
         };
         (!is_made && !self.anything).then_some(pattern)
+    }
+
+    /// A warning if no molecule can have this tag and so many fields after it.
+    pub fn misses_output(&self, tag: &Name, columns: usize) -> Option<Diagnostic> {
+        let part = |kind| Pattern { kind, span: tag.span };
+        let fields = std::iter::repeat_n(part(PatternKind::Bind(None, Filter::Any)), columns);
+        let first = part(PatternKind::Literal(Literal::Symbol(tag.text.as_str().into())));
+        let pattern = part(PatternKind::Tuple([first].into_iter().chain(fields).collect()));
+        let message =
+            format!("nothing in the program produces a `{}` with these columns, so the names go unused", tag.text);
+        self.lacks(&pattern).filter(|_| columns > 0).map(|lack| Diagnostic { message, ..self.explain(lack) })
     }
 
     pub fn explain(&self, lack: &Pattern) -> Diagnostic {

@@ -5,7 +5,7 @@ use std::path::Path;
 use brownian_language::ir::Span;
 use brownian_language::{Diagnostic, compile, compile_items, compile_pattern, read_program};
 
-const FAULTY: [&str; 38] = [
+const FAULTY: [&str; 43] = [
     "let add = replace x, y\n  x + y in\n< add, 1, 2 >",
     "let a = 1 +\nlet b = (2, in\n< a b >",
     "let a = 1;\n< a >",
@@ -44,6 +44,11 @@ const FAULTY: [&str; 38] = [
     "< 1, 2, replace 1 by nothing, Done >",
     "< replace A by B, replace B by C, A >",
     "<\t\"\u{1b}[2J\", unknown >",
+    "let grow = replace Path:x:y, Edge:y:z by Path:x:y, Edge:y:z, Path:x:z in\n< grow, Path:1:2, Edge:2:3 >",
+    "import \"sums.hocl\";\n< twice(1) >",
+    "use \"sums.hocl\" in\nuse sums in\n<>",
+    "output rain(town) in\noutput Rain(tag, mm, mm) in\n<>",
+    "output Rain(town) in\n< Rain:\"Lima\":1 >",
 ];
 
 fn said(text: &str) -> String {
@@ -69,6 +74,50 @@ fn faulty_programs_get_the_messages_of_the_snapshot() {
     let expected = std::fs::read_to_string(path).unwrap();
     assert_eq!(found.lines().count(), expected.lines().count(), "{found}");
     found.lines().zip(expected.lines()).for_each(|(found, expected)| assert_eq!(found, expected));
+}
+
+#[test]
+fn only_sums_of_floats_in_no_fixed_order_are_noted() {
+    let add = "let add = replace Total:k:a, Total:k:b by Total:k:a + b in";
+    for (rest, notes) in [
+        ("< add, Total:1:0.5 >", 1),
+        ("input rows(k::Int, x::Float) in < add, for k:x in rows yield Total:k:x >", 1),
+        ("let f(n) = sqrt(n) in < add, (replace N:n by Total:1:2 * f(n)), N:2 >", 1),
+        ("input rows(k::Float, n::Int) in < add, for k:n in rows yield Total:k:n >", 0),
+        ("< add, (replace N:n by Total:1:round(n * 0.5)), N:2, Other:1:0.5 >", 0),
+        ("< add, (replace a, b by a + b), 0.5, 1 >", 1),
+    ] {
+        let program = compile("p.hocl", &format!("{add} {rest}")).unwrap().program;
+        assert_eq!(brownian_language::float_sums(&program).len(), notes, "{rest}");
+    }
+}
+
+#[test]
+fn libraries_are_read_once_travel_with_the_program_and_own_their_errors() {
+    let folder = tempfile::tempdir().unwrap();
+    let write = |name: &str, text: &str| std::fs::write(folder.path().join(name), text).unwrap();
+    std::fs::create_dir(folder.path().join("lib")).unwrap();
+    write("lib/a.hocl", "use \"../b.hocl\" in let first = replace A by twice(1) in // no line break");
+    write("b.hocl", "use \"lib/a.hocl\" in\nlet twice(n) = 2 * n in extern k from \"k.wasm\" in");
+    let (main, text) =
+        (folder.path().join("main.hocl"), "use \"lib/a.hocl\" in use \"./b.hocl\" in < first, (replace B by 1) >");
+    let compiled = || brownian_language::compile_file(&main, text.into());
+
+    let program = compiled().unwrap().program;
+    assert_eq!(program.rules[1].name.as_deref(), Some("first"));
+    assert_eq!(
+        brownian_language::file_of(&main, &program.source, program.externs[0].span),
+        folder.path().join("b.hocl")
+    );
+    assert_eq!(compile("main.hocl", &program.source).unwrap().program.source, program.source);
+    assert!(compile_items(&program, "twice(2)").is_ok());
+
+    write("b.hocl", "\nlet twice(n) = 2 * m in let first = 1 in");
+    let said = compiled().unwrap_err().to_string();
+    assert!(
+        ["b.hocl:2:20", "let twice(n) = 2 * m", "b.hocl:2:29", "a.hocl:1:24"].iter().all(|part| said.contains(part)),
+        "{said}"
+    );
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use brownian_language::builtin::{self, BUILTINS};
 use brownian_language::ir::BinaryOp::*;
+use brownian_language::ir::Builtin;
 use brownian_language::ops::{self, OpError};
 use brownian_language::{Value, input};
 
@@ -82,10 +83,71 @@ fn built_ins() {
         ("list", "<2, 1>", "[1, 2]"),
         ("compareTo", "\"a\", \"c\"", "-1"),
         ("error", "No:1", "No:1"),
+        ("log10", "1000", "3.0"),
+        ("log2", "0.125", "-3.0"),
+        ("asin", "1", "1.5707963267948966"),
+        ("acos", "-1", "3.141592653589793"),
+        ("atan", "1", "0.7853981633974483"),
+        ("sinh", "1", "1.1752011936438014"),
+        ("cosh", "1", "1.543080634815244"),
+        ("tanh", "1", "0.7615941559557649"),
+        ("asinh", "1", "0.881373587019543"),
+        ("acosh", "2", "1.3169578969248166"),
+        ("atanh", "0.5", "0.5493061443340548"),
+        ("erf", "1", "0.8427007929497149"),
+        ("erfc", "1", "0.15729920705028513"),
+        ("isnan", "inf", "false"),
+        ("mean", "[9223372036854775807, 9223372036854775807]", "9.223372036854776e18"),
+        ("mean", "[]", "`mean` of an empty list"),
+        ("zip", "[1..4000000000], [A, B], <2, 1>", "[1:A:1, 2:B:2]"),
+        ("reverse", "\"né\"", "\"én\""),
+        ("find", "\"héllo\", \"l\"", "2"),
+        ("find", "[1, 2], 3", "-1"),
+        ("replaceAll", "\"a-b-c\", \"-\", \"\"", "\"abc\""),
+        ("get", "{1:A, 1.0:B, 1:C}, 1", "C"),
+        ("get", "{1:A}, 2", "the map has no key 2"),
+        ("put", "{B:(1:2)}, -0.0, {}", "{0.0:{}, B:(1:2)}"),
+        ("remove", "{1:A, 2:B}, 1", "{2:B}"),
+        ("values", "{2:A, 1:B}", "[B, A]"),
+        ("json", r#"" {\"b\": [1, 2.5, null], \"a\": {\"\": true}} ""#, r#"{"a":{"":true}, "b":[1, 2.5, Missing]}"#),
+        ("json", "\"[1,\"", "this is not JSON: EOF while parsing a value at line 1 column 3"),
     ] {
         let builtin = BUILTINS.iter().find(|entry| entry.0 == name).unwrap().1;
         assert_eq!(shown(builtin::call(builtin, &values(arguments))), expected, "{name}({arguments})");
     }
+}
+
+#[test]
+fn rounding_goes_by_the_exact_value_and_away_from_zero() {
+    for (arguments, expected) in [
+        ("2.345, 1", "2.3"),
+        ("2.675, 2", "2.67"),
+        ("0.125, 2", "0.13"),
+        ("-2.5, 0", "-3.0"),
+        ("9.9951, 2", "10.0"),
+        ("999.5, 0", "1000.0"),
+        ("1250.0, -2", "1300.0"),
+        ("50.0, -2", "100.0"),
+        ("49.0, -9223372036854775808", "0.0"),
+        ("0.1, 9223372036854775807", "0.1"),
+        ("1.26e-30, 31", "1.3e-30"),
+        ("inf, 2", "inf"),
+        ("-1250, -2", "-1300"),
+        ("7, 3", "7"),
+        ("9223372036854775807, -1", "Int overflow in round(9223372036854775807, -1)"),
+    ] {
+        assert_eq!(shown(builtin::call(Builtin::RoundTo, &values(arguments))), expected, "{arguments}");
+    }
+}
+
+#[test]
+fn normal_variates_have_the_normal_distribution() {
+    let all: Vec<_> = (0..100_000).map(brownian_language::number::normal).collect();
+    let share_below = |x: f64| all.iter().filter(|variate| **variate < x).count() as f64 / 1e5;
+    for (x, expected) in [(-2.0, 0.02275), (-1.0, 0.15866), (0.0, 0.5), (1.0, 0.84134), (3.0, 0.99865)] {
+        assert!((share_below(x) - expected).abs() < 0.004, "{x}");
+    }
+    assert!(all.windows(2).map(|pair| pair[0] * pair[1]).sum::<f64>().abs() < 1000.0);
 }
 
 #[test]
@@ -105,6 +167,7 @@ fn any_arguments_give_a_value_or_a_message() {
     let mut samples =
         values("true, 0, -1, 64, 9223372036854775807, -9223372036854775808, inf, \"é\", A, 1:2, [], [1, \"a\"], <1>");
     samples.extend([Value::Float(f64::NAN), Value::bytes(vec![0xff])]);
+    samples.extend(values("{0:1}, \"1\""));
     for (name, builtin, least, most) in BUILTINS {
         let outcomes = (least..=most.min(3)).flat_map(|count| {
             let samples = &samples;

@@ -5,7 +5,7 @@ use brownian_language::output::{self, Csv, Format};
 
 fn written(format: &str, molecules: &[Value]) -> String {
     let mut out = Vec::new();
-    output::write(format.parse().unwrap(), molecules.iter().cloned(), &mut out).unwrap();
+    output::write(format.parse().unwrap(), &Default::default(), molecules.iter().cloned(), &mut out).unwrap();
     String::from_utf8(out).unwrap()
 }
 
@@ -29,7 +29,8 @@ fn each_format_has_one_row_a_molecule() {
 #[test]
 fn a_tag_of_its_own_file_has_no_column() {
     let mut out = Vec::new();
-    output::write_tagged([Value::tuple([Value::symbol("Hit"), Value::Float(0.5)])], &mut out).unwrap();
+    output::write_tagged(&Default::default(), [Value::tuple([Value::symbol("Hit"), Value::Float(0.5)])], &mut out)
+        .unwrap();
     assert_eq!(out, b"field1\n0.5\n");
 }
 
@@ -46,6 +47,33 @@ fn no_text_becomes_a_formula() {
 
 #[test]
 fn a_failed_write_keeps_its_cause_and_stops() {
-    let error = output::write(Format::Text, (0..).map(Value::Int), &mut [0u8; 10][..]).unwrap_err();
+    let error =
+        output::write(Format::Text, &Default::default(), (0..).map(Value::Int), &mut [0u8; 10][..]).unwrap_err();
     assert_eq!(error.kind(), std::io::ErrorKind::WriteZero);
+}
+
+#[test]
+fn declared_names_replace_the_numbered_fields_of_molecules_that_fit_them() {
+    let names = brownian_language::compile("", "output Rain(town, mm) in output Sun(hours, town) in <>")
+        .unwrap()
+        .program
+        .outputs;
+    let rows =
+        brownian_language::input::parameter("", &Value::list([]), r#"Rain:"Lima":1, Rain:2, Sun:{"a":{1:2}}:"Oslo""#);
+    let Ok(Value::List(rows)) = rows else { panic!("{rows:?}") };
+    let written = |format| {
+        let mut out = Vec::new();
+        output::write(format, &names, rows.iter(), &mut out).unwrap();
+        String::from_utf8(out).unwrap()
+    };
+    assert_eq!(
+        written(Format::Csv),
+        "tag,town,mm,field1,hours\nRain,Lima,1,,\nRain,,,2,\nSun,Oslo,,,\"{\"\"a\"\":{1:2}}\"\n"
+    );
+    let lines = [
+        r#"{"tag":"Rain","town":"Lima","mm":1}"#,
+        r#"{"tag":"Rain","field1":2}"#,
+        r#"{"tag":"Sun","hours":{"a":[[1,2]]},"town":"Oslo"}"#,
+    ];
+    assert_eq!(written(Format::Jsonl), lines.join("\n") + "\n");
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::outcome::rule_and_place;
-use super::prepare::Source;
+use super::prepare::{Source, render};
 use super::problem::Result;
 use super::terminal::{print, say};
 
@@ -23,6 +23,7 @@ pub struct Check {
 impl Check {
     pub fn run(self) -> Result {
         let Source { program, .. } = Source::read(&self.program, self.open, &self.native)?;
+        language::float_sums(&program).iter().for_each(|note| say(render(&program, note) + "\n"));
         if program.rules.is_empty() {
             say("the program has no rule, so all of its work is done on one thread");
         }

@@ -119,14 +119,15 @@ impl Source {
     /// Prints the warnings. Those that an injection could put right do not count for an open job.
     pub fn read(path: &Path, open: bool, native: &NativeArgs) -> Result<Self> {
         let text = language::read_program(path).map_err(Problem::file("read", path))?;
-        let language::Compiled { program, warnings } = language::compile(&path.to_string_lossy(), &text)?;
+        let language::Compiled { program, warnings } = language::compile_file(path, text)?;
         for warning in warnings.iter().filter(|warning| !(open && warning.assumes_closed_job)) {
             say(render(&program, warning) + "\n");
         }
         let files = scratch::files();
         let mut packer = native.packer(&files);
         let modules = program.externs.iter().map(|kernel| {
-            packer.pack(&kernel.path, &path.with_file_name("")).map_err(|(problem, help)| {
+            let folder = language::file_of(path, &program.source, kernel.span).with_file_name("");
+            packer.pack(&kernel.path, &folder).map_err(|(problem, help)| {
                 let error = Diagnostic::error(kernel.span, problem);
                 let error =
                     if help.is_empty() { error.note("the path is relative to the program") } else { error.help(help) };

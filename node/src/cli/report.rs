@@ -66,7 +66,7 @@ impl ReportArgs {
             let molecules = &outcome.contents.molecules;
             delivered = match &self.output {
                 Some(root) => self.write_folder(root, molecules.sorted().filter(wanted), outcome),
-                None => print_with(|out| molecules.print(self.format, self.rules, out)),
+                None => print_with(|out| molecules.print(self.format, &outcome.job.program().outputs, self.rules, out)),
             };
         }
         if let Some(path) = &self.stats {
@@ -86,12 +86,12 @@ impl ReportArgs {
             }
         }
 
-        let mut made = Vec::new();
+        let (mut made, names) = (Vec::new(), &outcome.job.program().outputs);
         for (tag, molecules) in tables {
             let mut csv = Vec::new();
             match tag {
-                Some(_) => output::write_tagged(molecules, &mut csv),
-                None => output::write(Format::Csv, molecules, &mut csv),
+                Some(_) => output::write_tagged(names, molecules, &mut csv),
+                None => output::write(Format::Csv, names, molecules, &mut csv),
             }
             .map_err(Problem::printing)?;
             made.push((format!("{}.csv", tag.as_deref().unwrap_or("untagged")), csv));

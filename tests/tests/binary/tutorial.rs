@@ -1,11 +1,21 @@
-//! The tutorial's transcripts are what the binary prints.
+//! The transcripts of the tutorial and of the recipes are what the binary prints.
 
 use crate::user::{User, repository};
 
 #[test]
 fn each_transcript_is_true() {
-    let (user, tutorial) = (User::new(), std::fs::read_to_string(repository("docs/tutorial.md")).unwrap());
-    let parts: Vec<_> = tutorial.split("```").collect();
+    assert!(run_transcripts("docs/tutorial.md") >= 4);
+}
+
+#[test]
+fn each_recipe_works() {
+    assert!(run_transcripts("docs/recipes.md") >= 9);
+}
+
+/// Saves the files that a page shows, runs its commands, and gives their count.
+fn run_transcripts(page: &str) -> usize {
+    let (user, text) = (User::new(), std::fs::read_to_string(repository(page)).unwrap());
+    let parts: Vec<_> = text.split("```").collect();
     let mut transcripts = 0;
     for [prose, block] in parts.as_chunks().0 {
         let (language, text) = block.split_once('\n').unwrap();
@@ -17,5 +27,5 @@ fn each_transcript_is_true() {
             user.write(file, text);
         }
     }
-    assert!(transcripts >= 4);
+    transcripts
 }
