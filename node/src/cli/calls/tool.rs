@@ -81,6 +81,6 @@ impl Tool {
 
     /// A hash of all that the tool brings to a call. Results are kept under it.
     pub fn id(&self) -> BlobHash {
-        BlobHash::of(&self.blob)
+        kernels::kernel_id(&self.blob)
     }
 }

@@ -61,7 +61,7 @@ impl Map {
 
     fn on_peers(&self, run: &Run, peers: usize) -> Result<JobState> {
         start_logs("brownian=error");
-        let grid = LocalGrid::start(peers)?;
+        let grid = LocalGrid::start_for(peers, &run.tool.needs)?;
         let mut job = self.submit(run, grid.client()?, 0)?;
         if let Some(status) = follow(run, &mut job, &is_interrupted)? {
             return Ok(status.state);

@@ -4,7 +4,7 @@ use std::fs;
 
 use super::{ONE_CALL, marker, processes, script, shell};
 use crate::grid::{Grid, Node};
-use crate::user::{assert_has, eventually};
+use crate::user::{User, assert_has, eventually};
 
 /// A grid whose workers all run native commands. The submitter's `job.hocl` is [`ONE_CALL`].
 fn consenting(size: usize) -> Grid {
@@ -111,4 +111,53 @@ fn withdrawing_consent_ends_a_running_call() {
     eventually("the call to start", || !processes(&name).is_empty());
     workers[0].ok("config set native false");
     eventually("the call to end", || processes(&name).is_empty());
+}
+
+#[test]
+fn a_row_that_fills_the_disk_or_the_memory_fails_alone() {
+    let Grid { submitter, workers } = consenting(1);
+    workers[0].ok("config set disk 30 MB");
+    workers[0].ok("config set memory 300 MB");
+    let text = "case $1 in
+        disk) for i in {1..100}; do head -c 1M /dev/zero > /tmp/$i; done; sleep 100;;
+        hidden) for i in {1..100}; do exec {fd}> ~/x; rm ~/x; head -c 1M /dev/zero >&$fd; done; sleep 100;;
+        memory) (head -c 400M /dev/zero; sleep 100) | tail;;
+    esac";
+    script(&submitter, "tool", text);
+    submitter.write("rows.csv", "mode\nfine\ndisk\nhidden\nmemory\nlast\n");
+    submitter.run("map ./tool --input rows.csv --grid -- {mode}").exits(1).says("3 failed");
+    let summary = submitter.read("results/summary.csv");
+    assert_has(&summary, &["fine,ok", "last,ok", "of memory"]);
+    assert_eq!(summary.matches("of disk").count(), 2, "{summary}");
+}
+
+#[test]
+fn each_row_has_one_whole_outcome_whoever_crashes() {
+    let Grid { submitter, mut workers } = consenting(3);
+    script(&submitter, "tool", "sleep 0.1; head -c 100K /dev/urandom > noise; cksum < noise");
+    shell(&submitter, "(echo n; seq 40) > rows.csv");
+    let sweep = submitter.start("map ./tool --input rows.csv --grid");
+    for worker in &mut workers[..2] {
+        eventually("the worker to have a call", || {
+            files_in(worker, "sandbox/unpacked") > 0 || submitter.path("results/40.txt").exists()
+        });
+        worker.kill();
+    }
+    sweep.wait().exits(0);
+    shell(&submitter, "cd results; for n in $(seq 40); do cksum < $n/noise | cmp - $n.txt; done");
+}
+
+#[test]
+fn a_sweep_keeps_its_rows_until_the_tools_contents_change() {
+    let user = User::new();
+    let sweep = |options: &str| user.run(&format!("map ./tool --env env --input rows.csv {options}")).exits(0);
+    user.write("rows.csv", "n\n1\n2\n");
+    user.write("env/module.py", "");
+    script(&user, "tool", "echo $1");
+    sweep("--peers 2 --cores 2").says("2 done now");
+    shell(&user, "touch -d 2020-01-01 tool; mkdir env/__pycache__; echo > env/__pycache__/module.pyc");
+    sweep("--memory 1GB").says("2 done before");
+    user.write("env/module.py", "changed");
+    sweep("").says("2 done now");
+    sweep("--setenv A=b").says("2 done now");
 }
