@@ -21,6 +21,11 @@ pub trait Command: Send + Sync {
     /// Whatever the tool does is an [`Outcome`]. An error is the host's doing, or says that the call is malformed.
     fn run(&self, call: &Call, context: &mut Context) -> Result<Outcome, ExternError>;
 
+    /// Says why this machine cannot run it, if it cannot. It gives up, with success, once `may_go_on` says so.
+    fn prepare(&self, _may_go_on: &dyn Fn() -> bool) -> Result<(), String> {
+        Ok(())
+    }
+
     /// What a machine must have to run it, unless every machine can.
     fn needs(&self) -> Option<model::Needs> {
         None

@@ -123,6 +123,13 @@ impl Kernels {
         self.kernels.iter().filter_map(needs).max_by_key(is_foreign).unwrap_or_default()
     }
 
+    /// Sets the commands up for calls on this machine, or says why it cannot run one of them.
+    pub fn prepare(&self, may_go_on: &dyn Fn() -> bool) -> Result<(), String> {
+        let prepare =
+            |kernel: &Kernel| if let Kind::Command(tool) = &kernel.kind { tool.prepare(may_go_on) } else { Ok(()) };
+        self.kernels.iter().try_for_each(prepare)
+    }
+
     pub fn files(&self) -> &Files {
         &self.files
     }

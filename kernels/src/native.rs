@@ -123,6 +123,16 @@ impl Command for NativeCommand {
         Ok(Outcome { ending, stdout: stdout.finish()?, stderr: stderr.finish()?, written, elapsed })
     }
 
+    fn prepare(&self, may_go_on: &dyn Fn() -> bool) -> Result<(), String> {
+        match (self.tool.processor(), sandbox::prepare(&self.tool, &self.files, may_go_on)) {
+            (Some(processor), _) if processor != std::env::consts::ARCH => {
+                Err(format!("the program is for another processor, {processor}"))
+            }
+            (_, Ok(()) | Err(Trouble::Abandoned)) => Ok(()),
+            (_, Err(trouble)) => Err(trouble.to_string()),
+        }
+    }
+
     fn needs(&self) -> Option<Needs> {
         let platform = format!("linux-{}", self.tool.processor().unwrap_or(std::env::consts::ARCH));
         Some(Needs { platform: Some(platform), memory: self.tool.memory(), cores: self.tool.cores() })

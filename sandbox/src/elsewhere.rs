@@ -40,6 +40,10 @@ pub fn pack(_: &str, _: &Path, _: &Environment, _: &Files) -> Result<Packed, Unf
     })
 }
 
+pub fn prepare(_: &Tool, _: &Files, _: &dyn Fn() -> bool) -> Result<(), Trouble> {
+    Err(Trouble::NoSandbox(WHY.into()))
+}
+
 pub fn run(_: &Tool, _: &Files, _: &Call, _: &mut dyn Caller) -> Result<(Ending, Duration), Trouble> {
     Err(Trouble::NoSandbox(WHY.into()))
 }

@@ -22,7 +22,9 @@ use files::Files;
 #[cfg(target_os = "linux")]
 use linux as platform;
 use model::FileRef;
-pub use platform::{check, configure, cpu_time, memory_in_use, pack, run, serve_if_asked, set_disk, shut_down, trim};
+pub use platform::{
+    check, configure, cpu_time, memory_in_use, pack, prepare, run, serve_if_asked, set_disk, shut_down, trim,
+};
 pub use tool::Tool;
 
 /// Where and how this process runs native commands.

@@ -20,7 +20,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use crate::size;
-pub use call::{check, run};
+pub use call::{check, prepare, run};
 pub use cpu::cpu_time;
 pub use inside::serve_if_asked;
 pub use pack::pack;

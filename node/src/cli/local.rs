@@ -30,6 +30,7 @@ impl LocalArgs {
     /// Ctrl-C cancels the job. However it ends, the outcome holds its state.
     pub fn run(self, draft: Draft, options: &JobOptions, shows_progress: bool) -> Result<Outcome> {
         catch_interrupt()?;
+        super::native::prepare_here(draft.job().kernels())?;
         if let Some(peers) = self.peers {
             start_logs("brownian=error");
             let grid = LocalGrid::start_for(peers, &draft.job().kernels().needs())?;

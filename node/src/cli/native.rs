@@ -10,7 +10,7 @@ use files::Files;
 use model::Needs;
 
 use super::problem::{Problem, Result};
-use super::terminal::say;
+use super::terminal::{is_interrupted, say};
 
 /// No program starts in less, so a smaller size has surely lost its unit.
 const MIN_MEMORY: ByteSize = ByteSize::mb(1);
@@ -97,6 +97,11 @@ impl Packer<'_> {
             _ => Ok(()),
         }
     }
+}
+
+/// Refuses at once a job that must run on this machine and cannot, where it would fail every call or wait for ever.
+pub fn prepare_here(kernels: &kernels::Kernels) -> Result {
+    kernels.prepare(&|| !is_interrupted()).map_err(Problem::wrong)
 }
 
 /// How many calls this machine runs at once, given `--threads`.

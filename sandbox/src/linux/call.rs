@@ -43,15 +43,13 @@ pub fn run(tool: &Tool, files: &Files, call: &Call, caller: &mut dyn Caller) -> 
         Ok(session)
     })?;
     start.disk = account.disk_limit()?;
-    let has_staged = start.stdin.is_some() || !start.mounts.is_empty();
     let (mut ending, elapsed) = session.run(start, call.limits.printed_bytes, &mut account, caller)?;
 
     // The files of a call that has filled its disk would only fill it a second time.
     let is_full = matches!(&ending, Ending::OutOfDisk(_));
     let disk = account.disk_limit()?;
-    let passed = session
-        .scratch
-        .collect(call.limits, if is_full { 0 } else { disk }, has_staged, |name, path| caller.keep(name, path))?;
+    let passed =
+        session.scratch.collect(call.limits, if is_full { 0 } else { disk }, |name, path| caller.keep(name, path))?;
     if let (Ending::Exit(_), Some(passed)) = (&ending, passed) {
         ending = passed;
     }
@@ -113,6 +111,15 @@ fn open(site: &Site, tool: &Tool, files: &Files, account: &mut Account, poll: Po
         }
     }
     Ok(session)
+}
+
+/// Sets a tool up for its first call, and so finds out whether this machine can run it.
+pub fn prepare(tool: &Tool, files: &Files, may_go_on: &dyn Fn() -> bool) -> Result<(), Trouble> {
+    let site = Site::get()?;
+    let poll = || if may_go_on() { Ok(()) } else { Err(io::ErrorKind::Other.into()) };
+    let mut account = site.open_account(u64::MAX, tool);
+    polling(&mut Trial(Vec::new(), &poll), |poll| open(site, tool, files, &mut account, poll))
+        .map(|session| site.put_idle(session))
 }
 
 /// Runs a trivial command, and if that fails says why and what to do about it.

@@ -181,7 +181,8 @@ impl Packer<'_> {
         let kind = program::inspect(&real)?;
         if !self.plan.is_sent(&real) {
             if let Some(prefix) = program::environment_of(path).filter(|_| depth > 0 || python::is_interpreter(&real)) {
-                let problem = format!("needs {}, which cannot run without its environment", path.display());
+                let subject = if depth > 0 { format!("needs {}, which ", path.display()) } else { String::new() };
+                let (problem, prefix) = (subject + "cannot run without its environment", prefix.canonicalize()?);
                 return Err(unfit(problem, format!("add `--env {}`", prefix.display())));
             }
             let mut gathered = Gathered::default();

@@ -2,7 +2,7 @@
 //!
 //! The caller touches them only while no process of a call exists, so nothing can swap a file for a link meanwhile.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::OsString;
 use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, Write};
@@ -10,6 +10,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use files::Files;
 use model::FileRef;
 
 use super::site::Site;
@@ -21,8 +22,9 @@ use crate::{Call, Contents, Ending, Limits};
 pub const FRESH: [&str; 4] = ["work", "home", "tmp", "shm"];
 /// Holds the inputs that the sandbox mounts.
 pub const STAGED: &str = "staged";
-/// An input up to this size is copied, which costs less than a mount.
-const COPIED_BYTES: u64 = 1 << 20;
+/// Mounts grow slow in their thousands, so past this many inputs the small ones are read-only copies.
+const MOUNTED_INPUTS: usize = 1000;
+const SMALL_BYTES: u64 = 1 << 20;
 const MAX_NAME_BYTES: usize = 1024;
 /// Inputs are dated 2001, so that any write shows. Some archive formats cannot hold a date before 1980.
 const INPUT_DATE: Duration = Duration::from_secs(1_000_000_000);
@@ -33,8 +35,10 @@ pub struct Scratch {
     /// What the sandbox has mounted the tool's files on, in `/tmp` and `/dev/shm`.
     mount_points: HashSet<PathBuf>,
     /// The inputs in the working directory. One that a call leaves unchanged is there for the next, which saves
-    /// copying a sweep's shared files for every row.
+    /// mounting a sweep's shared files for every row.
     inputs: HashMap<String, Input>,
+    stdin: Option<Staged>,
+    staged_files: u64,
     /// Tells other processes that the directory is in use.
     _lock: File,
 }
@@ -43,8 +47,21 @@ struct Input {
     /// Small inputs are compared by their bytes, and stored ones by their hash.
     contents: Result<Vec<u8>, FileRef>,
     stamp: Stamp,
-    is_mounted: bool,
+    /// What is mounted on it, unless it is a copy.
+    mounted: Option<Staged>,
+}
+
+/// A file of [`STAGED`], which goes when this does.
+struct Staged {
+    name: String,
+    path: PathBuf,
     _copy: Option<cache::Entry>,
+}
+
+impl Drop for Staged {
+    fn drop(&mut self) {
+        _ = fs::remove_file(&self.path);
+    }
 }
 
 #[derive(PartialEq)]
@@ -66,6 +83,13 @@ impl Input {
     }
 }
 
+fn large<'a>(contents: &'a Contents) -> Option<(&'a FileRef, &'a Files)> {
+    match contents {
+        Contents::Stored(reference, files) if reference.size > SMALL_BYTES => Some((reference, files)),
+        _ => None,
+    }
+}
+
 /// The one spelling of an input's name. As for a WebAssembly command, `/` stands for the working directory.
 pub fn tidy(name: &str) -> String {
     name.split('/').filter(|part| !["", "."].contains(part)).collect::<Vec<_>>().join("/")
@@ -80,8 +104,15 @@ pub fn is_fit_name(name: &str) -> bool {
 impl Scratch {
     pub fn new(site: &Site) -> io::Result<Self> {
         let (path, lock) = site.make_scratch()?;
-        let scratch =
-            Self { path, user: site.user()?, mount_points: HashSet::new(), inputs: HashMap::new(), _lock: lock };
+        let scratch = Self {
+            path,
+            user: site.user()?,
+            mount_points: HashSet::new(),
+            inputs: HashMap::new(),
+            stdin: None,
+            staged_files: 0,
+            _lock: lock,
+        };
         chown(&scratch.path, scratch.user, scratch.user)?;
         FRESH.iter().chain([&STAGED]).try_for_each(|name| scratch.make_directory(&scratch.path.join(name)))?;
         Ok(scratch)
@@ -104,7 +135,7 @@ impl Scratch {
     /// Gives the working directory exactly the call's inputs, and tells `start` what to mount and read.
     pub fn stage(&mut self, site: &Site, call: &Call, start: &mut Start, poll: Poll) -> io::Result<()> {
         let work = self.path.join(FRESH[0]);
-        let wanted: HashMap<_, _> = call.files.iter().map(|(name, contents)| (tidy(name), contents)).collect();
+        let wanted: BTreeMap<_, _> = call.files.iter().map(|(name, contents)| (tidy(name), contents)).collect();
         let is_stale =
             |name: &String, input: &mut Input| !wanted.get(name).is_some_and(|contents| input.holds(contents));
         for (name, _) in self.inputs.extract_if(is_stale) {
@@ -121,57 +152,74 @@ impl Scratch {
             let path = work.join(&name);
             let missing: Vec<_> = path.ancestors().skip(1).take_while(|above| !above.exists()).collect();
             missing.into_iter().rev().try_for_each(|above| self.make_directory(above))?;
-            let is_mounted = matches!(contents, Contents::Stored(reference, _) if reference.size > COPIED_BYTES);
-            let stamp = self.write(&path, if is_mounted { &Contents::Bytes(&[]) } else { contents })?;
-            let mut copy = None;
-            if is_mounted {
-                let staged = start.mounts.len().to_string();
-                copy = self.stage_file(site, &staged, contents, poll)?;
-                start.mounts.push((staged, name.clone()));
-            }
+            let (stamp, mounted) = if self.inputs.len() < MOUNTED_INPUTS || large(contents).is_some() {
+                let staged = self.stage_file(site, contents, poll)?;
+                start.mounts.push((staged.name.clone(), name.clone()));
+                (Stamp::of(&File::create_new(&path).doing("write", &path)?.metadata()?), Some(staged))
+            } else {
+                (self.write(&path, contents, 0o555)?, None)
+            };
             let contents = match contents {
                 Contents::Bytes(bytes) => Ok(bytes.to_vec()),
                 Contents::Stored(reference, _) => Err(*reference),
             };
-            self.inputs.insert(name, Input { contents, stamp, is_mounted, _copy: copy });
+            self.inputs.insert(name, Input { contents, stamp, mounted });
         }
         if !matches!(call.stdin, Contents::Bytes([])) {
-            self.stage_file(site, start.stdin.insert("stdin".into()), &call.stdin, poll)?;
+            let staged = self.stage_file(site, &call.stdin, poll)?;
+            start.stdin = Some(self.stdin.insert(staged).name.clone());
         }
         Ok(())
     }
 
     /// Inputs carry no modes, so each is executable, in case it is a script that the tool runs.
-    fn write(&self, path: &Path, contents: &Contents) -> io::Result<Stamp> {
+    fn write(&self, path: &Path, contents: &Contents, mode: u32) -> io::Result<Stamp> {
         let mut file = File::create_new(path).doing("write", path)?;
         match contents {
             Contents::Bytes(bytes) => file.write_all(bytes)?,
             Contents::Stored(reference, files) => drop(io::copy(&mut files.open(reference)?, &mut file)?),
         }
         std::os::unix::fs::fchown(&file, self.user, self.user)?;
-        file.set_permissions(Permissions::from_mode(0o555))?;
+        file.set_permissions(Permissions::from_mode(mode))?;
         file.set_modified(SystemTime::UNIX_EPOCH + INPUT_DATE)?;
         Ok(Stamp::of(&file.metadata()?))
     }
 
-    /// Puts a file where the sandbox sees it read-only. One that cannot be linked is copied, once for all sandboxes.
-    fn stage_file(&self, site: &Site, name: &str, contents: &Contents, poll: Poll) -> io::Result<Option<cache::Entry>> {
-        let path = self.path.join(STAGED).join(name);
-        let Contents::Stored(reference, files) = contents else { return self.write(&path, contents).map(|_| None) };
+    /// Puts a file where the sandbox sees it read-only. Its mode allows writing, since a tool's own copy inherits that.
+    fn stage_file(&mut self, site: &Site, contents: &Contents, poll: Poll) -> io::Result<Staged> {
+        self.staged_files += 1;
+        let name = self.staged_files.to_string();
+        let path = self.path.join(STAGED).join(&name);
+        let _copy = match large(contents) {
+            Some((reference, files)) => self.link(site, reference, files, &path, poll)?,
+            None => self.write(&path, contents, 0o755).map(|_| None)?,
+        };
+        Ok(Staged { name, path, _copy })
+    }
+
+    /// A file that cannot be linked is copied, once for all sandboxes.
+    fn link(
+        &self,
+        site: &Site,
+        reference: &FileRef,
+        files: &Files,
+        path: &Path,
+        poll: Poll,
+    ) -> io::Result<Option<cache::Entry>> {
         let (source, mut copy) = (files.path(reference), None);
         let is_readable = self.user.is_none() || files.open(reference)?.metadata()?.mode() & 0o004 != 0;
         // A user's own file, unlike one of a store, must keep its owner and mode.
         let is_stored = source != files.directory();
-        if !((is_stored || is_readable) && fs::hard_link(source.canonicalize()?, &path).is_ok()) {
+        if !((is_stored || is_readable) && fs::hard_link(source.canonicalize()?, path).is_ok()) {
             let entry = site.unpacked.get(&cache::key(reference), poll, |directory| {
                 site.make_room(reference.size).map_err(io::Error::other)?;
                 io::copy(&mut Polled(files.open(reference)?, poll), &mut File::create(directory.join("file"))?)
             })?;
-            fs::hard_link(copy.insert(entry.transient()).path.join("file"), &path)?;
+            fs::hard_link(copy.insert(entry.transient()).path.join("file"), path)?;
         }
         if is_stored || copy.is_some() {
-            chown(&path, self.user, self.user)?;
-            fs::set_permissions(&path, Permissions::from_mode(0o700))?;
+            chown(path, self.user, self.user)?;
+            fs::set_permissions(path, Permissions::from_mode(0o700))?;
         }
         Ok(copy)
     }
@@ -182,13 +230,14 @@ impl Scratch {
         &mut self,
         limits: Limits,
         disk: u64,
-        has_staged: bool,
         mut keep: impl FnMut(String, &Path) -> io::Result<()>,
     ) -> io::Result<Option<Ending>> {
         let work = self.path.join(FRESH[0]);
+        self.stdin = None;
         let mut found = Found::new(limits, disk);
         let mut before = std::mem::take(&mut self.inputs);
-        let mounted: HashSet<_> = before.values().filter(|input| input.is_mounted).map(|input| input.stamp.0).collect();
+        let mounted: HashSet<_> =
+            before.values().filter(|input| input.mounted.is_some()).map(|input| input.stamp.0).collect();
         let mut queue = vec![String::new()];
         while let Some(above) = queue.pop() {
             for entry in open_directory(&work.join(&above))? {
@@ -220,7 +269,7 @@ impl Scratch {
         }
         // Removal fails for just the directories that still hold an input.
         found.directories.iter().rev().for_each(|name| _ = fs::remove_dir(work.join(name)));
-        for name in FRESH[1..].iter().chain(has_staged.then_some(&STAGED)) {
+        for name in &FRESH[1..] {
             for entry in open_directory(&self.path.join(name))? {
                 let entry = entry?;
                 if !self.mount_points.contains(&entry.path()) {

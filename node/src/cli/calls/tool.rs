@@ -11,7 +11,7 @@ use language::Program;
 use model::{BlobHash, Needs};
 
 use super::{Input, program};
-use crate::cli::native::NativeArgs;
+use crate::cli::native::{self, NativeArgs};
 use crate::cli::problem::{Problem, Result};
 use crate::cli::words::parse_duration;
 
@@ -77,6 +77,11 @@ impl ToolArgs {
 impl Tool {
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// See [`native::prepare_here`].
+    pub fn prepare_here(&self) -> Result {
+        native::prepare_here(&self.kernels)
     }
 
     /// A hash of all that the tool brings to a call. Results are kept under it.

@@ -35,6 +35,9 @@ fn verdict(state: JobState) -> Result {
 impl Map {
     /// Runs the rows that wait. `fingerprint` tells this sweep's calls from any others.
     pub(super) fn run_rows(&self, run: &Run, fingerprint: u64) -> Result {
+        if !self.grid && run.counts().waiting() > 0 {
+            run.tool.prepare_here()?;
+        }
         let state = match self.local.peers {
             _ if self.grid => self.on_the_grid(run, fingerprint)?,
             _ if run.counts().waiting() == 0 => JobState::Done,

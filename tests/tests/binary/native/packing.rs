@@ -54,6 +54,8 @@ fn a_bare_name_is_a_program_of_the_system() {
     user.run("run job.hocl").exits(0).prints("\"b\\na\\n\"\n");
     user.write("job.hocl", r#"extern tool from "no-such-program" in < tool([], "") >"#);
     user.run("run job.hocl").exits(1).says("`no-such-program` is neither in the job's environment nor");
+    user.write("rows.csv", "n\n1\n");
+    user.run("map no-such-program --input rows.csv --peers 1").exits(2).says("is neither");
 }
 
 #[test]

@@ -63,7 +63,8 @@ fn each_call_starts_afresh_whatever_the_last_one_left() {
         < call, drop, for n in 1..3 yield N:n >"#;
     let text = r#"echo $(cat - small; wc -c < deep/large; ls -A | wc -l; find ~ /dev/shm /tmp/left -mindepth 1 | wc -l
             tail -qn +2 /proc/sysvipc/shm | wc -l; cat /proc/[0-9]*/comm | grep -c sleep; test -w small -o -w deep/large; echo $?)
-        chmod u+w small; echo changed > small; mkdir -p ~/a/b /tmp/left/x; touch /dev/shm/x; chmod 0 ~/a/b ~/a ~ deep .
+        chmod u+w small; echo changed > small; rm -f small; cp small copy; echo more >> copy || rm copy; mv deep moved
+        mkdir -p ~/a/b /tmp/left/x; touch /dev/shm/x; chmod 0 ~/a/b ~/a ~ moved .
         [ $1 = 2 ] && ipcmk -M 1000 > /dev/null
         setsid sleep 300 & exit 0"#;
     for user in Scientist::all() {
@@ -71,6 +72,22 @@ fn each_call_starts_afresh_whatever_the_last_one_left() {
         let outcome = user.call(text, "--threads 1");
         assert_eq!(outcome, ["\"stdininput1200000 3 0 0 0 1\":1"; 3].join("\n"));
         assert_eq!(user.leftovers(), 0);
+    }
+}
+
+#[test]
+fn thousands_of_inputs_arrive_whole_and_stay_unchanged() {
+    for user in Scientist::all() {
+        (1..=1500).for_each(|number| user.write(&format!("data/{number}"), "x"));
+        user.write("data/large", vec![b'x'; 2_000_000]);
+        user.write("rows.csv", "n\n1\n2\n");
+        script(&user, "tool", "cat data/* | wc -c; for file in data/*; do echo $1 >> $file; done 2> /dev/null; true");
+        let mode = || std::fs::metadata(user.path("data/large")).unwrap().permissions();
+        super::shell(&user, "chmod 600 data/large");
+        let before = mode();
+        user.run("map ./tool --input rows.csv --with data --threads 1").exits(0);
+        assert_eq!([user.read("results/1.txt"), user.read("results/2.txt")], ["2001500\n"; 2]);
+        assert_eq!((user.read("data/large").len(), mode()), (2_000_000, before));
     }
 }
 
