@@ -5,6 +5,7 @@
 //! one bounded channel, the [`Handle`].
 
 mod allowance;
+mod cpu;
 mod disk;
 mod errands;
 mod given;

@@ -143,9 +143,9 @@ fn show_job(
     let rules = job.tally.rules.iter();
     sheet.add("rules", rules.map(|rule| format!("{}: {}", name_of(job, rule.rule), HumanCount(rule.reactions))));
     let peers = job.peers.iter().map(|(&id, share)| {
-        let (reactions, seconds) = (count(share.reactions, "reaction"), share.millis as f64 / 1000.0);
+        let (reactions, seconds) = (count(share.reactions, "reaction"), share.cpu_millis as f64 / 1000.0);
         let banned = if share.banned { ", banned for a false receipt" } else { "" };
-        format!("{}: {reactions} in {seconds:.1} s{banned}", names.show(id))
+        format!("{}: {reactions} in {seconds:.1} s of CPU time{banned}", names.show(id))
     });
     sheet.add("peers", peers);
     print_table(sheet.0)

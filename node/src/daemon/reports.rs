@@ -86,6 +86,24 @@ impl Host {
         members.into_iter().map(|member| self.network.label(member)).collect::<Vec<_>>().join(", ")
     }
 
+    /// As [`objection`], with the members on whose machines a command that was refused here would work.
+    pub(super) fn explain(&self, refusal: Refusal, job: JobId, is_cancel: bool) -> Objection {
+        let submitter = self.job(job).ok().map(|status| status.submitter);
+        let Some(submitter) = submitter.filter(|id| refusal == Refusal::NotSubmitter && *id != self.home.key.id())
+        else {
+            return objection(refusal);
+        };
+        let (owner, revokers) = (self.names([submitter]), self.network.gate.lock().revokers_of(&submitter));
+        Objection::Refused(if is_cancel && !revokers.is_empty() {
+            format!(
+                "only {owner}, which submitted the job, can cancel it, or a member above it: {}",
+                self.names(revokers)
+            )
+        } else {
+            format!("only {owner}, which submitted the job, can do that")
+        })
+    }
+
     pub(super) fn members(&self) -> Vec<MemberInfo> {
         let (mut members, credit) = (self.network.members(), self.member.credit());
         members.iter_mut().for_each(|member| member.credit = credit.get(&member.id).copied().unwrap_or_default());

@@ -185,8 +185,12 @@ impl Session {
     }
 
     fn command(&self, command: Command) -> Result<Reply, Objection> {
-        self.handle
-            .ask_later(|host, answer| host.command(command, move |_, reply| _ = answer.send(reply.map_err(objection))))
+        let (job, is_cancel) = (command.job(), matches!(command, Command::Cancel(_)));
+        self.handle.ask_later(move |host, answer| {
+            host.command(command, move |host, reply| {
+                _ = answer.send(reply.map_err(|why| host.explain(why, job, is_cancel)))
+            })
+        })
     }
 
     /// Reads every blob even after one has failed, so that the client gets to hear why.

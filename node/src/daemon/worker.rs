@@ -11,11 +11,11 @@ use engine::{Input, Job, Progress, Trouble, Verdict};
 use files::Files;
 use model::{JobId, Meta, Receipt};
 use parking_lot::{Condvar, Mutex};
-use protocol::{Assignment, Token};
+use protocol::{Assignment, Event, Token};
 use storage::{Pin, Store};
 
 use super::long_call::LongCall;
-use super::{Handle, Tap};
+use super::{Handle, Tap, cpu};
 use crate::guest::memory::Room;
 use crate::guest::{self, memory};
 
@@ -102,13 +102,18 @@ pub fn spawn(store: Store, handle: Handle, low_priority: bool) -> io::Result<Sen
         let files = Files::over(&store.files(), scratch.directory());
         let mut bench = Bench { store, files, workers: HashMap::new(), memory: memory::Watch::default() };
         for task in tasks {
-            let outcome = panic::catch_unwind(AssertUnwindSafe(|| bench.take(&task))).unwrap_or_else(|_| {
+            let is_native = task.assignment.spec.options.needs.is_native();
+            let (outcome, cpu) = cpu::timed(is_native, || panic::catch_unwind(AssertUnwindSafe(|| bench.take(&task))));
+            let outcome = outcome.unwrap_or_else(|_| {
                 bench.workers.clear();
                 Err(Setback::Panic)
             });
             // The store has its own links to the outputs' files. Whatever cannot be deleted goes at the next start.
             drop(std::fs::remove_dir_all(scratch.directory()));
-            handle.tell(move |host| host.on_step_ended(task.token, outcome));
+            handle.tell(move |host| {
+                host.feed(Event::CpuUsed { token: task.token, cpu });
+                host.on_step_ended(task.token, outcome);
+            });
         }
     })?;
     Ok(sender)

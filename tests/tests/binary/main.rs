@@ -24,6 +24,7 @@ mod rights;
 mod run;
 mod seeing;
 mod service;
+mod sharing;
 mod tutorial;
 mod user;
 
