@@ -113,17 +113,21 @@ fn extend_column(column: &mut Column, source: &Column, rows: Range<usize>) {
             codes.extend(more[rows].iter().map(|code| code + dictionary.len() as u32));
             Rc::make_mut(dictionary).extend_from_slice(theirs);
         }
+        (Column::Any(values), Column::Any(more)) => values.extend_from_slice(&more[rows]),
         (column, _) => rows.for_each(|row| push_cell(column, &source.get(row))),
     }
 }
 
 /// The shape of all these rows, if they plainly share one.
-fn common_shape(table: &Table, rows: &Range<usize>) -> Option<Shape> {
+pub(crate) fn common_shape(table: &Table, rows: &Range<usize>) -> Option<Shape> {
     let shape = (!rows.is_empty()).then(|| Shape::of(&table.get(rows.start)))?;
     let uniform = |(position, column): (usize, &Rc<Column>)| match &**column {
         Column::Int(_) | Column::Float(_) | Column::Same(_) => true,
         Column::Coded(..) => position > 0 || shape.tag.is_none(),
-        Column::Any(_) => false,
+        Column::Any(cells) => {
+            let found = cells[rows.start].type_of();
+            (position > 0 || shape.tag.is_none()) && cells[rows.clone()].iter().all(|cell| cell.type_of() == found)
+        }
     };
     (table.columns.len() == shape.arity() && table.columns.iter().enumerate().all(uniform)).then_some(shape)
 }

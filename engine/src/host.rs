@@ -8,6 +8,11 @@ use language::value::Value;
 /// Is asked about once a millisecond whether to go on, and may block to pause the work.
 pub trait Host {
     fn poll(&mut self, work: u64) -> Poll;
+
+    /// The bytes that evaluating a constant or a first solution may take.
+    fn memory_cap(&self) -> usize {
+        usize::MAX
+    }
 }
 
 impl<F: FnMut(u64) -> Poll> Host for F {
@@ -41,6 +46,8 @@ pub struct Failure {
 pub enum Halt {
     #[error("the evaluation was abandoned")]
     Abandoned,
+    #[error("the evaluation needs more memory than this machine lends")]
+    OutOfMemory,
     #[error(transparent)]
     Failed(Failure),
     /// This machine's trouble, such as a full disk.

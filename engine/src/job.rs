@@ -16,8 +16,9 @@ use crate::{Compiled, Machine};
 pub use draft::{Draft, Prepared};
 use package::Package;
 
-/// Fixes the bytes and the work count of every step. A job runs only on peers with the version that it names.
-pub const VERSION: u32 = 1;
+/// Fixes the bytes and the work count of every step. A job's steps are taken by one version at a time, and an engine
+/// reads the packages and buckets of all earlier ones.
+pub const VERSION: u32 = 2;
 
 /// Why this host could not take a step. It is never the job's own error: another peer may succeed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

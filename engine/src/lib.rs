@@ -5,23 +5,26 @@
 
 mod analysis;
 mod batch;
-mod eval;
+mod compile;
+mod cost;
+mod fault;
 mod host;
+mod ir;
 mod job;
 mod local;
 mod machine;
-mod native;
 mod reactor;
-mod scalar;
 mod shape;
 mod step;
+mod survey;
+mod vm;
 
 pub use analysis::{RuleSpread, explain_spread};
 pub use batch::{Batch, DecodeError, decode_value, encode_value};
-pub use eval::MAX_CALL_DEPTH;
 pub use host::{Failure, Halt, Host, Poll, Unattended};
 pub use job::{Draft, Job, Prepared, Trouble, VERSION};
 pub use local::{Ending, Finished};
 pub use machine::{Compiled, Machine};
 pub use reactor::{Options, Reaction, Reactor, Stop, Tally};
 pub use step::{Contents, Input, Outcome, Progress, Supervisor, Verdict, Worker};
+pub use vm::{Compilation, MAX_CALL_DEPTH};

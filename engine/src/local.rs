@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use model::{Failure, JobOptions, JobSpec, Profile, RuleId, Spread, Tally};
 
 use crate::step::{Pace, Reacted};
-use crate::{Contents, Draft, Progress, Reactor, Trouble, Verdict};
+use crate::{Contents, Draft, Progress, Reactor, Stop, Trouble, Verdict};
 use pool::Pool;
 
 /// A job that ends sooner than this never starts a second thread.
@@ -28,6 +28,8 @@ pub enum Ending {
     Failed(Failure),
     ReactionLimit,
     TimedOut,
+    /// It has outgrown [`Draft::limit_memory`].
+    OutOfMemory,
     Cancelled,
 }
 
@@ -109,11 +111,21 @@ impl Draft {
                 }
                 None => Verdict::Continue,
             }
-        })?;
+        });
+        let stop = match stop {
+            Err(Trouble::OutOfMemory) => {
+                ending = Some(Ending::OutOfMemory);
+                Stop::OutOfMemory
+            }
+            other => other?,
+        };
         report(&mut reactor);
 
-        let Reacted { mut searched, pending, inert, tally, failure, set_aside, at_work, .. } =
-            Reacted::new(reactor, stop);
+        let reacted = Reacted::new(reactor, stop);
+        if ending == Some(Ending::OutOfMemory) {
+            worker.check_room_to_encode(&reacted)?;
+        }
+        let Reacted { mut searched, pending, inert, tally, failure, set_aside, at_work, .. } = reacted;
         let limit = (tally.reactions() >= max_reactions).then_some(Ending::ReactionLimit);
         let Some(ending) = inert.then_some(Ending::Inert).or(failure.map(Ending::Failed)).or(ending).or(limit) else {
             let mut first = worker.hand_over(searched, pending, ways, &tally);

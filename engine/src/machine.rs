@@ -1,29 +1,32 @@
 //! A program made ready to evaluate: once for all threads, and then once for each.
 
-use std::cell::{Cell, OnceCell, RefCell};
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
 use kernels::StepTerms;
-use language::ir::{self, Definition, Program, Span};
+use language::ir::{self, Definition, ExprKind, Program, Span};
 use language::value::Value;
 use model::CallRecord;
 
 use crate::batch::Batch;
-use crate::eval::{Callee, Context, Fault, Outcome, Scope, matches_alone};
-use crate::host::{Externs, Halt, Host, Unattended};
-use crate::native::Modules;
-use crate::scalar::Grid;
+use crate::compile::{Environment, Library, Ty};
+use crate::fault::{Fault, Outcome};
+use crate::host::{Externs, Halt, Host, Meter, Unattended};
+use crate::shape::may_match;
+use crate::survey::Facts;
+use crate::vm::{Compilation, Modules, Vm, address, batch_of, hosted};
 
 /// What all threads share of a program.
 pub struct Compiled {
     program: Arc<Program>,
-    pub(crate) modules: Modules,
+    facts: Facts,
+    modules: Arc<Modules>,
 }
 
 impl Compiled {
     pub fn new(program: Arc<Program>) -> Arc<Self> {
-        Arc::new(Self { program, modules: Modules::default() })
+        Arc::new(Self { facts: Facts::of(&program), program, modules: Arc::default() })
     }
 
     pub fn program(&self) -> &Arc<Program> {
@@ -38,22 +41,20 @@ pub struct Machine(Rc<State>);
 struct State {
     compiled: Arc<Compiled>,
     constants: Vec<Lazy>,
-    functions: Vec<OnceCell<Callee>>,
     externs: RefCell<Option<Box<dyn Externs>>>,
 }
 
 #[derive(Default)]
 struct Lazy {
     outcome: RefCell<Option<Outcome<Value>>>,
+    known: RefCell<Option<Ty>>,
     evaluating: Cell<bool>,
-    grid: OnceCell<Option<Rc<Grid>>>,
 }
 
 impl Machine {
     pub fn new(compiled: Arc<Compiled>) -> Self {
         let constants = compiled.program.constants.iter().map(|_| Lazy::default()).collect();
-        let functions = compiled.program.functions.iter().map(|_| OnceCell::new()).collect();
-        Self(Rc::new(State { compiled, constants, functions, externs: RefCell::new(None) }))
+        Self(Rc::new(State { compiled, constants, externs: RefCell::new(None) }))
     }
 
     pub fn compiled(&self) -> &Arc<Compiled> {
@@ -81,8 +82,13 @@ impl Machine {
         (step(), self.0.externs.borrow_mut().as_mut().map(|externs| externs.end_step()).unwrap_or_default())
     }
 
+    /// A virtual machine for this program, with no code in it yet.
+    pub(crate) fn start(&self, compilation: Compilation, memory_cap: usize) -> Outcome<(Vm, Library)> {
+        Ok((Vm::new(self.0.compiled.modules.clone(), compilation, memory_cap)?, Library::new(Rc::new(self.clone()))))
+    }
+
     pub fn constant(&self, index: usize, host: &mut dyn Host) -> Result<Value, Halt> {
-        Context::run(self, host, |context| self.force(index, context)).map_err(|fault| fault.into_halt())
+        self.force(index, host).map_err(|fault| fault.into_halt())
     }
 
     pub fn evaluate(&self, body: &ir::Body, host: &mut dyn Host) -> Result<Value, Halt> {
@@ -92,82 +98,90 @@ impl Machine {
     /// The molecules of a body that gives a solution, released but not reacted.
     pub fn release(&self, body: &ir::Body, host: &mut dyn Host) -> Result<Batch, Halt> {
         match self.evaluate(body, host)?.released() {
-            Some(Value::Solution(solution)) => Ok(Batch::from_solution(&solution)),
+            Some(Value::Solution(solution)) => batch_of(solution.molecules(), host.memory_cap()),
             Some(molecule) => Ok(Batch::from_iter([molecule])),
-            None => Err(Fault::not_a_number(body.expr.span).into_halt()),
+            None => Err(Fault::not_a_number(body.expr.span)),
         }
+        .map_err(|fault| fault.into_halt())
     }
 
     pub fn first_solution(&self, host: &mut dyn Host) -> Result<Batch, Halt> {
         self.release(&self.program().main, host)
     }
 
-    /// Whether a value matches a pattern whose frame has this many slots.
-    pub fn matches(&self, pattern: &ir::Pattern, slots: usize, value: &Value) -> bool {
-        Context::run(self, &mut Unattended, |context| matches_alone(pattern, slots, value, context)).unwrap_or(false)
-    }
-
-    fn evaluate_body(&self, body: &ir::Body, host: &mut dyn Host) -> Outcome<Value> {
-        let mut scope = Scope::new(self.program(), body.slots);
-        let code = scope.expression(&body.expr);
-        Context::run(self, host, |context| {
-            context.reserve_frame(body.slots);
-            code.value(context)
+    /// A test of whether values match a pattern whose frame has this many slots.
+    pub fn matcher<'p>(
+        &self,
+        pattern: &'p ir::Pattern,
+        slots: usize,
+    ) -> Result<impl FnMut(&Value) -> bool + use<'p>, Halt> {
+        let prepare = || -> Outcome<_> {
+            let (mut vm, mut library) = self.start(Compilation::Never, usize::MAX)?;
+            let function = library.matcher(&mut vm.context(), pattern, slots)?;
+            Ok((vm, function))
+        };
+        let (mut vm, function) = hosted(&mut Unattended, prepare).map_err(|fault| fault.into_halt())?;
+        Ok(move |value: &Value| {
+            let context = &mut vm.context();
+            let run = || {
+                context.poll(address::SHADOW_STACK)?;
+                let cell = context.import(value)?;
+                context.call(function, &[cell.tag, cell.word])
+            };
+            may_match(pattern, value) && crate::vm::interpreted(&mut Unattended, run).is_ok_and(|it| it[..] == [0, 1])
         })
     }
 
-    /// A constant's value. Its work is not counted, since only the first reader would pay it.
-    #[inline]
-    pub(crate) fn force(&self, index: usize, context: &mut Context) -> Outcome<Value> {
-        if let Some(outcome) = &*self.0.constants[index].outcome.borrow() {
-            return outcome.clone();
+    fn evaluate_body(&self, body: &ir::Body, host: &mut dyn Host) -> Outcome<Value> {
+        if let ExprKind::Literal(literal) = &body.expr.kind {
+            return Ok(literal.to_value());
         }
-        self.evaluate_constant(index, context)
+        let (mut vm, mut library) = self.start(Compilation::WhenHot, host.memory_cap())?;
+        hosted(host, || library.evaluate(&mut vm.context(), body))
     }
 
-    #[cold]
-    fn evaluate_constant(&self, index: usize, context: &mut Context) -> Outcome<Value> {
+    fn force(&self, index: usize, host: &mut dyn Host) -> Outcome<Value> {
         let (lazy, constant) = (&self.0.constants[index], &self.program().constants[index]);
+        if let Some(outcome) = &*lazy.outcome.borrow() {
+            return outcome.clone();
+        }
         let (Definition::Let(body) | Definition::Param(body)) = &constant.definition else {
             return Err(Fault::error(constant.span, format!("the input `{}` was not given", constant.name)));
         };
         if lazy.evaluating.replace(true) {
             return Err(Fault::error(constant.span, format!("the constant `{}` depends on itself", constant.name)));
         }
-        let work = context.work;
-        let outcome = self.evaluate_body(body, &mut |_| context.host.poll(work)).map_err(Fault::hardened);
+        let outcome = match &body.expr.kind {
+            // A chain of constants needs no machine for each link.
+            ExprKind::Constant(other) => language::with_stack(|| self.force(*other, host)),
+            _ => self.evaluate_body(body, host).map_err(Fault::hardened),
+        };
         lazy.evaluating.set(false);
         if !outcome.as_ref().is_err_and(|fault| fault.interrupts()) {
             lazy.outcome.replace(Some(outcome.clone()));
         }
         outcome
     }
+}
 
-    /// A constant's value, if it is an Int and has been evaluated.
-    #[inline]
-    pub(crate) fn known_int(&self, index: usize) -> Option<i64> {
-        if let Some(Ok(Value::Int(number))) = *self.0.constants[index].outcome.borrow() { Some(number) } else { None }
+impl Environment for Machine {
+    fn program(&self) -> &Program {
+        &self.0.compiled.program
     }
 
-    /// The value of a constant, as a table of numbers if it is one.
-    pub(crate) fn grid(&self, index: usize, value: &Value) -> Option<Rc<Grid>> {
-        self.0.constants[index].grid.get_or_init(|| Grid::new(value).map(Rc::new)).clone()
+    fn facts(&self) -> &Facts {
+        &self.0.compiled.facts
     }
 
-    #[inline]
-    pub(crate) fn callee(&self, index: usize) -> &Callee {
-        self.0.functions[index].get_or_init(|| Callee::new(self.program(), index))
+    fn constant(&self, index: usize, host: &mut dyn Host) -> Outcome<(Value, Ty)> {
+        let value = self.force(index, host)?;
+        let known = self.0.constants[index].known.borrow_mut().get_or_insert_with(|| Ty::of(&value)).clone();
+        Ok((value, known))
     }
 
-    pub(crate) fn call_extern(
-        &self,
-        index: usize,
-        arguments: &[Value],
-        span: Span,
-        context: &mut Context,
-    ) -> Outcome<Value> {
+    fn call_extern(&self, index: usize, arguments: &[Value], span: Span, meter: &mut dyn Meter) -> Outcome<Value> {
         match &mut *self.0.externs.borrow_mut() {
-            Some(externs) => externs.call(index, arguments, context).map_err(|error| Fault::from_extern(error, span)),
+            Some(externs) => externs.call(index, arguments, meter).map_err(|error| Fault::from_extern(error, span)),
             None => {
                 Err(Fault::error(span, format!("the kernel `{}` is not loaded", self.program().externs[index].name)))
             }

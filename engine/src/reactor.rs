@@ -1,66 +1,48 @@
-//! Reacts one solution, and the solutions inside it, in steps that can stop anywhere between two reactions.
+//! Reacts one solution, and the solutions inside it, in turns that can stop anywhere between two reactions.
 //!
-//! Molecules take turns ([`agenda`]). The active one is searched against those that had their turn ([`store`]), by
-//! plans ([`plan`]) for each role that it can play ([`catalog`]). If it finds no partners it joins them, so the stores
-//! are always inert and only new molecules are ever searched.
+//! Molecules take turns ([`agenda`]). The active one is searched against those that had their turn ([`store`]), by a
+//! [`plan`] for each role that it can play. If it finds no partners it joins them, so the stores are always inert and
+//! only new molecules are ever searched. The plans are compiled whole ([`turn`], [`search`], [`reaction`]), and the
+//! [`driver`] runs that code.
 
 mod agenda;
-mod catalog;
-mod circuit;
-mod cursor;
-mod fold;
-mod heap;
-mod index;
-mod lanes;
-mod ledger;
-mod line;
-mod memory;
+mod bounds;
+mod driver;
 mod nest;
 mod outline;
 mod plan;
-mod planner;
-mod pot;
-mod react;
-mod relaxation;
+mod prefetch;
+mod range_index;
+mod reaction;
+mod record;
 mod search;
-mod shortcut;
+mod solution;
+mod storage;
 mod store;
-mod streak;
-#[cfg(test)]
-mod tests;
-mod warm;
+mod turn;
 
 use language::value::Value;
 
-use self::ledger::Ledger;
-use self::memory::{NESTED, REMINDER};
-use self::pot::Pot;
+use self::driver::Driver;
+use self::store::{SEARCHED, STALE};
 use crate::batch::Batch;
-use crate::eval::{Context, Fault, FaultKind, Outcome};
+use crate::fault::{FaultKind, Outcome};
 use crate::host::{Failure, Host};
 use crate::machine::Machine;
+use crate::vm::address::{BASE, TOP};
+use crate::vm::{Compilation, Head, Runtime, Vm, hosted};
 
-/// Work between two looks at the memory in use.
-const MEMORY_INTERVAL: u64 = 50_000;
-/// The work of moving a solution into a pot or out of it, and of each of its molecules.
-const POUR_COST: (u64, u64) = (300, 4);
+/// Of a higher stack only so many molecules are counted, and the rest are estimated.
+const COUNTED: usize = 128;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Options {
     /// Sets a failed reaction's molecules aside, and goes on.
     pub keep_going: bool,
     pub log: bool,
     /// In bytes, against an estimate.
     pub memory_cap: Option<usize>,
-    /// Neither of these changes the outcome or the work count.
-    pub native: bool,
-    pub vectors: bool,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self { keep_going: false, log: false, memory_cap: None, native: true, vectors: true }
-    }
+    pub compilation: Compilation,
 }
 
 /// Why [`Reactor::run`] returned. It may be called again only after `Budget`.
@@ -100,220 +82,184 @@ pub struct Reaction {
 /// The outcome depends on the batches, the seed and the final work count alone.
 pub struct Reactor {
     machine: Machine,
-    options: Options,
-    /// The reactor's own solution, then the one that is reacting inside its active molecule, and so on.
-    pots: Vec<Pot>,
-    /// The innermost pot in use.
-    depth: usize,
-    ledger: Ledger,
-    work: u64,
-    interrupted: Option<usize>,
+    /// Or why this machine could not take the molecules in.
+    state: Result<(Vm, Driver), Stop>,
+    is_primed: bool,
+    /// The last count of the rules, with how many had been made and how many reactions had failed by then.
+    rule_count: Option<((u64, usize), usize)>,
+}
+
+/// About how many molecules lie between two addresses of the stack.
+fn stacked(runtime: &Runtime, start: i64, end: i64) -> usize {
+    match runtime.rows_between(start, end).take(COUNTED).zip(1..).last() {
+        Some(((_, row), count)) => (count * (end - start) / (end - row)) as usize,
+        None => 0,
+    }
+}
+
+/// Where the part of the stack that belongs to the solution at this depth starts and ends.
+fn stack_of(runtime: &Runtime, driver: &Driver, depth: usize) -> (i64, i64) {
+    let floor = |depth: usize| driver.path.get(depth).map(|number| runtime.get(BASE) + driver.solutions[*number].floor);
+    (floor(depth).unwrap_or_default(), floor(depth + 1).map_or(runtime.get(TOP), |inner| inner - 8))
 }
 
 impl Reactor {
     pub fn new(machine: &Machine, seed: u64, options: Options) -> Self {
-        let ledger = Ledger::new(machine.program().rules.len(), seed, &options);
-        let pots = vec![Pot::new(0, options.vectors)];
-        Self { machine: machine.clone(), options, pots, depth: 0, ledger, work: 0, interrupted: None }
+        let start = || -> Outcome<_> {
+            let (mut vm, library) = machine.start(options.compilation, options.memory_cap.unwrap_or(usize::MAX))?;
+            let driver = Driver::new(&mut vm.context(), library, seed, &options)?;
+            Ok((vm, driver))
+        };
+        let state = start().map_err(|fault| Stop::Host(fault.message));
+        Self { machine: machine.clone(), state, is_primed: false, rule_count: None }
+    }
+
+    fn read<T: Default>(&self, read: impl FnOnce(&Runtime, &Driver) -> T) -> T {
+        self.state.as_ref().map_or_else(|_| T::default(), |(vm, driver)| read(vm.runtime(), driver))
     }
 
     /// Adds molecules, before the first run. Earlier batches are searched first.
     pub fn add(&mut self, batch: Batch) {
-        self.pots[0].add(batch);
+        if let Ok((_, driver)) = &mut self.state {
+            driver.solutions[0].agenda.feed(batch);
+        }
     }
 
-    /// Adds a batch that is inert together with the `replace` rules added before the first such batch.
+    /// Adds a batch that is inert together with the `replace` rules added before. The first such needs no search.
     pub fn add_inert(&mut self, batch: Batch) {
-        self.pots[0].add_inert(batch, self.machine.program());
+        if std::mem::replace(&mut self.is_primed, true) {
+            self.add(batch);
+        } else if let Ok((vm, driver)) = &mut self.state
+            && driver.prime(&mut vm.context(), batch).is_err()
+        {
+            self.state = Err(Stop::OutOfMemory);
+        }
     }
 
     /// Reacts until inertia, or until the work or the reactions reach these totals.
     pub fn run(&mut self, until_work: u64, max_reactions: u64, host: &mut dyn Host) -> Stop {
-        let machine = self.machine.clone();
-        let outcome = Context::run(&machine, host, |context| {
-            context.resume_at(self.work);
-            context.native = self.options.native;
-            context.memory_cap = self.options.memory_cap.unwrap_or(usize::MAX);
-            context.reserve_frame(machine.program().rules.iter().map(|rule| rule.slots).max().unwrap_or(0));
-            self.take_steps(until_work, max_reactions, context)
-        });
-        outcome.unwrap_or_else(|fault| {
-            self.interrupted = self.ledger.roll_back();
+        let (vm, driver) = match &mut self.state {
+            Ok(state) => state,
+            Err(stop) => return stop.clone(),
+        };
+        hosted(host, || driver.run(&mut vm.context(), until_work, max_reactions)).unwrap_or_else(|fault| {
             match fault.kind {
                 FaultKind::Abandoned => Stop::Abandoned,
-                FaultKind::OutOfMemory => Stop::OutOfMemory,
+                FaultKind::OutOfMemory => {
+                    driver.interrupted = driver.interrupted.or_else(|| record::Record::at_work(vm.runtime()));
+                    Stop::OutOfMemory
+                }
                 FaultKind::Host => Stop::Host(fault.message),
-                _ => Stop::Failed(
-                    self.ledger.fatal.take().unwrap_or_else(|| fault.into_failure(self.interrupted, Vec::new())),
-                ),
+                _ => Stop::Failed(fault.into_failure(driver.interrupted, Vec::new())),
             }
         })
     }
 
-    /// Between two steps the next molecule is already active, so a step that fails leaves what a stop before it would.
-    fn take_steps(&mut self, until_work: u64, max_reactions: u64, context: &mut Context) -> Outcome<Stop> {
-        let mut check_memory_at = self.work;
-        loop {
-            let pot = &mut self.pots[self.depth];
-            let pause_at = until_work.min(check_memory_at).min(context.next_poll);
-            loop {
-                if pot.bench.relaxation.is_some() {
-                    pot.relax(&mut context.work, pause_at, max_reactions, &mut self.ledger);
-                }
-                if pot.bench.turn.over && pot.bench.relaxation.is_none() {
-                    pot.bench.next_turn();
-                }
-                self.work = context.work;
-                let turn = &pot.bench.turn;
-                if turn.over || turn.store == NESTED || self.work >= pause_at || self.ledger.reactions >= max_reactions
-                {
-                    break;
-                }
-                let fresh = turn.tried == 0 && turn.resume == 0;
-                if !fresh || pot.sprint(context, pause_at, max_reactions, &mut self.ledger) {
-                    self.work = context.work;
-                    pot.step(&mut self.ledger, context)?;
-                    self.ledger.before.clear();
-                }
-            }
-            let (turn, is_relaxing) = (pot.bench.turn, pot.bench.relaxation.is_some());
-            if turn.over && !is_relaxing && self.depth == 0 {
-                return Ok(Stop::Inert);
-            }
-            if self.work >= until_work || self.ledger.reactions >= max_reactions {
-                return Ok(Stop::Budget);
-            }
-            context.charge(0)?;
-            if self.work >= check_memory_at {
-                check_memory_at = self.work + MEMORY_INTERVAL + 100 * self.depth as u64;
-                self.check_memory(context.memory_cap)?;
-            }
-            if turn.over && !is_relaxing {
-                context.work += self.ascend();
-            } else if !turn.over && turn.store == NESTED {
-                context.work += self.descend();
-            }
-        }
-    }
-
-    fn check_memory(&self, cap: usize) -> Outcome<()> {
-        let pots = &self.pots[..=self.depth];
-        let crowded = pots[self.depth].bench.memory.stores.iter().any(|store| store.extent > index::MAX_ROWS);
-        if crowded || (cap < usize::MAX && pots.iter().map(|pot| pot.bench.bytes()).sum::<usize>() > cap) {
-            return Err(Fault::interruption(FaultKind::OutOfMemory));
-        }
-        Ok(())
-    }
-
-    /// Starts on the first unreacted solution in the active molecule. Returns the work that took.
-    fn descend(&mut self) -> u64 {
-        let outer = &self.pots[self.depth].bench;
-        let (solution, around) = nest::first_active(&outer.memory.active_molecule(NESTED));
-        let nesting = outer.nesting + around;
-        self.depth += 1;
-        if self.depth == self.pots.len() {
-            self.pots.push(Pot::new(self.depth, self.options.vectors));
-        }
-        self.pots[self.depth].bench.nesting = nesting;
-        self.pots[self.depth].add_solution(&solution);
-        POUR_COST.0 + POUR_COST.1 * solution.len() as u64
-    }
-
-    /// Puts an inert inner solution back in its molecule. Returns the work that took.
-    fn ascend(&mut self) -> u64 {
-        let solution = self.pots[self.depth].take_solution();
-        let work = POUR_COST.0 + POUR_COST.1 * solution.len() as u64;
-        self.depth -= 1;
-        let outer = &mut self.pots[self.depth].bench;
-        let molecule = nest::replace_first_active(&outer.memory.active_molecule(NESTED), solution);
-        outer.memory.heap.release(outer.memory.active_words(NESTED)[0]);
-        outer.push(&molecule);
-        outer.turn.over = true;
-        work
-    }
-
-    /// The work up to the last step that was completed.
+    /// The work up to the last turn that was completed.
     pub fn work(&self) -> u64 {
-        self.work
+        self.read(|runtime, _| runtime.work())
     }
 
     pub fn reactions(&self) -> u64 {
-        self.ledger.reactions
+        self.read(|runtime, driver| driver.record.all_reactions(runtime))
     }
 
-    /// The molecules of the reactor's own solution.
-    pub fn len(&self) -> usize {
-        self.pots[0].bench.count(|_| true) + self.pots[0].bench.unread()
+    /// About how many molecules the solution at this depth has outside its stores.
+    fn waiting(runtime: &Runtime, driver: &Driver, depth: usize) -> usize {
+        let (start, end) = stack_of(runtime, driver, depth);
+        stacked(runtime, start, end) + driver.solutions[driver.path[depth]].agenda.len(runtime)
     }
 
-    /// Those, and the molecules of the inner solutions that are reacting now.
+    /// About how many molecules there are in the reactor's own solution, and in the inner ones that are reacting now.
     pub fn in_hand(&self) -> usize {
-        self.pots[..=self.depth].iter().map(|pot| pot.bench.count(|_| true) + pot.bench.unread()).sum()
+        self.read(|runtime, driver| {
+            let all = driver.path.iter().enumerate();
+            all.map(|(depth, it)| driver.solutions[*it].stored(runtime) + Self::waiting(runtime, driver, depth)).sum()
+        })
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.len() == 0
-    }
-
-    /// About how many of those are yet to be searched.
+    /// About how many molecules of the reactor's own solution are yet to be searched.
     pub fn pending(&self) -> usize {
-        let bench = &self.pots[0].bench;
-        let searched: usize =
-            bench.memory.stores[REMINDER..].iter().map(|store| store.len - store.unfinished.len()).sum();
-        self.len() - searched.saturating_sub(bench.relaxation.as_ref().map_or(0, |relaxation| relaxation.stale()))
+        self.read(|runtime, driver| {
+            let own = &driver.solutions[0];
+            Self::waiting(runtime, driver, 0) + own.agenda.stale.borrow().len().min(own.stored(runtime))
+        })
     }
 
     /// Whether the reactor's own solution has all these molecules, as often as they are listed.
-    pub fn contains_all(&self, molecules: &[Value]) -> bool {
-        let mut sorted: Vec<&Value> = molecules.iter().collect();
+    pub fn contains_all(&mut self, molecules: &[Value]) -> bool {
+        let Ok((vm, driver)) = &mut self.state else { return false };
+        let (mut sorted, (_, end)) = (Vec::from_iter(molecules), stack_of(vm.runtime(), driver, 0));
         sorted.sort();
-        sorted.chunk_by(|a, b| a == b).all(|copies| self.pots[0].bench.contains(copies[0], copies.len()))
+        let mut kinds = sorted.chunk_by(|a, b| a == b);
+        kinds.all(|copies| driver.solutions[0].contains(&mut vm.context(), end, copies[0], copies.len()))
     }
 
     /// The `replace` rules in the reactor's own solution.
-    pub fn rule_count(&self) -> usize {
-        let rules = &self.machine.program().rules;
-        self.pots[0].bench.count(|layout| layout.rule.as_ref().is_some_and(|(rule, _)| !rules[*rule].one_shot))
+    pub fn rule_count(&mut self) -> usize {
+        let Ok((vm, driver)) = &self.state else { return 0 };
+        let (runtime, own, rules) = (vm.runtime(), &driver.solutions[0], &self.machine.program().rules);
+        let is_rule = |store: &usize| matches!(own.stores[*store].layout.head, Head::Rule(_));
+        let are_taken =
+            own.roles.iter().flatten().any(|(role, _)| role.stores[..role.stores.len() - 1].iter().any(is_rule));
+        let version = (runtime.rules_made, driver.failures.len());
+        if let Some((_, count)) = self.rule_count.filter(|(counted_at, _)| *counted_at == version && !are_taken) {
+            return count;
+        }
+        let lasts = |id| matches!(runtime.layout(id).head, Head::Rule(rule) if !rules[rule].one_shot);
+        let (start, end) = stack_of(runtime, driver, 0);
+        let waiting = runtime.rows_between(start, end).map(|it| it.0).chain(own.agenda.queue(runtime).map(|it| it.0));
+        let unread = own.agenda.rules.iter().flat_map(|group| (0..group.table.rows).map(|row| group.table.get(row)));
+        let count = own.stores.iter().filter(|store| lasts(store.id)).map(|store| store.len(runtime)).sum::<usize>()
+            + waiting.filter(|id| lasts(*id)).count()
+            + unread.filter(|it| matches!(it, Value::Rule(rule) if !rules[rule.definition()].one_shot)).count();
+        self.rule_count = Some((version, count));
+        count
     }
 
     /// By place in `Program::rules`.
-    pub fn tallies(&self) -> &[Tally] {
-        &self.ledger.tallies
+    pub fn tallies(&self) -> Vec<Tally> {
+        self.read(|runtime, driver| driver.record.tallies(runtime))
     }
 
-    /// The rule that was at work when the run was abandoned or failed.
+    /// The rule that was at work when the run was abandoned, failed or ran out of memory.
     pub fn interrupted(&self) -> Option<usize> {
-        self.interrupted
+        self.read(|_, driver| driver.interrupted)
     }
 
     /// The failures that were set aside since the last call.
     pub fn take_failures(&mut self) -> Vec<Failure> {
-        std::mem::take(&mut self.ledger.failures)
+        self.rule_count = None;
+        self.state.as_mut().map(|(_, driver)| std::mem::take(&mut driver.failures)).unwrap_or_default()
     }
 
     /// The reactions that were logged since the last call.
     pub fn take_log(&mut self) -> Vec<Reaction> {
-        self.ledger.log.as_mut().map(std::mem::take).unwrap_or_default()
+        self.read(|_, driver| driver.record.log.as_ref().map(|log| log.take()).unwrap_or_default())
     }
 
     /// The molecules that have been searched, which are inert together, and the others.
-    pub fn finish(mut self) -> (Batch, Batch) {
-        let innermost = &mut self.pots[self.depth].bench;
-        innermost.end_relaxation();
-        if innermost.turn.over {
-            innermost.next_turn();
+    pub fn finish(self) -> (Batch, Batch) {
+        let Ok((mut vm, driver)) = self.state else { return Default::default() };
+        let (context, mut inner) = (&mut vm.context(), None);
+        for (depth, number) in driver.path.iter().enumerate().rev() {
+            let (solution, (start, mut end)) = (&driver.solutions[*number], stack_of(context, &driver, depth));
+            let (mut searched, mut unsearched) = (Batch::default(), Batch::default());
+            if let Some(inner) = inner.take() {
+                unsearched.push(&nest::replace_first_active(&Driver::holder(context, end), inner));
+                end -= context.layout(crate::vm::NESTED).bytes();
+            }
+            context.export_stack(start, end, false, &mut unsearched);
+            solution.export(context, STALE, &mut unsearched);
+            solution.agenda.export(context, &mut unsearched);
+            solution.export(context, SEARCHED, &mut searched);
+            if depth == 0 {
+                return (searched, unsearched);
+            }
+            let is_inert = unsearched.is_empty();
+            unsearched.append(searched);
+            inner = Some(unsearched.into_solution(is_inert));
         }
-        let mut active = innermost.active();
-        for depth in (1..=self.depth).rev() {
-            let inner = &mut self.pots[depth].bench;
-            let mut molecules = inner.unsearched(active);
-            let inert = molecules.is_empty();
-            molecules.append(inner.take_searched());
-            let outer = &self.pots[depth - 1].bench;
-            active =
-                Some(nest::replace_first_active(&outer.memory.active_molecule(NESTED), molecules.into_solution(inert)));
-        }
-        let unsearched = self.pots[0].bench.unsearched(active);
-        (self.pots[0].bench.take_searched(), unsearched)
+        unreachable!("the path starts at the reactor's own solution")
     }
 }

@@ -33,12 +33,6 @@ pub(crate) fn parts(cells: &[Value]) -> &[Value] {
     if let [Value::Tuple(fields)] = cells { fields } else { cells }
 }
 
-/// The molecule that some cells stand for.
-#[inline]
-pub(crate) fn assemble(cells: &[Value]) -> Value {
-    if let [whole] = cells { whole.clone() } else { Value::tuple(cells.iter().cloned()) }
-}
-
 /// The tag among a molecule's parts, and the other fields.
 #[inline]
 pub(crate) fn split(parts: &[Value]) -> (Option<&Text>, &[Value]) {
@@ -119,4 +113,30 @@ impl Shape {
 /// Whether a pattern takes every value of a type that it admits.
 pub(crate) fn takes_all(pattern: &Pattern) -> bool {
     matches!(&pattern.kind, PatternKind::Bind(_, filter) if !matches!(filter, Filter::Named(_)))
+}
+
+/// A quick look at a value's structure: false only if it cannot match.
+pub(crate) fn may_match(pattern: &Pattern, value: &Value) -> bool {
+    match (&pattern.kind, value) {
+        (PatternKind::Bind(_, filter), _) => filter.accepts(value),
+        (PatternKind::Literal(literal), _) => is_literal(literal, value),
+        (PatternKind::Constant(_) | PatternKind::Local(_), _) => true,
+        (PatternKind::Tuple(parts), Value::Tuple(fields)) => {
+            parts.len() == fields.len() && parts.iter().zip(fields.iter()).all(|(part, field)| may_match(part, field))
+        }
+        (PatternKind::List(first, others), Value::List(list)) => {
+            (list.len() == first.len() || (others.is_some() && list.len() > first.len()))
+                && first.iter().zip(list.iter()).all(|(part, element)| may_match(part, &element))
+        }
+        (PatternKind::Solution(inner), Value::Solution(solution)) => {
+            solution.len() == inner.patterns.len() || (!inner.rests.is_empty() && solution.len() > inner.patterns.len())
+        }
+        _ => false,
+    }
+}
+
+/// An Int that sorts like a Float that is not a NaN.
+pub(crate) fn ordered_bits(number: f64) -> i64 {
+    let bits = (number + 0.0).to_bits() as i64;
+    bits ^ ((bits >> 63) as u64 >> 1) as i64
 }

@@ -167,7 +167,7 @@ impl Worker {
         let drive = || pace.drive(&mut reactor, &mut |reactor| shared.is_changed_in(reactor), supervisor);
         let stop;
         (stop, step.calls) = self.machine.recording_calls(terms, drive);
-        let changed = shared.is_changed_in(&reactor);
+        let changed = shared.is_changed_in(&mut reactor);
         let mut reacted = Reacted::new(reactor, stop?);
         self.check_room_to_encode(&reacted)?;
         step.budget = (!reacted.inert && reacted.failure.is_none()).then_some(reacted.tally.work);
@@ -232,7 +232,7 @@ impl Worker {
     }
 
     /// A unit of weight takes a word, and is held up to four times while it is encoded.
-    fn check_room_to_encode(&self, reacted: &Reacted) -> Result<(), Trouble> {
+    pub(crate) fn check_room_to_encode(&self, reacted: &Reacted) -> Result<(), Trouble> {
         let weight = || reacted.searched.boxed_weight().saturating_add(reacted.pending.boxed_weight());
         if self.options.memory_cap.is_some_and(|cap| weight() > cap as u64 / 32) {
             return Err(Trouble::OutOfMemory);

@@ -4,8 +4,7 @@ use language::ir::{Pattern, Program};
 use language::value::{Column, Value, hash_float, hash_int};
 
 use super::{Batch, Group};
-use crate::eval::may_match;
-use crate::shape::takes_all;
+use crate::shape::{may_match, takes_all};
 
 /// Applies `answer` to each cell, but once only to each entry of a dictionary.
 fn map_cells<T: Copy>(column: &Column, rows: usize, answer: impl Fn(&Value) -> T) -> Vec<T> {
@@ -99,6 +98,17 @@ impl Batch {
             }
             _ => vec![false; group.table.rows],
         })
+    }
+
+    /// The definitions of its rules, in order and each once.
+    pub(crate) fn rule_definitions(&self) -> Vec<usize> {
+        let rules = self.groups.iter().filter(|group| group.holds_rules());
+        let rules = rules.flat_map(|group| (0..group.table.rows).map(|row| group.table.get(row)));
+        let mut all: Vec<_> =
+            rules.filter_map(|it| if let Value::Rule(rule) = it { Some(rule.definition()) } else { None }).collect();
+        all.sort_unstable();
+        all.dedup();
+        all
     }
 
     /// The portable hash of each row's field at a path of tuple positions; 0 where there is none.

@@ -11,7 +11,7 @@ use language::value::{Column, List, Table, Value};
 
 use super::radix::Order;
 use super::{Batch, Group, gather};
-use crate::scalar::ordered_bits;
+use crate::shape::ordered_bits;
 
 /// The first bytes of a text, as a number that sorts like them.
 fn prefix(value: &Value) -> u64 {
@@ -59,13 +59,19 @@ impl Group {
         {
             return self.table.clone();
         }
+        self.sorted_by(0..self.fields().len(), 0)
+    }
+
+    /// The rows from this one on, in the order of some fields.
+    pub fn sorted_by(&self, fields: impl Iterator<Item = usize>, start: usize) -> Table {
         let mut order = Order::new(self.table.rows);
-        for column in self.fields() {
+        for field in fields {
             if order.has_ties() {
-                order.refine(&sort_keys(column));
+                order.refine(&sort_keys(&self.fields()[field]));
             }
         }
-        let (rows, _) = order.finish();
+        let (mut rows, _) = order.finish();
+        rows.retain(|row| *row as usize >= start);
         Table::new(rows.len(), self.table.columns.iter().map(|column| gather(column, &rows)))
     }
 }

@@ -84,6 +84,11 @@ impl Draft {
         self.trace = Some(Box::new(trace));
     }
 
+    /// Makes [`Draft::run`] stop where a step, or the buckets together, would take more than about so many bytes.
+    pub fn limit_memory(&mut self, bytes: usize) {
+        self.worker.options.memory_cap = Some(bytes);
+    }
+
     pub fn job(&self) -> &Job {
         self.worker.job()
     }

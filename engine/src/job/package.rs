@@ -47,7 +47,7 @@ impl Package {
         let mut blobs = blobs.iter().cloned();
         let mut next = || blobs.next().ok_or_else(|| Trouble::damaged("a part of the package is missing"));
         let manifest: Manifest = cbor4ii::serde::from_slice(&next()?).map_err(Trouble::damaged)?;
-        if manifest.engine != VERSION {
+        if !(1..=VERSION).contains(&manifest.engine) {
             return Err(Trouble::damaged(format!(
                 "it needs engine version {}, and this is {VERSION}",
                 manifest.engine

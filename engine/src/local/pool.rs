@@ -37,6 +37,8 @@ pub(super) struct Pool {
 struct Board {
     state: State,
     blobs: HashMap<BucketId, Bytes>,
+    /// Of all those.
+    bytes: usize,
     captured: HashSet<BucketId>,
     tally: Tally,
     reactions: Vec<u64>,
@@ -59,6 +61,7 @@ impl Pool {
         reactions[0] = so_far.reactions();
         let board = Board {
             state: State::new(spec).map_err(Trouble::damaged)?,
+            bytes: blobs.iter().map(Bytes::len).sum(),
             blobs: State::first_metas(spec).iter().map(|meta| meta.id).zip(blobs).collect(),
             captured: HashSet::new(),
             tally: so_far,
@@ -88,7 +91,9 @@ impl Pool {
                         worker.options = options;
                         pool.work(thread, &mut worker)
                     });
-                    worked.unwrap_or_else(|trouble| pool.end(&mut pool.board(), Err(trouble)));
+                    let end =
+                        |trouble| if trouble == Trouble::OutOfMemory { Ok(Ending::OutOfMemory) } else { Err(trouble) };
+                    worked.unwrap_or_else(|trouble| pool.end(&mut pool.board(), end(trouble)));
                 });
                 if let Err(error) = started {
                     self.end(&mut self.board(), Err(Trouble::Host(format!("cannot start a thread: {error}"))));
@@ -152,6 +157,10 @@ impl Pool {
             })?;
             self.running[thread].store(0, Relaxed);
             self.record(thread, outcome, cut_for_idle);
+            // The buckets are decoded once more when the run ends.
+            if worker.options.memory_cap.is_some_and(|cap| self.board().bytes > cap / 2) {
+                return Err(Trouble::OutOfMemory);
+            }
         }
         Ok(())
     }
@@ -196,7 +205,9 @@ impl Pool {
         board.captured.retain(|bucket| !receipt.step.spent.contains(bucket));
         // A step is void if what it read has changed meanwhile, and its buckets are taken up again.
         if let Ok(applied) = board.state.apply(id, &receipt) {
-            applied.spent.iter().for_each(|meta| drop(board.blobs.remove(&meta.id)));
+            board.bytes += blobs.iter().map(Bytes::len).sum::<usize>();
+            board.bytes -=
+                applied.spent.iter().filter_map(|meta| board.blobs.remove(&meta.id)).map(|it| it.len()).sum::<usize>();
             board.blobs.extend(applied.made.iter().map(|meta| meta.id).zip(blobs));
             board.tally.add(&receipt.tally);
             board.reactions[thread] += receipt.tally.reactions();

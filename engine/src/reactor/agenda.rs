@@ -1,277 +1,222 @@
-//! The molecules that have not been searched yet, and whose turn it is.
+//! The molecules that wait behind the stack, and which of them go on it when it is empty.
 //!
-//! Products of a rule that changes the solution's size go on a stack. Those of a rule that keeps it wait in line: in the
-//! `near` line, ahead of the stack, if they come from a search that is under way, and otherwise in the `far` line,
-//! behind the molecules that were fed in. Whatever keeps the stack and the near line busy for long is sent to the back
-//! of the far line, so that nothing waits for ever.
+//! Batches that were fed in come first. Then rows that changed in place take turns with the queue, which holds what
+//! was moved off a stack that stayed busy for long, and molecules that exchanged values with one of their kind.
 
-use std::collections::VecDeque;
+use std::cell::RefCell;
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+use std::rc::Rc;
 
-use language::value::Column;
+use super::store::{STALE, Store};
+use crate::batch::{Batch, Group};
+use crate::fault::Outcome;
+use crate::shape::Shape;
+use crate::vm::address::{BASE, TOP};
+use crate::vm::{Context, LayoutId, Runtime};
 
-use super::line::{Line, copy};
-use super::memory::{Memory, REMINDER};
-use super::store::{Layout, Store};
-use crate::batch::Group;
-use crate::scalar::word;
-
-/// Rows that a feed turns into words at a time.
+/// How many molecules go on the stack at a time: of a batch or the queue, and of the stale rows.
 const CHUNK: usize = 1024;
-/// Turns that the stack and the near line may take in a row. It grows by as much each time that it is reached.
-const PATIENCE: usize = 4096;
-const UNKNOWN: u32 = u32::MAX;
+const FEW: usize = 32;
 
-/// The molecules of a stack, from the top down. Each is its fields, then its store's number.
-pub(super) fn from_top<'a>(mut stack: &'a [i64], stores: &'a [Store]) -> impl Iterator<Item = (usize, &'a [i64])> {
-    std::iter::from_fn(move || {
-        let store = *stack.split_off_last()? as usize;
-        Some((store, stack.split_off(stack.len() - stores[store].width..)?))
-    })
-}
+/// A priority, a store and the number of one of its rows.
+type Reminder = (i64, u32, u32);
 
-/// Batches that are turned into words a little at a time.
+/// Rows that changed in place, in rounds. Within a round the row that moved furthest goes first, so that shortest
+/// paths settle in Dijkstra's order and the least label floods its component once. A change that would go back past
+/// the row in hand waits for the next round, which keeps any other kind of change to the rounds of Bellman and Ford.
 #[derive(Default)]
-pub(super) struct Feed {
-    pub groups: VecDeque<Group>,
-    /// The rows of the first group that have been taken.
-    pub taken: usize,
-    /// For each column of the first group, the words of its dictionary's entries.
-    translations: Vec<Vec<u32>>,
-    pub ready: Line,
+pub(super) struct StaleRows {
+    /// Those that the round began with, the first last, and those that came since.
+    sorted: Vec<Reminder>,
+    heap: BinaryHeap<Reverse<Reminder>>,
+    /// Those of the priority in hand need no heap.
+    level: VecDeque<Reminder>,
+    next_round: Vec<Reminder>,
+    /// The priority in hand, and how many more may join this round.
+    floor: i64,
+    room: usize,
 }
 
-impl Feed {
-    #[inline(always)]
-    pub fn pop(&mut self, memory: &mut Memory) -> Option<usize> {
-        if self.ready.is_empty() && !self.groups.is_empty() {
-            self.refill(memory);
+impl StaleRows {
+    pub fn push(&mut self, reminder: Reminder) {
+        if reminder.0 >= self.floor && self.room > 0 {
+            self.room -= 1;
+            if reminder.0 == self.floor { self.level.push_back(reminder) } else { self.heap.push(Reverse(reminder)) }
+        } else {
+            self.next_round.push(reminder);
         }
-        self.ready.pop(memory)
     }
 
-    #[inline(never)]
-    fn refill(&mut self, memory: &mut Memory) {
-        let group = &self.groups[0];
-        let rows = self.taken..group.table.rows.min(self.taken + CHUNK);
-        if group.fields().iter().any(|column| matches!(**column, Column::Any(_))) {
-            rows.clone().for_each(|row| self.ready.push_value(&group.table.get(row), memory));
-        } else {
-            let store = memory.store_for(Layout { shape: group.shape.clone(), rule: None });
-            let stride = 1 + group.fields().len();
-            memory.stores[store].queued += rows.len();
-            let words = self.ready.end();
-            words.resize(rows.len() * stride, store as i64);
-            self.translations.resize(stride - 1, Vec::new());
-            for (position, (column, known)) in group.fields().iter().zip(&mut self.translations).enumerate() {
-                let cells = words.chunks_exact_mut(stride).map(|molecule| &mut molecule[1 + position]);
-                match &**column {
-                    Column::Int(numbers) => cells.zip(&numbers[rows.clone()]).for_each(|(cell, n)| *cell = *n),
-                    Column::Float(numbers) => cells.zip(&numbers[rows.clone()]).for_each(|(cell, n)| *cell = word(*n)),
-                    Column::Coded(codes, dictionary) => {
-                        known.resize(dictionary.len(), UNKNOWN);
-                        for (cell, code) in cells.zip(&codes[rows.clone()]) {
-                            let word = &mut known[*code as usize];
-                            if *word == UNKNOWN {
-                                *word = memory.heap.store(&dictionary[*code as usize]) as u32;
-                            }
-                            *cell = i64::from(*word);
-                        }
-                    }
-                    Column::Same(_) | Column::Any(_) => unreachable!("these columns are fed by value"),
+    /// A row may be counted more than once, or after it has gone.
+    pub fn len(&self) -> usize {
+        self.sorted.len() + self.heap.len() + self.level.len() + self.next_round.len()
+    }
+
+    fn pop(&mut self) -> Option<Reminder> {
+        match self.heap.peek() {
+            _ if !self.level.is_empty() => self.level.pop_front(),
+            Some(Reverse(top)) if self.sorted.last().is_none_or(|last| top < last) => self.heap.pop().map(|it| it.0),
+            _ => self.sorted.pop(),
+        }
+    }
+
+    /// Puts the next few on the stack, and says whether there were any.
+    fn recall(&mut self, context: &mut Context, stores: &[Store]) -> Outcome<bool> {
+        context.reserve(FEW as i64 * stores.iter().map(|store| store.layout.bytes()).max().unwrap_or(0))?;
+        let mut taken = Vec::with_capacity(FEW);
+        while taken.len() < FEW {
+            let Some((priority, store, number)) = self.pop() else {
+                if !taken.is_empty() || self.next_round.is_empty() {
+                    break;
                 }
+                std::mem::swap(&mut self.sorted, &mut self.next_round);
+                self.sorted.sort_unstable_by(|a, b| b.cmp(a));
+                self.room = 1024 + 4 * stores.iter().map(|store| store.len(context)).sum::<usize>();
+                continue;
+            };
+            let store = &stores[store as usize];
+            let row = store.row(context, number);
+            if context.memory.half(row) == STALE {
+                self.floor = if taken.is_empty() { priority } else { self.floor };
+                store.remove(context, row);
+                taken.push((store, row + store.schema.field(0)));
             }
         }
-        self.taken = rows.end;
-        if self.taken == group.table.rows {
-            self.groups.pop_front();
-            self.taken = 0;
-            self.translations.clear();
+        for (store, fields) in taken.iter().rev() {
+            context.push_row(store.id, &store.words(context, *fields))?;
         }
-    }
-
-    /// The rows that are not words yet.
-    pub fn waiting(&self) -> impl Iterator<Item = (&Group, std::ops::Range<usize>)> {
-        self.groups
-            .iter()
-            .enumerate()
-            .map(|(at, group)| (group, if at == 0 { self.taken } else { 0 }..group.table.rows))
+        Ok(!taken.is_empty())
     }
 }
 
-/// Where the active molecule came from.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Origin {
-    Near,
-    Far,
-    Crossing,
-}
-
-#[derive(Default)]
 pub(super) struct Agenda {
-    pub stack: Vec<i64>,
-    pub near: Line,
-    pub feed: Feed,
-    pub far: Line,
-    /// Inert batches, which go before all else and meet only the store.
-    pub crossing: Vec<Feed>,
-    /// What has crossed of the last of those. It joins the store when all of it has.
-    pub crossed: Line,
-    /// The turns that the stack and the near line have taken in a row.
-    pub near_turns: usize,
-    extra_patience: usize,
+    /// Groups of rules go first, so that the other molecules meet them as they come.
+    pub rules: VecDeque<Group>,
+    groups: VecDeque<Group>,
+    /// The rows of the first group that have been taken.
+    taken: usize,
+    /// The shapes that have a range index, each with the fields to feed it by, and whether the first group is in that
+    /// order. Neighbouring searches then find the index in the cache.
+    pub orders: Vec<(Shape, Vec<usize>)>,
+    is_ordered: bool,
+    pub stale: Rc<RefCell<StaleRows>>,
+    /// Its place among the runtime's queues.
+    pub queue: usize,
+    refills: u64,
 }
 
 impl Agenda {
-    /// Makes the next molecule the active one of its store.
-    #[inline(always)]
-    pub fn next(&mut self, memory: &mut Memory) -> Option<(usize, Origin)> {
-        if !self.crossing.is_empty()
-            && let Some(store) = self.cross(memory)
-        {
-            return Some((store, Origin::Crossing));
-        }
-        self.near_turns += 1;
-        if self.near_turns > PATIENCE + self.extra_patience {
-            self.spill(&memory.stores);
-        }
-        if let Some(store) = self.near.pop(memory) {
-            return Some((store, Origin::Near));
-        }
-        if let Some(number) = self.stack.pop() {
-            let store = &mut memory.stores[number as usize];
-            let start = self.stack.len() - store.width;
-            copy(&self.stack[start..], &mut memory.registers.0[store.base..]);
-            self.stack.truncate(start);
-            store.queued -= 1;
-            return Some((number as usize, Origin::Near));
-        }
-        self.near_turns = 0;
-        match self.feed.pop(memory) {
-            Some(store) => Some((store, Origin::Far)),
-            None => Some((self.far.pop(memory)?, Origin::Far)),
+    pub fn new(runtime: &mut Runtime) -> Self {
+        runtime.queues.push(Default::default());
+        let (rules, groups, stale) = Default::default();
+        Self {
+            rules,
+            groups,
+            taken: 0,
+            orders: Vec::new(),
+            is_ordered: false,
+            stale,
+            queue: runtime.queues.len() - 1,
+            refills: 0,
         }
     }
 
-    #[inline(never)]
-    fn cross(&mut self, memory: &mut Memory) -> Option<usize> {
-        loop {
-            if let Some(store) = self.crossing.last_mut()?.pop(memory) {
-                return Some(store);
-            }
-            self.crossing.pop();
-            while let Some(store) = self.crossed.pop(memory) {
-                memory.settle(store);
-            }
+    pub fn feed(&mut self, batch: Batch) {
+        for group in batch.into_groups() {
+            if group.holds_rules() { &mut self.rules } else { &mut self.groups }.push_back(group);
         }
     }
 
-    #[cold]
-    fn spill(&mut self, stores: &[Store]) {
-        self.near
-            .iter(stores)
-            .chain(from_top(&self.stack, stores))
-            .for_each(|(store, fields)| self.far.push(store, fields));
-        self.near = Line::default();
-        self.stack.clear();
-        self.extra_patience += PATIENCE;
-    }
-
-    /// Moves the top of the stack, down to `mark`, to the back of a line.
-    #[inline(always)]
-    pub fn line_up(&mut self, mark: usize, origin: Origin, stores: &[Store]) {
-        let mut stack = std::mem::take(&mut self.stack);
-        let line = self.line_for(origin);
-        from_top(&stack[mark..], stores).for_each(|(store, fields)| line.push(store, fields));
-        stack.truncate(mark);
-        self.stack = stack;
-    }
-
-    #[inline(always)]
-    pub fn line_for(&mut self, origin: Origin) -> &mut Line {
-        if origin == Origin::Near { &mut self.near } else { &mut self.far }
-    }
-
-    pub fn is_feeding(&self) -> bool {
-        !self.feed.ready.is_empty() || !self.feed.groups.is_empty()
-    }
-
-    /// The line whose molecules come after those of the stack.
-    #[inline(always)]
-    pub fn outer_line(&mut self) -> &mut Line {
-        if self.is_feeding() { &mut self.feed.ready } else { &mut self.far }
-    }
-
-    /// The store of the next molecule, unless that is crossing or not in words yet.
-    #[inline(always)]
-    pub fn upcoming(&mut self) -> Option<usize> {
-        let near = self.near.front().first().or(self.stack.last()).copied();
-        let store = near.or_else(|| self.outer_line().front().first().copied())?;
-        self.crossing.is_empty().then_some(store as usize)
-    }
-
-    /// How many turns can surely be taken before anything is sent to the back.
-    #[inline(always)]
-    pub fn patience(&self) -> usize {
-        (PATIENCE + self.extra_patience).saturating_sub(self.near_turns)
-    }
-
-    /// Hands the next molecules to `take`, while they are of this store and it takes them. Says how many it took. The
-    /// near line must be empty.
-    #[inline(always)]
-    pub fn take_while(
-        &mut self,
-        store: usize,
-        width: usize,
-        most: usize,
-        mut take: impl FnMut(&[i64]) -> bool,
-    ) -> usize {
-        let (from_stack, stride, mut taken) = (!self.stack.is_empty(), 1 + width, 0);
-        let words = if from_stack { &self.stack[..] } else { self.outer_line().front() };
-        // The places of a molecule's number and fields, and the way to the next molecule.
-        let (mut start, number, fields, step) = if from_stack {
-            (words.len().wrapping_sub(stride), width, 0, stride.wrapping_neg())
-        } else {
-            (0, 0, 1, stride)
+    /// Puts some molecules on the stack, and says whether there were any. After a fault nothing has moved.
+    pub fn refill(&mut self, context: &mut Context, stores: &[Store]) -> Outcome<bool> {
+        self.refills += 1;
+        let order = match self.refills % 128 {
+            63 => [1, 0, 2],
+            127 => [2, 0, 1],
+            turn if turn % 2 == 0 => [0, 1, 2],
+            _ => [0, 2, 1],
         };
-        let most = most.min(words.len() / stride);
-        while taken < most {
-            let molecule = &words[start..][..stride];
-            if molecule[number] != store as i64 || !take(&molecule[fields..][..width]) {
-                break;
+        for source in order {
+            let is_filled = match source {
+                0 => self.take_fed(context)?,
+                1 => self.stale.borrow_mut().recall(context, stores)?,
+                _ => self.dequeue(context)?,
+            };
+            if is_filled {
+                return Ok(true);
             }
-            (taken, start) = (taken + 1, start.wrapping_add(step));
         }
-        if from_stack {
-            self.stack.truncate(self.stack.len() - taken * stride);
-            self.near_turns += taken;
-        } else if taken > 0 {
-            self.outer_line().skip(taken * stride);
-            self.near_turns = 0;
+        Ok(false)
+    }
+
+    fn take_fed(&mut self, context: &mut Context) -> Outcome<bool> {
+        if let Some(group) = self.groups.front_mut().filter(|_| !self.is_ordered)
+            && let Some((_, fields)) = self.orders.iter().find(|(shape, _)| *shape == group.shape)
+        {
+            group.table = group.sorted_by(fields.iter().copied(), self.taken);
+            (self.taken, self.is_ordered) = (0, true);
         }
-        taken
+        let (are_rules, height) = (!self.rules.is_empty(), context.get(TOP) - context.get(BASE));
+        let Some(group) = self.rules.front().or(self.groups.front()) else { return Ok(false) };
+        let rows = if are_rules { 0..group.table.rows } else { self.taken..group.table.rows.min(self.taken + CHUNK) };
+        if let Err(fault) = context.push_group(group, rows.clone()) {
+            let top = context.get(BASE) + height;
+            context.set(TOP, top);
+            return Err(fault);
+        }
+        if are_rules {
+            self.rules.pop_front();
+        } else if rows.end == group.table.rows {
+            (self.taken, self.is_ordered, _) = (0, false, self.groups.pop_front());
+        } else {
+            self.taken = rows.end;
+        }
+        Ok(true)
     }
 
-    pub fn is_empty(&self) -> bool {
-        let lines = [&self.near, &self.feed.ready, &self.far].iter().all(|line| line.is_empty());
-        lines && self.stack.is_empty() && self.feed.groups.is_empty() && self.crossing.is_empty()
+    /// The molecules of the queue, each as its layout and its words.
+    pub fn queue<'r>(
+        &self,
+        runtime: &'r Runtime,
+    ) -> impl Iterator<Item = (LayoutId, smallvec::SmallVec<[i64; 8]>)> + use<'r> {
+        let mut words = runtime.queues[self.queue].words.iter().copied();
+        std::iter::from_fn(move || {
+            let id = words.next()? as LayoutId;
+            Some((id, words.by_ref().take(runtime.layout(id).width()).collect()))
+        })
     }
 
-    pub fn feeds(&self) -> impl Iterator<Item = &Feed> {
-        self.crossing.iter().rev().chain([&self.feed])
+    fn dequeue(&mut self, context: &mut Context) -> Outcome<bool> {
+        let chunk: Vec<_> = self.queue(context).take(CHUNK).collect();
+        let words: usize = chunk.iter().map(|(_, words)| 1 + words.len()).sum();
+        context.reserve(8 * words as i64)?;
+        let queue = &mut context.queues[self.queue];
+        queue.words.drain(..words);
+        queue.molecules -= chunk.len();
+        chunk.iter().rev().try_for_each(|(id, words)| context.push_row(*id, words))?;
+        Ok(words > 0)
     }
 
-    /// The unsearched molecules that are words already, roughly in the order of their turns.
-    pub fn iter<'a>(&'a self, stores: &'a [Store]) -> impl Iterator<Item = (usize, &'a [i64])> {
-        let lines = self.feeds().map(|feed| &feed.ready).chain([&self.far]).flat_map(|line| line.iter(stores));
-        self.near.iter(stores).chain(from_top(&self.stack, stores)).chain(lines).filter(|(store, _)| *store != REMINDER)
+    /// The rows of the batches that have not been taken.
+    pub fn unread(&self) -> impl Iterator<Item = (&Group, std::ops::Range<usize>)> {
+        let groups = self.groups.iter().zip([self.taken].into_iter().chain(std::iter::repeat(0)));
+        self.rules.iter().map(|group| (group, 0)).chain(groups).map(|(group, taken)| (group, taken..group.table.rows))
     }
 
-    /// Makes the feeds look their texts up again, since a sweep may have renumbered them.
-    pub fn forget_translations(&mut self) {
-        self.crossing.iter_mut().chain([&mut self.feed]).for_each(|feed| feed.translations.clear());
+    /// The molecules that wait outside the stack and the stores.
+    pub fn len(&self, runtime: &Runtime) -> usize {
+        runtime.queues[self.queue].molecules + self.unread().map(|(_, rows)| rows.len()).sum::<usize>()
     }
 
-    pub fn words(&self) -> usize {
-        self.stack.len() + self.near.words() + self.far.words() + self.crossed.words()
+    /// Adds those to a batch.
+    pub fn export(&self, runtime: &mut Runtime, batch: &mut Batch) {
+        let mut words = std::mem::take(&mut runtime.queues[self.queue]).words;
+        let mut rest = &words.make_contiguous()[..];
+        while let Some(id) = rest.split_off_first().map(|id| *id as LayoutId) {
+            let fields = rest.split_off(..runtime.layout(id).width()).unwrap_or_default();
+            batch.push(&runtime.molecule(id, fields));
+        }
+        self.unread().for_each(|(group, rows)| batch.add_rows(group, rows));
     }
 }

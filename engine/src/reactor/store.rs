@@ -1,320 +1,373 @@
-//! The searched molecules of one layout, as columns of words.
+//! The searched molecules of one layout, as rows in the virtual machine's memory, with their indexes.
+//!
+//! A row is its state, a pair of links for each chain, its fields, and the keys that are derived from them. Rows with
+//! one hash are chained, newest first. The chain with no key holds all rows, oldest first, and serves for scans. A
+//! removed row keeps its links onward, so a search that stands on it can go on.
+//!
+//! Compiled code adds and removes rows itself ([`super::storage`]), and leaves only growth to the host.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::cell::RefCell;
+use std::rc::Rc;
 
-use language::value::{Rule, Type, Value};
+use language::ir::Slot;
+use smallvec::SmallVec;
 
-use super::heap::{Heap, is_boxed};
-use super::index::{HashIndex, KeyPart, OrderedIndex, entry, extend_key, hash_at};
-use crate::scalar::{LANES, Register, float, ordered_bits};
+use super::bounds::coordinate;
+use super::range_index::{Entry, Tree};
+use crate::fault::{Fault, Outcome};
+use crate::ir::FunctionId;
 use crate::shape::Shape;
+use crate::vm::object::STRING;
+use crate::vm::{Context, Layout, LayoutId, Runtime, Tag, address};
 
-/// How molecules lie in words. A rule's fields are the values that it captured.
+/// A row's state. A stale row can be a partner, but its own search is still to come.
+pub(super) const DEAD: i64 = 0;
+pub(super) const SEARCHED: i64 = 1;
+pub(super) const STALE: i64 = 2;
+/// The offsets of a dead row's link to the next free one, and in a pair of links of the address that points to the row.
+pub(super) const NEXT_FREE: i64 = 4;
+pub(super) const BACK: i64 = 4;
+
+/// The words of a store's header. Rows from `EXTENT` on have never been used.
+pub(super) const LEN: i64 = 0;
+pub(super) const FREE: i64 = 8;
+pub(super) const EXTENT: i64 = 16;
+pub(super) const END: i64 = 24;
+pub(super) const ROWS: i64 = 32;
+/// Each hash table has 2 to the power of this many buckets.
+pub(super) const BITS: i64 = 40;
+/// Stands in for a row at both ends of the chain of all rows, so these are its links.
+pub(super) const ENDS: i64 = 48;
+/// The fields of the molecule that is having its turn.
+pub(super) const ACTIVE: i64 = 56;
+
+pub(super) const KEY_FACTOR: i64 = 0x9e37_79b9_7f4a_7c15_u64 as i64;
+const FIRST_ROWS: i64 = 16;
+/// The host's memory for a row in a range index.
+const TREE_BYTES: usize = 48;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum KeyPart {
+    Column(usize),
+    /// The key of a column whose word does not show identity.
+    Hash(usize),
+    /// The key of a variable of one of a rule's participants.
+    Variable {
+        rule: usize,
+        position: usize,
+        slot: Slot,
+    },
+    /// The key of a side of an equation in a rule's condition.
+    Formula {
+        rule: usize,
+        position: usize,
+        conjunct: usize,
+        is_left: bool,
+    },
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Layout {
-    pub shape: Shape,
-    /// Definition and name.
-    pub rule: Option<(usize, Option<Arc<str>>)>,
+pub(super) struct Index {
+    pub key: Vec<KeyPart>,
+    /// The numeric columns of a range index. A chain has none.
+    pub ranges: Vec<usize>,
 }
 
-impl Layout {
-    pub fn of(molecule: &Value) -> Self {
-        let Value::Rule(rule) = molecule else { return Self { shape: Shape::of(molecule), rule: None } };
-        let shape = Shape { tag: None, fields: rule.captured().iter().map(Value::type_of).collect() };
-        Self { shape, rule: Some((rule.definition(), rule.name().cloned())) }
+pub(super) struct RangeIndex {
+    pub tree: Tree,
+    /// The offsets in a row of the key's parts, and of the coordinates with their tags.
+    key: Vec<i64>,
+    axes: Vec<(i64, Tag)>,
+    header: i64,
+    stride: i64,
+}
+
+impl RangeIndex {
+    fn entry(&self, runtime: &Runtime, row: i64) -> Entry {
+        let mut point = [0; 2];
+        point
+            .iter_mut()
+            .zip(&self.axes)
+            .for_each(|(it, (offset, tag))| *it = coordinate(*tag, runtime.get(row + offset)));
+        let number = (row as u32 - runtime.get(self.header + ROWS) as u32) / self.stride as u32;
+        Entry { key: combine(self.key.iter().map(|offset| runtime.get(row + offset))), point, row: number }
     }
 
-    /// The molecule whose fields have these words.
-    pub fn assemble(&self, word: impl Fn(usize) -> i64, heap: &Heap) -> Value {
-        let fields = self.shape.fields.iter().enumerate().map(|(column, field)| heap.load(word(column), *field));
-        let mut all = self.shape.tag.iter().map(|tag| Value::Symbol(tag.clone())).chain(fields);
-        match &self.rule {
-            Some((definition, name)) => Value::Rule(Rule::new(*definition, name.clone(), all)),
-            None if self.shape.arity() == 1 => all.next().expect("there is one field"),
-            None => Value::tuple(all),
+    pub fn insert(&mut self, runtime: &Runtime, row: i64) {
+        self.tree.insert(self.entry(runtime, row));
+    }
+
+    pub fn remove(&mut self, runtime: &Runtime, row: i64) {
+        self.tree.remove(&self.entry(runtime, row));
+    }
+
+    pub fn row(&self, runtime: &Runtime, number: u32) -> i64 {
+        i64::from(runtime.get(self.header + ROWS) as u32) + self.stride * i64::from(number)
+    }
+}
+
+/// A key of one part is that part.
+pub(super) fn combine(parts: impl Iterator<Item = i64>) -> i64 {
+    parts.fold(0, |key: i64, part| key.wrapping_mul(KEY_FACTOR).wrapping_add(part))
+}
+
+/// How a store's rows are laid out, and what leads to them.
+#[derive(Clone, Default)]
+pub(super) struct Schema {
+    pub indexes: Vec<Index>,
+    /// Each chain's key, with the address of the pointer to its buckets.
+    pub chains: Vec<(Vec<KeyPart>, i64)>,
+    pub trees: Vec<(Index, Rc<RefCell<RangeIndex>>)>,
+    pub derived: Vec<KeyPart>,
+    /// Gives the derived keys of some fields.
+    pub derive: Option<FunctionId>,
+    width: usize,
+}
+
+impl Schema {
+    pub fn links(chain: usize) -> i64 {
+        8 + 8 * chain as i64
+    }
+
+    pub fn field(&self, column: usize) -> i64 {
+        Self::links(self.chains.len()) + 8 * column as i64
+    }
+
+    pub fn offset(&self, part: &KeyPart) -> i64 {
+        match part {
+            KeyPart::Column(column) => self.field(*column),
+            _ => self.field(self.width + self.derived.iter().take_while(|other| *other != part).count()),
         }
     }
 
-    /// The type of the molecules.
-    pub fn molecule_type(&self) -> Type {
-        match (&self.rule, self.shape.arity()) {
-            (Some(_), _) => Type::Rule,
-            (None, 1) => self.shape.fields.first().copied().unwrap_or(Type::Symbol),
-            (None, _) => Type::Tuple,
-        }
+    pub fn stride(&self) -> i64 {
+        self.field(self.width + self.derived.len())
+    }
+
+    /// Whether a change to a column could move a row in some index.
+    pub fn is_indexed(&self, column: usize) -> bool {
+        let reads = |part: &KeyPart| !matches!(part, KeyPart::Column(other) | KeyPart::Hash(other) if *other != column);
+        self.indexes.iter().any(|index| index.ranges.contains(&column) || index.key.iter().any(reads))
     }
 }
 
-/// Rows keep their number until the store is compacted, which never happens during a search.
 pub(super) struct Store {
-    pub layout: Layout,
-    pub width: usize,
-    /// The columns that own boxes.
-    pub boxed: Vec<usize>,
-    /// Where the fields of this layout's active molecule lie.
-    pub base: Register,
-    /// Each is a whole number of blocks long.
-    pub columns: Vec<Vec<i64>>,
-    /// A bit for each row, a word for each block.
-    pub alive: Vec<u64>,
-    /// No earlier block has a row.
-    pub first_block: usize,
-    free: Vec<u32>,
-    /// Rows, dead ones included.
-    pub extent: usize,
-    pub len: usize,
-    /// Molecules of this layout that wait in a queue.
-    pub queued: usize,
+    pub id: LayoutId,
+    pub layout: Rc<Layout>,
+    pub header: i64,
+    pub schema: Schema,
+    capacity: i64,
     /// Whether it ever held a row, and so may supply partners.
-    pub used: bool,
-    pub indexes: Vec<HashIndex>,
-    pub orders: Vec<OrderedIndex>,
-    /// Rows whose own search was put off, with the reactions that they may have on their next turn.
-    pub unfinished: BTreeMap<u32, u32>,
-    /// Work spent on scans that an ordered index could have shortened.
-    pub range_work: u64,
+    pub is_used: bool,
 }
 
 impl Store {
-    pub fn new(layout: Layout, base: Register) -> Self {
-        let width = layout.shape.fields.len();
-        Self {
-            boxed: (0..width).filter(|column| is_boxed(layout.shape.fields[*column])).collect(),
-            layout,
-            width,
-            base,
-            columns: vec![Vec::new(); width],
-            alive: Vec::new(),
-            first_block: 0,
-            free: Vec::new(),
-            extent: 0,
-            len: 0,
-            queued: 0,
-            used: false,
-            indexes: Vec::new(),
-            orders: Vec::new(),
-            unfinished: BTreeMap::new(),
-            range_work: 0,
+    pub fn new(context: &mut Context, id: LayoutId) -> Outcome<Self> {
+        let layout = context.layout(id).clone();
+        let header = context.allocate_static(ACTIVE as usize / 8 + layout.width())?;
+        let schema = Schema { width: layout.width(), ..Schema::default() };
+        Ok(Self { id, layout, header: header as u32 as i64, schema, capacity: 0, is_used: false })
+    }
+
+    pub fn len(&self, runtime: &Runtime) -> usize {
+        runtime.get(self.header + LEN) as usize
+    }
+
+    /// The address of a row, by its number.
+    pub fn row(&self, runtime: &Runtime, number: u32) -> i64 {
+        i64::from(runtime.get(self.header + ROWS) as u32) + self.schema.stride() * i64::from(number)
+    }
+
+    /// The addresses of the rows that have ever been used.
+    pub fn extent(&self, runtime: &Runtime) -> std::iter::StepBy<std::ops::Range<i64>> {
+        (self.row(runtime, 0)..runtime.get(self.header + EXTENT)).step_by(self.schema.stride() as usize)
+    }
+
+    /// The addresses of the fields of the rows in this state.
+    pub fn rows(&self, runtime: &Runtime, state: i64) -> Vec<u32> {
+        let chosen = self.extent(runtime).filter(|row| runtime.memory.half(*row) == state);
+        chosen.map(|row| (row + self.schema.field(0)) as u32).collect()
+    }
+
+    pub fn words(&self, runtime: &Runtime, fields: i64) -> SmallVec<[i64; 8]> {
+        runtime.memory.words(fields, self.layout.width()).collect()
+    }
+
+    /// The schema with just these indexes. `derive` is left to the caller.
+    pub fn schema_for(&self, context: &mut Context, indexes: Vec<Index>) -> Outcome<Schema> {
+        let mut schema = Schema { width: self.layout.width(), ..Schema::default() };
+        for index in &indexes {
+            for part in index.key.iter().filter(|part| !matches!(part, KeyPart::Column(_))) {
+                schema.derived.extend((!schema.derived.contains(part)).then_some(*part));
+            }
+            if index.ranges.is_empty() {
+                schema.chains.push((index.key.clone(), context.allocate_static(1)?));
+            }
+        }
+        for index in indexes.iter().filter(|index| !index.ranges.is_empty()) {
+            let key = index.key.iter().map(|part| schema.offset(part)).collect();
+            let axes = index.ranges.iter().map(|column| (schema.field(*column), self.layout.tags[*column])).collect();
+            let tree = RangeIndex { tree: Tree::default(), key, axes, header: self.header, stride: schema.stride() };
+            schema.trees.push((index.clone(), Rc::new(tree.into())));
+        }
+        Ok(Schema { indexes, ..schema })
+    }
+
+    fn derive(&self, context: &mut Context, schema: &Schema, fields: &[i64]) -> Outcome<SmallVec<[i64; 8]>> {
+        let Some(derive) = schema.derive else { return Ok(SmallVec::new()) };
+        let (work, keys) = (context.get(address::WORK), context.call(derive, fields));
+        context.set(address::WORK, work);
+        Ok(keys?[1..].into())
+    }
+
+    /// Moves the rows to a new array, perhaps with a new schema. They keep their numbers. After a fault nothing has changed.
+    pub fn rebuild(&mut self, context: &mut Context, new: Option<Schema>, capacity: Option<i64>) -> Outcome<()> {
+        let (is_new, capacity) = (new.is_some(), capacity.unwrap_or(self.capacity));
+        let schema = new.unwrap_or_else(|| self.schema.clone());
+        let (stride, count) = (schema.stride(), self.extent(context).count() as i64);
+        let has_pointers = self.layout.tags.iter().any(|tag| *tag >= STRING);
+        if capacity as usize * TREE_BYTES * schema.trees.len() > context.memory_cap {
+            return Err(Fault::out_of_memory());
+        }
+        let rows = context.allocate_block((capacity * stride) as usize, has_pointers)?;
+        let mut tables = Vec::new();
+        for (key, _) in &schema.chains {
+            tables.push(if key.is_empty() { 0 } else { context.allocate_block(8 * capacity as usize, false)? });
+        }
+        if is_new {
+            for (old, row) in self.extent(context).zip((rows..).step_by(stride as usize)) {
+                let (state, fields) = (context.memory.half(old), self.words(context, old + self.schema.field(0)));
+                let keys = if state == DEAD { SmallVec::new() } else { self.derive(context, &schema, &fields)? };
+                context.set(row, state);
+                fields.iter().chain(&keys).zip(0..).for_each(|(word, at)| context.set(row + schema.field(at), *word));
+            }
+        } else {
+            let start = self.row(context, 0);
+            context.memory.copy(start, rows, (count * stride) as usize);
+        }
+        for pointer in self.schema.chains.iter().map(|chain| chain.1).chain([self.header + ROWS]) {
+            let old = context.get(pointer);
+            context.free(old);
+            context.set(pointer, 0);
+        }
+        schema.chains.iter().zip(tables).for_each(|(chain, table)| context.set(chain.1, table));
+        (self.schema, self.capacity) = (schema, capacity);
+        context.set(self.header + ROWS, rows);
+        self.reset(context, count);
+        for row in self.extent(context) {
+            match context.memory.half(row) {
+                DEAD => self.release(context, row),
+                _ => self.link(context, row, is_new),
+            }
+        }
+        Ok(())
+    }
+
+    fn reset(&self, runtime: &mut Runtime, extent: i64) {
+        let (start, stride) = (self.row(runtime, 0), self.schema.stride());
+        let bits = (2 * self.capacity.max(1)).ilog2().into();
+        for (offset, word) in
+            [(FREE, 0), (EXTENT, start + extent * stride), (END, start + self.capacity * stride), (BITS, bits)]
+        {
+            runtime.set(self.header + offset, word);
+        }
+        if let Some(chain) = self.schema.chains.iter().position(|(key, _)| key.is_empty()) {
+            runtime.set(self.header + ENDS, self.end_of_scan(chain) | (self.header + ENDS) << 32);
         }
     }
 
+    /// The row that stands at both ends of the chain of all rows.
+    pub fn end_of_scan(&self, chain: usize) -> i64 {
+        self.header + ENDS - Schema::links(chain)
+    }
+
+    /// The address of a key's bucket. Neighbouring keys get neighbouring buckets, so that small Ints never collide and
+    /// share their cache lines.
     #[inline]
-    pub fn is_alive(&self, row: u32) -> bool {
-        self.alive[row as usize / LANES] >> (row as usize % LANES) & 1 != 0
+    pub fn bucket(&self, runtime: &Runtime, chain: usize, key: i64) -> i64 {
+        let bits = runtime.get(self.header + BITS);
+        let shift = ((key >> bits).wrapping_mul(KEY_FACTOR) as u64) >> (64 - bits);
+        runtime.memory.half(self.schema.chains[chain].1) + 4 * (key.wrapping_add(shift as i64) & ((1 << bits) - 1))
     }
 
-    pub fn rows(&self) -> impl Iterator<Item = u32> + '_ {
-        (0..self.extent as u32).filter(|row| self.is_alive(*row))
+    /// Its shape, and the fields that its first range index is sorted by.
+    pub fn feeding_order(&self) -> Option<(Shape, Vec<usize>)> {
+        let (index, _) = self.schema.trees.first()?;
+        let key =
+            index.key.iter().filter_map(|part| if let KeyPart::Column(column) = part { Some(*column) } else { None });
+        Some((self.layout.shape.clone(), key.chain([index.ranges[0]]).collect()))
     }
 
-    #[inline(always)]
-    pub fn read(&self, row: u32, registers: &mut [i64]) {
-        for (register, column) in registers.iter_mut().zip(&self.columns) {
-            *register = column[row as usize];
+    fn release(&self, runtime: &mut Runtime, row: i64) {
+        runtime.set(row, DEAD | runtime.get(self.header + FREE) << 32);
+        runtime.set(self.header + FREE, row);
+    }
+
+    fn link(&self, runtime: &mut Runtime, row: i64, in_trees: bool) {
+        for (chain, (key, _)) in self.schema.chains.iter().enumerate() {
+            let links = Schema::links(chain);
+            let before = match key.is_empty() {
+                true => runtime.memory.half(self.header + ENDS + BACK),
+                false => {
+                    let key = combine(key.iter().map(|part| runtime.get(row + self.schema.offset(part))));
+                    self.bucket(runtime, chain, key)
+                }
+            };
+            let next = runtime.memory.half(before);
+            runtime.set(row + links, next | before << 32);
+            runtime.memory.set_half(before, row);
+            runtime.memory.set_half(next + links + BACK, row + links);
         }
+        self.schema.trees.iter().filter(|_| in_trees).for_each(|(_, tree)| tree.borrow_mut().insert(runtime, row));
     }
 
-    /// Changes a row's fields to what these registers hold. Its keys must stay as they are.
-    #[inline(always)]
-    pub fn write(&mut self, row: u32, fields: &[Register], registers: &[i64]) {
-        self.columns.iter_mut().zip(fields).for_each(|(column, field)| column[row as usize] = registers[*field]);
-    }
-
-    pub fn molecule(&self, row: u32, heap: &Heap) -> Value {
-        self.layout.assemble(|column| self.columns[column][row as usize], heap)
-    }
-
-    /// Adds a row with the first words of `fields`, and takes over their boxes.
-    #[inline]
-    pub fn insert(&mut self, fields: &[i64], heap: &Heap) -> u32 {
-        let row = match self.free.pop() {
-            Some(row) => row,
-            // The columns grow by the block, and an index has room for a power of two.
-            None if self.extent.is_multiple_of(LANES) || self.extent.is_power_of_two() => self.extend(heap),
-            None => {
-                self.extent += 1;
-                self.extent as u32 - 1
-            }
-        };
-        for (column, field) in self.columns.iter_mut().zip(fields) {
-            column[row as usize] = *field;
+    /// Adds a row, and gives its number. After a fault nothing has changed.
+    pub fn insert(&mut self, context: &mut Context, fields: &[i64], state: i64) -> Outcome<u32> {
+        let header = self.header;
+        if context.get(header + FREE) == 0 && context.get(header + EXTENT) == context.get(header + END) {
+            let factor = if self.capacity < 1 << 18 { 4 } else { 2 };
+            self.rebuild(context, None, Some((factor * self.capacity).max(FIRST_ROWS)))?;
         }
-        self.alive[row as usize / LANES] |= 1 << (row as usize % LANES);
-        self.first_block = self.first_block.min(row as usize / LANES);
-        self.len += 1;
-        for place in 0..self.indexes.len() {
-            let key = self.key(&self.indexes[place].parts, row, heap);
-            self.indexes[place].insert(key, row);
+        let keys = self.derive(context, &self.schema, fields)?;
+        let (free, extent, len) = (context.get(header + FREE), context.get(header + EXTENT), self.len(context));
+        let (row, next_free) = (if free == 0 { extent } else { free }, context.memory.half(free + NEXT_FREE));
+        if free == 0 {
+            context.set(header + EXTENT, extent + self.schema.stride())
+        } else {
+            context.set(header + FREE, next_free)
         }
-        for place in 0..self.orders.len() {
-            let entry = entry(self.order_key(self.orders[place].column, row), row);
-            self.orders[place].entries.insert(entry);
+        context.set(row, state);
+        fields.iter().chain(&keys).zip(0..).for_each(|(word, at)| context.set(row + self.schema.field(at), *word));
+        self.link(context, row, true);
+        context.set(header + LEN, len as i64 + 1);
+        self.is_used = true;
+        Ok(((row - self.row(context, 0)) / self.schema.stride()) as u32)
+    }
+
+    pub fn remove(&self, runtime: &mut Runtime, row: i64) {
+        for links in (0..self.schema.chains.len()).map(Schema::links) {
+            let (next, before) = (runtime.memory.half(row + links), runtime.memory.half(row + links + BACK));
+            runtime.memory.set_half(before, next);
+            runtime.memory.set_half(next + links + BACK, before);
         }
-        row
+        self.schema.trees.iter().for_each(|(_, tree)| tree.borrow_mut().remove(runtime, row));
+        self.release(runtime, row);
+        runtime.set(self.header + LEN, self.len(runtime) as i64 - 1);
     }
 
-    /// Makes room for the molecules that are queued, and for this many more.
-    pub fn reserve(&mut self, more: usize) {
-        self.columns.iter_mut().for_each(|column| column.reserve(self.queued + more + LANES));
-    }
-
-    #[inline(never)]
-    fn extend(&mut self, heap: &Heap) -> u32 {
-        if self.extent.is_multiple_of(LANES) {
-            self.alive.push(0);
-            self.columns.iter_mut().for_each(|column| column.resize(self.extent + LANES, 0));
+    /// Forgets every row. It keeps its room for the next solution, if it used a fair part of that.
+    pub fn clear(&mut self, runtime: &mut Runtime) {
+        let (start, used) = (self.row(runtime, 0), self.extent(runtime).count() as i64);
+        if self.capacity > 8 * used.max(FIRST_ROWS) {
+            self.capacity = 0;
         }
-        self.extent += 1;
-        for place in 0..self.indexes.len() {
-            if !self.indexes[place].has_room(self.extent) {
-                self.rebuild(place, heap);
-            }
+        runtime.memory.slice_mut(start, (used * self.schema.stride()) as usize).fill(0);
+        for (_, table) in self.schema.chains.iter().filter(|(key, _)| !key.is_empty() && self.capacity > 0) {
+            let table = runtime.get(*table);
+            runtime.memory.slice_mut(table, 8 * self.capacity as usize).fill(0);
         }
-        self.extent as u32 - 1
-    }
-
-    /// Removes a row, and leaves its boxes to the caller.
-    #[inline(always)]
-    pub fn remove(&mut self, row: u32) {
-        self.alive[row as usize / LANES] &= !(1 << (row as usize % LANES));
-        self.len -= 1;
-        self.free.push(row);
-        for index in &mut self.indexes {
-            index.remove(row);
-        }
-        if !self.orders.is_empty() || !self.unfinished.is_empty() {
-            self.remove_from_trees(row);
-        }
-    }
-
-    #[inline(never)]
-    fn remove_from_trees(&mut self, row: u32) {
-        self.unfinished.remove(&row);
-        for place in 0..self.orders.len() {
-            let entry = entry(self.order_key(self.orders[place].column, row), row);
-            self.orders[place].entries.remove(&entry);
-        }
-    }
-
-    #[inline]
-    fn key(&self, parts: &[KeyPart], row: u32, heap: &Heap) -> u64 {
-        parts.iter().fold(0, |key, part| match part {
-            KeyPart::Word(column) => extend_key(key, self.columns[*column][row as usize]),
-            _ => extend_key(key, self.derived_key(part, row, heap)),
-        })
-    }
-
-    #[inline(never)]
-    fn derived_key(&self, part: &KeyPart, row: u32, heap: &Heap) -> i64 {
-        let word = |column: usize| self.columns[column][row as usize];
-        match part {
-            KeyPart::Word(column) => word(*column),
-            KeyPart::Formula(term) => term.evaluate(&word).unwrap_or_default(),
-            KeyPart::Hash(Some(column), path) => {
-                hash_at(&heap.load(word(*column), self.layout.shape.fields[*column]), path)
-            }
-            KeyPart::Hash(None, path) => hash_at(&self.molecule(row, heap), path),
-        }
-    }
-
-    fn rebuild(&mut self, index: usize, heap: &Heap) {
-        let mut new = std::mem::take(&mut self.indexes[index]);
-        new.reset(self.extent);
-        match new.parts[..] {
-            [KeyPart::Word(column)] => {
-                self.rows().for_each(|row| new.insert(self.columns[column][row as usize] as u64, row))
-            }
-            _ => self.rows().for_each(|row| new.insert(self.key(&new.parts, row, heap), row)),
-        }
-        self.indexes[index] = new;
-    }
-
-    pub fn rebuild_indexes(&mut self, heap: &Heap) {
-        (0..self.indexes.len()).for_each(|index| self.rebuild(index, heap));
-    }
-
-    /// Whether some index may depend on a column.
-    pub fn is_keyed_on(&self, column: usize) -> bool {
-        let mut parts = self.indexes.iter().flat_map(|index| &index.parts);
-        parts.any(|part| !matches!(part, KeyPart::Word(other) if *other != column))
-    }
-
-    /// The place of the index with this key, which is made if need be.
-    pub fn index_on(&mut self, parts: Vec<KeyPart>, heap: &Heap) -> usize {
-        self.indexes.iter().position(|index| index.parts == parts).unwrap_or_else(|| {
-            self.indexes.push(HashIndex::new(parts));
-            self.rebuild(self.indexes.len() - 1, heap);
-            self.indexes.len() - 1
-        })
-    }
-
-    /// A word of a numeric column, as an Int that sorts like it.
-    pub fn sortable(&self, column: usize, word: i64) -> i64 {
-        if self.layout.shape.fields[column] == Type::Float { ordered_bits(float(word)) } else { word }
-    }
-
-    fn order_key(&self, column: usize, row: u32) -> i64 {
-        self.sortable(column, self.columns[column][row as usize])
-    }
-
-    pub fn order_by(&mut self, column: usize) {
-        let entries = self.rows().map(|row| entry(self.order_key(column, row), row)).collect();
-        self.orders.push(OrderedIndex { column, entries });
-    }
-
-    #[inline]
-    pub fn is_sparse(&self) -> bool {
-        self.extent > LANES + 3 * self.len
-    }
-
-    /// Closes the gaps between rows, keeping their order.
-    pub fn compact(&mut self, heap: &Heap) {
-        let rows: Vec<u32> = self.rows().collect();
-        let renumbered = |old: u32| rows.partition_point(|row| *row < old) as u32;
-        self.unfinished = self.unfinished.iter().map(|(row, quota)| (renumbered(*row), *quota)).collect();
-        let blocks = rows.len().div_ceil(LANES);
-        for column in &mut self.columns {
-            *column = rows.iter().map(|row| column[*row as usize]).collect();
-            column.resize(blocks * LANES, 0);
-        }
-        self.alive = (0..blocks).map(|block| u64::MAX >> LANES.saturating_sub(rows.len() - block * LANES)).collect();
-        (self.extent, self.first_block, self.free) = (rows.len(), 0, Vec::new());
-        self.rebuild_indexes(heap);
-        std::mem::take(&mut self.orders).iter().for_each(|order| self.order_by(order.column));
-    }
-
-    /// Empties it. Gives the number of the rows whose search is over, and their columns.
-    pub fn take_finished(&mut self) -> (usize, Vec<Vec<i64>>) {
-        let mut columns: Vec<_> = self.columns.iter_mut().map(std::mem::take).collect();
-        self.unfinished.keys().for_each(|row| self.alive[*row as usize / LANES] &= !(1 << (*row as usize % LANES)));
-        let rows = self.len - self.unfinished.len();
-        for column in &mut columns {
-            if rows < self.extent {
-                self.rows().enumerate().for_each(|(place, row)| column[place] = column[row as usize]);
-            }
-            column.truncate(rows);
-            if column.capacity() > 4 * rows {
-                column.shrink_to_fit();
-            }
-        }
-        self.clear();
-        (rows, columns)
-    }
-
-    /// Forgets every row, and keeps the indexes' definitions.
-    pub fn clear(&mut self) {
-        self.columns.iter_mut().for_each(Vec::clear);
-        self.indexes.iter_mut().for_each(|index| index.reset(0));
-        self.alive.clear();
-        self.free.clear();
-        self.orders.clear();
-        self.unfinished.clear();
-        (self.first_block, self.extent, self.len, self.queued, self.range_work) = (0, 0, 0, 0, 0);
-    }
-
-    pub fn bytes(&self) -> usize {
-        let per_row = 8 * self.width + 20 * self.orders.len();
-        per_row * self.extent + 4 * self.free.len() + self.indexes.iter().map(HashIndex::bytes).sum::<usize>()
+        self.schema.trees.iter().for_each(|(_, index)| index.borrow_mut().tree = Tree::default());
+        self.reset(runtime, 0);
+        runtime.set(self.header + LEN, 0);
     }
 }

@@ -50,7 +50,7 @@ impl Worker {
             let mut reactor = crate::Reactor::new(&self.machine, step.seed, options);
             [shared.batch(), beside.clone(), carrier.clone()].into_iter().for_each(|batch| reactor.add(batch));
             let stop = Pace::for_reactions(reactions, self.slice).drive(&mut reactor, &mut |_| false, supervisor)?;
-            Ok((shared.is_changed_in(&reactor), Reacted::new(reactor, stop)))
+            Ok((shared.is_changed_in(&mut reactor), Reacted::new(reactor, stop)))
         };
         let (mut changed, mut reacted) = react(1)?;
         let handed_on = matches!(&reacted.log[..], [reaction] if self.is_blind(reaction, &hole::path(&placeholder)));

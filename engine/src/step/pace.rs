@@ -113,6 +113,16 @@ impl Pace {
         changed_shared: &mut dyn FnMut(&mut Reactor) -> bool,
         supervisor: &mut dyn Supervisor,
     ) -> Result<Stop, Trouble> {
+        // One stack serves all the slices.
+        crate::vm::with_native_stack(|| self.drive_slices(reactor, changed_shared, supervisor))
+    }
+
+    fn drive_slices(
+        &mut self,
+        reactor: &mut Reactor,
+        changed_shared: &mut dyn FnMut(&mut Reactor) -> bool,
+        supervisor: &mut dyn Supervisor,
+    ) -> Result<Stop, Trouble> {
         let mut wrote_at = None;
         loop {
             let until = reactor.work().saturating_add(self.slice).min(self.budget);

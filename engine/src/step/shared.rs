@@ -43,7 +43,7 @@ impl<'a> Shared<'a> {
     }
 
     /// A step that leaves all these molecules as it found them, and adds no rule, has only read them.
-    pub fn is_changed_in(&self, reactor: &Reactor) -> bool {
+    pub fn is_changed_in(&self, reactor: &mut Reactor) -> bool {
         reactor.rule_count() != self.rules || !reactor.contains_all(&self.molecules)
     }
 

@@ -9,9 +9,21 @@ use model::{BlobHash, BucketId, Demand, JobOptions, Meta, Receipt, State, StepKi
 
 const MOST_STEPS: usize = 20_000;
 
+/// What every `extern` of these tests is: a function that counts the steps of a number's Collatz chain.
+const KERNEL: &str = r#"(module (func (export "chain") (param $n i64) (result i64) (local $steps i64)
+    (loop $again
+      (if (i64.gt_s (local.get $n) (i64.const 1)) (then
+        (local.set $n (select (i64.add (i64.mul (local.get $n) (i64.const 3)) (i64.const 1))
+                              (i64.shr_u (local.get $n) (i64.const 1))
+                              (i32.wrap_i64 (i64.and (local.get $n) (i64.const 1)))))
+        (local.set $steps (i64.add (local.get $steps) (i64.const 1)))
+        (br $again))))
+    (local.get $steps)))"#;
+
 pub fn draft(source: &str) -> Draft {
     let program = language::compile("test.hocl", source).unwrap_or_else(|errors| panic!("{errors}")).program;
-    Draft::new(program, Vec::new(), Vec::new(), files::Files::temporary(), &mut Unattended)
+    let kernels = program.externs.iter().map(|_| wat::parse_str(KERNEL).unwrap().into()).collect();
+    Draft::new(program, Vec::new(), kernels, files::Files::temporary(), &mut Unattended)
         .unwrap_or_else(|_| panic!("no first solution: {source}"))
 }
 

@@ -66,10 +66,10 @@ impl List {
         Self::leaf(len, Traits::scalars(len), Store::Range(first))
     }
 
-    /// The rows of a table, left unboxed where they are flat.
+    /// The rows of a table, left in columns unless they are deep or need care.
     pub fn from_table(table: Table) -> Self {
         let traits = table.traits();
-        if traits.is_plain() {
+        if traits.depth <= 4 && !(traits.is_active() || traits.has_odd_float() || traits.has_rule()) {
             Self::leaf(table.rows, traits, Store::Table(table))
         } else {
             (0..table.rows).map(|row| table.get(row)).collect()

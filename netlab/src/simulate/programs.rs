@@ -186,7 +186,7 @@ impl Workload {
     /// Has steps log their reactions and stop anywhere, and measures the work.
     fn for_checking(mut self) -> Result<Rc<Self>> {
         let worker = self.worker.get_mut();
-        (worker.options.log, worker.options.native) = (true, false);
+        (worker.options.log, worker.options.compilation) = (true, engine::Compilation::Never);
         self.work = self.run_alone()?.0;
         self.worker.get_mut().slice = (self.work / 200).max(1);
         Ok(Rc::new(self))

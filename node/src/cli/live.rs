@@ -130,10 +130,11 @@ impl Watcher {
     fn search(&self, bytes: &[u8]) -> Result<Vec<Value>> {
         let batch = Batch::decode(bytes, self.machine.program(), &super::scratch::files())
             .map_err(|why| Trouble::Damaged(why.to_string()))?;
-        let is_match = |molecule: &&Value| self.machine.matches(&self.query.pattern, self.query.slots, molecule);
+        let matcher = self.machine.matcher(&self.query.pattern, self.query.slots);
+        let mut is_match = matcher.map_err(|halt| Trouble::Host(halt.to_string()))?;
         let mut found = Vec::new();
         for_each_solution(batch.iter().collect(), |molecules, _| {
-            found.extend(molecules.iter().filter(is_match).cloned())
+            found.extend(molecules.iter().filter(|molecule| is_match(molecule)).cloned())
         });
         Ok(found)
     }

@@ -5,7 +5,7 @@ use std::time::Instant;
 use clap::Args;
 use clap::builder::RangedU64ValueParser;
 use engine::{Draft, Ending};
-use model::JobOptions;
+use model::{Failure, JobOptions, RuleId};
 use protocol::{JobState, Traffic};
 
 use super::outcome::Outcome;
@@ -28,7 +28,7 @@ pub struct LocalArgs {
 
 impl LocalArgs {
     /// Ctrl-C cancels the job. However it ends, the outcome holds its state.
-    pub fn run(self, draft: Draft, options: &JobOptions, shows_progress: bool) -> Result<Outcome> {
+    pub fn run(self, mut draft: Draft, options: &JobOptions, shows_progress: bool) -> Result<Outcome> {
         catch_interrupt()?;
         super::native::prepare_here(draft.job().kernels())?;
         if let Some(peers) = self.peers {
@@ -43,6 +43,8 @@ impl LocalArgs {
 
         let threads = super::native::calls_at_once(self.threads, &draft.job().kernels().needs());
         let (job, started) = (draft.job().clone(), Instant::now());
+        let memory = super::scratch::memory()?;
+        draft.limit_memory(usize::try_from(memory).unwrap_or(usize::MAX));
         let mut progress = Progress::new();
         let finished = draft.run(options, threads, |tally| {
             if shows_progress && progress.is_due() {
@@ -56,6 +58,10 @@ impl LocalArgs {
             Ending::ReactionLimit => (JobState::OutOfReactions, None),
             Ending::TimedOut => (JobState::OutOfTime, None),
             Ending::Cancelled => (JobState::Cancelled, None),
+            Ending::OutOfMemory => {
+                let (message, rule) = (format!("the `memory` setting of {} MiB", memory >> 20), RuleId::default());
+                (JobState::Cancelled, Some(Failure { rule, span: (0, 0), message, molecules: Vec::new() }))
+            }
         };
         Ok(Outcome {
             job,

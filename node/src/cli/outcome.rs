@@ -20,7 +20,7 @@ const BUSIEST_RULES: usize = 5;
 pub struct Outcome {
     pub job: Job,
     pub state: JobState,
-    /// The error that stopped the job.
+    /// The error that stopped the job or, for a local run that was cancelled, the limit of this machine that it met.
     pub failure: Option<Failure>,
     pub tally: Tally,
     /// The rules that could still fire.
@@ -99,6 +99,9 @@ impl Outcome {
                 Problem::rendered(Status::Failed, describe(self.job.program(), failure))
             }
             (JobState::Failed, None) => Problem::new(Status::Failed, "a reaction failed"),
+            (JobState::Cancelled, Some(limit)) => self
+                .at_limit(format!("stopped by {} after {reactions}", limit.message))
+                .help("if the solution is meant to grow so large, raise it with `brownian config set memory SIZE`"),
             (JobState::Cancelled, _) => Problem::new(Status::Failed, format!("cancelled after {reactions}")),
             (JobState::OutOfReactions, _) => self.at_limit(format!("stopped by --max-reactions after {reactions}")),
             (JobState::OutOfTime, _) => self.at_limit(format!("stopped by --timeout after {reactions}")),

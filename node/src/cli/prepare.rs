@@ -148,15 +148,30 @@ impl Source {
     /// Evaluates the constants and the first solution.
     pub fn draft(self, given: Given, timeout: Option<Duration>) -> Result<Draft> {
         let (file, text) = (self.program.source_name.clone(), self.program.source.clone());
-        Draft::new(self.program, given.into_iter().collect(), self.modules, scratch::files(), &mut deadline(timeout))
+        Draft::new(self.program, given.into_iter().collect(), self.modules, scratch::files(), &mut limits(timeout)?)
             .map_err(|halt| halted(halt, &file, &text))
     }
 }
 
-/// Gives an evaluation up once the time has passed.
-fn deadline(timeout: Option<Duration>) -> impl Host {
-    let end = timeout.map(|timeout| Instant::now() + timeout);
-    move |_work: u64| if end.is_some_and(|end| Instant::now() >= end) { Poll::Abandon } else { Poll::Continue }
+/// Gives an evaluation up once the time has passed, and keeps it to the `memory` setting.
+struct Limits {
+    end: Option<Instant>,
+    memory: usize,
+}
+
+impl Host for Limits {
+    fn poll(&mut self, _work: u64) -> Poll {
+        if self.end.is_some_and(|end| Instant::now() >= end) { Poll::Abandon } else { Poll::Continue }
+    }
+
+    fn memory_cap(&self) -> usize {
+        self.memory
+    }
+}
+
+fn limits(timeout: Option<Duration>) -> Result<Limits> {
+    let memory = usize::try_from(scratch::memory()?).unwrap_or(usize::MAX);
+    Ok(Limits { end: timeout.map(|timeout| Instant::now() + timeout), memory })
 }
 
 /// An evaluation outside any reaction gave no value.
@@ -166,6 +181,10 @@ pub fn halted(halt: Halt, file: &str, text: &str) -> Problem {
             Problem::rendered(Status::Wrong, Diagnostic::error(failure.span, failure.message).render(file, text))
         }
         Halt::Host(why) => Problem::new(Status::Failed, why),
+        Halt::OutOfMemory => {
+            Problem::new(Status::Limit, "the first solution needs more than the `memory` setting allows")
+                .help("make it smaller, or raise the setting with `brownian config set memory SIZE`")
+        }
         Halt::Abandoned => Problem::new(Status::Limit, "time ran out while the first solution was being worked out")
             .help("look for a function that never returns; work that is done in rules spreads over threads and peers"),
     }
@@ -251,7 +270,7 @@ fn read_parameters(
     machine.set_externs(source.kernels.externs());
     given.iter().for_each(|(&index, value)| machine.set_constant(index, value.clone()));
     for (index, text) in texts {
-        let default = machine.constant(index, &mut deadline(timeout));
+        let default = machine.constant(index, &mut limits(timeout)?);
         let default = default.map_err(|halt| halted(halt, &program.source_name, &program.source))?;
         let value = input::parameter(&program.constants[index].name, &default, text)?;
         machine.set_constant(index, value.clone());

@@ -19,7 +19,7 @@ use super::{JobArgs, NodeArgs, scratch};
 const FOLDER: &str = "runs";
 const PREFIX: &str = "run-";
 const KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
-/// The versions of the record and of the molecules' encoding, with which a file starts.
+/// The versions of the record and of the engine, with which a file starts. An engine reads what earlier ones saved.
 const VERSIONS: [u32; 2] = [1, engine::VERSION];
 
 #[derive(Serialize, Deserialize)]
@@ -105,7 +105,8 @@ impl Saved {
     pub fn load(&self) -> Result<(Outcome, JobOptions)> {
         let bytes = fs::read(&self.path).map_err(Problem::file("read", &self.path))?;
         let unreadable = |why: &str| Problem::wrong(format!("{} {why}", self.path.display()));
-        let record = bytes.strip_prefix(&model::canonical_bytes(&VERSIONS)[..]);
+        let record = (1..=engine::VERSION)
+            .find_map(|engine| bytes.strip_prefix(&model::canonical_bytes(&[VERSIONS[0], engine])[..]));
         let record = record.ok_or_else(|| unreadable("was not saved by this version of brownian"))?;
         let record: Record = cbor4ii::serde::from_slice(record).map_err(|_| unreadable("is damaged"))?;
         let (kept, files) = (self.files(), scratch::files());
