@@ -31,6 +31,9 @@ pub struct JobOptions {
     pub redundancy: u32,
     /// Replay every step, however good its maker's record.
     pub verify_all: bool,
+    /// Let a stranger's step count at once, and replay only a sample. By default a second machine confirms each.
+    #[serde(skip_serializing_if = "is_default")]
+    pub verify_sample: bool,
     /// The most molecules that a step is given before it has to, where the planner's own choice is not wanted.
     pub bucket_molecules: Option<u64>,
     /// The submitter fetches each inert bucket as soon as it is made, so that results can be read while the job runs.

@@ -33,6 +33,7 @@ const COVERAGE: &[&str] = &[
     "ended jobs read back from disk",
     "injections applied",
     "liars banned",
+    "liars banned before their step counted",
     "native steps struck",
     "pieces of large blobs",
     "plan: change the shared bucket",
@@ -45,6 +46,9 @@ const COVERAGE: &[&str] = &[
     "plan: read partners",
     "plan: split",
     "plan: undo a reading",
+    "steps confirmed",
+    "steps of attached members",
+    "steps of strangers",
     "steps out of memory",
     "steps replayed",
     "steps without room",
@@ -158,7 +162,7 @@ mod tests {
     fn liars_are_banned_and_change_no_result() {
         let (census, failures) = run_seeds(0..20, Setting::Liars, 2, 1);
         assert_eq!(failures, [0; 0]);
-        assert!(census.get("liars banned") > 0);
+        assert!(census.get("liars banned before their step counted") > 0 && census.get("steps confirmed") > 0);
     }
 
     #[test]

@@ -104,7 +104,7 @@ impl Book {
     }
 
     pub(crate) fn is_banned(&self, peer: &PeerId) -> bool {
-        !self.checks.refuted.is_empty() && self.peers.get(peer).is_some_and(|peer| peer.banned)
+        self.peers.get(peer).is_some_and(|peer| peer.banned)
     }
 
     /// Whether a step is kept out whatever it spends.
@@ -120,7 +120,7 @@ impl Book {
     fn apply(&mut self, entry: &Entry) -> bool {
         let signer = entry.signer();
         match entry.deed() {
-            Deed::Step(report) => entry.receipt().is_some_and(|(id, _)| self.step(signer, id, report)),
+            Deed::Step(report) => entry.receipt().is_some_and(|(id, _)| self.step(entry.maker(), id, report)),
             Deed::Order(number, order) => number.checked_sub(1) == Some(self.orders) && self.obey(entry, order),
             Deed::Seats(changes) => {
                 for (peer, seat) in changes {
@@ -169,6 +169,7 @@ impl Book {
                 }
                 new
             }
+            Deed::Banned(peer) => !std::mem::replace(&mut self.peers.entry(*peer).or_default().banned, true),
             Deed::Probed { result, inert } => {
                 self.checks.inert.is_none()
                     && *result == self.fingerprint()
@@ -190,6 +191,12 @@ impl Book {
         let (reactions, work, millis, cpu_millis) = (tally.reactions(), tally.work, report.millis, report.cpu_millis);
         let share = Contribution { steps: 1, reactions, work, millis, cpu_millis, ..Contribution::default() };
         self.peers.entry(maker).or_default().add(&share);
+        if let Some(confirmer) = report.delegate.and_then(|delegate| delegate.confirmed_by) {
+            let checked = Contribution { checked_steps: 1, checked_work: work, ..Contribution::default() };
+            self.peers.entry(maker).or_default().add(&checked);
+            // The confirmation is the same work again, but the reactions have happened only once.
+            self.peers.entry(confirmer).or_default().add(&Contribution { reactions: 0, ..share });
+        }
         self.millis = self.millis.saturating_add(millis);
         self.traffic.add(&report.traffic);
         if report.doubted || self.checks.everything {

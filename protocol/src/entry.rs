@@ -77,9 +77,9 @@ pub struct Report {
     /// The inputs that a hand-on may have moved since they were made, as the step saw them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub moved: Vec<Meta>,
-    /// The maker, then the members that it asks to copy the outputs.
+    /// The signer, then the members that it asks to copy the outputs.
     pub places: Arc<[PeerId]>,
-    /// The maker is not trusted, so the step may be checked.
+    /// The maker is not trusted and nobody has confirmed the step, so it may be checked later.
     #[serde(default, skip_serializing_if = "model::is_default")]
     pub doubted: bool,
     /// From the step's start to its end, including any time for which it was suspended.
@@ -88,6 +88,19 @@ pub struct Report {
     pub cpu_millis: u64,
     /// The maker's, since its last report.
     pub traffic: Traffic,
+    /// The attached worker that took the step, unless the entry's signer did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub delegate: Option<Delegate>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Delegate {
+    pub worker: PeerId,
+    /// Of the worker's [`Testimony`](crate::Testimony).
+    pub signature: Signature,
+    /// The second machine that came to the same receipt.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub confirmed_by: Option<PeerId>,
 }
 
 /// The submitter's steering. Orders are numbered, and each applies once, in turn.
@@ -148,6 +161,8 @@ pub enum Deed {
         maker: PeerId,
         ban: bool,
     },
+    /// The signer replayed a step, and this stranger had returned another receipt. No such receipt is in the ledger.
+    Banned(PeerId),
     /// The signer reacted the result, which [`Book::fingerprint`](crate::Book::fingerprint) names, once more.
     Probed {
         result: EntryId,
@@ -179,6 +194,11 @@ impl Entry {
 
     pub fn signer(&self) -> PeerId {
         self.signer
+    }
+
+    /// Who took the step, or else who signed the entry.
+    pub fn maker(&self) -> PeerId {
+        self.report().and_then(|report| report.delegate).map_or(self.signer, |delegate| delegate.worker)
     }
 
     pub fn deed(&self) -> &Deed {
@@ -225,7 +245,7 @@ impl Entry {
                     + outputs.sum::<usize>()
             }),
         };
-        800 + items + self.report().map_or(0, |report| report.moved.len() * 1024)
+        1000 + items + self.report().map_or(0, |report| report.moved.len() * 1024)
     }
 
     /// Whether another member may offer this: its signer has the right to say it.
@@ -235,10 +255,7 @@ impl Entry {
         let keeps = submits || (clearance.trusted && clearance.rights.contains(Rights::KEEP));
         match &self.deed {
             Deed::Step(report) => {
-                (submits || clearance.rights.contains(Rights::WORK))
-                    && (submits || clearance.trusted || report.doubted)
-                    // No replay could show a native call, or a claim that memory ran out, to be false.
-                    && !(report.doubted && (spec.options.needs.is_native() || report.receipt.step.gave_up()))
+                (keeps || (clearance.trusted && clearance.rights.contains(Rights::WORK)))
                     && report.places.len() <= MOST_PLACES
                     && report.places.first() == Some(&self.signer)
                     && report.receipt.step.keep_going == spec.options.keep_going
@@ -251,7 +268,7 @@ impl Entry {
             Deed::Cancel { .. } => trust.may_revoke(&self.signer, &spec.submitter),
             Deed::Audit(_) => clearance.rights != Rights::NONE,
             Deed::Copied { .. } | Deed::Upheld { .. } | Deed::Probed { .. } => keeps,
-            Deed::Refuted { .. } => submits || clearance.trusted,
+            Deed::Refuted { .. } | Deed::Banned(_) => submits || clearance.trusted,
             // A keeper writes these itself.
             Deed::Seats(_) | Deed::Halt(_) => false,
         }
@@ -259,5 +276,11 @@ impl Entry {
 
     pub(crate) fn verifies(&self, job: JobId, trust: &dyn Trust) -> bool {
         trust.verifies(&self.signature, &self.signer, ENTRY_PURPOSE, &[job.0, self.id().0].concat())
+            && self.report().and_then(|report| report.delegate).zip(self.receipt()).is_none_or(
+                |(delegate, (receipt, _))| {
+                    let Delegate { worker, signature, .. } = delegate;
+                    Signed { body: crate::Testimony { worker, job, receipt }, signature }.verifies(trust)
+                },
+            )
     }
 }

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use model::trust::{Rights, Signature};
-use model::{Blob, BlobHash, JobId, JobSpec, Made, Meta, PeerId, Receipt, Step};
+use model::{Blob, BlobHash, JobId, JobSpec, Made, Meta, Needs, PeerId, Receipt, Step};
 use serde::{Deserialize, Serialize};
 
-use crate::{Gossip, JobState, Record, RecordKey, Request, Response};
+use crate::{Gossip, JobState, Obstacle, Record, RecordKey, Request, Response};
 
 /// Keys and certificates.
 pub trait Trust: Send {
@@ -30,7 +30,7 @@ pub struct Clearance {
 }
 
 /// What a member may use of its machine now.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Capacity {
     /// Worker threads for anybody's jobs. 0 while the member is paused.
     pub threads: u32,
@@ -45,8 +45,30 @@ pub struct Capacity {
     pub native: Native,
 }
 
+impl Capacity {
+    /// Why a machine of this platform can make none of a job's calls, however idle it is.
+    pub(crate) fn misfit(&self, needs: &Needs, platform: &str, is_own_job: bool) -> Option<Obstacle> {
+        let threads = self.threads.max(if is_own_job { self.own_threads } else { 0 });
+        Some(match &needs.platform {
+            Some(needed) if needed != platform => Obstacle::Platform(platform.into()),
+            Some(_) if self.native == Native::NoSandbox => Obstacle::NoSandbox,
+            Some(_) if self.native == Native::NoConsent && !is_own_job => Obstacle::NoConsent,
+            _ if needs.memory.is_some_and(|needed| needed > self.memory) => Obstacle::TooLittleMemory(self.memory),
+            _ if (1..needs.cores).contains(&threads) => Obstacle::TooFewCores(threads),
+            _ => return None,
+        })
+    }
+
+    /// How many of `threads` a step takes up: one, unless its calls need more cores or more than a thread's memory.
+    pub(crate) fn width(&self, needs: &Needs, threads: u32) -> u32 {
+        let side_by_side = needs.memory.and_then(|needed| self.memory.checked_div(needed));
+        let for_memory = side_by_side.map_or(1, |count| u64::from(threads).div_ceil(count.max(1)) as u32);
+        needs.cores.max(for_memory).clamp(1, threads.max(1))
+    }
+}
+
 /// Whether a machine runs native commands.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Native {
     Allowed,
     /// Only those of its own jobs.
@@ -230,6 +252,8 @@ pub struct Assignment {
     pub max_reactions: Option<u64>,
     /// No member lends more memory, so a call that outgrows it should fail, rather than leave the step undone.
     pub last_resort: bool,
+    /// The step checks or replaces the work of others, so it runs even on a member that lends no thread.
+    pub is_check: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -7,6 +7,7 @@ mod audit;
 mod choose;
 mod claims;
 mod copies;
+mod delegate;
 mod fitness;
 mod follow;
 mod keep;
@@ -20,12 +21,12 @@ mod steps;
 mod steward;
 mod supply;
 mod sync;
+mod workforce;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use model::trust::Rights;
 use model::{Blob, BlobHash, JobId, JobSpec, Meta, PeerId, Seal, State};
 
 use crate::capture::{self, Capture, Standing};
@@ -60,6 +61,8 @@ pub struct Job {
     claims: claims::Claims,
     chooser: choose::Chooser,
     steps: steps::Steps,
+    workforce: workforce::Workforce,
+    delegation: delegate::Delegation,
     fitness: fitness::Fitness,
     memory: memory::Memory,
     room: room::Room,
@@ -89,6 +92,8 @@ impl Job {
             claims: claims::Claims::default(),
             chooser: choose::Chooser::default(),
             steps: steps::Steps::default(),
+            workforce: workforce::Workforce::default(),
+            delegation: delegate::Delegation::default(),
             fitness: fitness::Fitness::default(),
             memory: memory::Memory::default(),
             room: room::Room::default(),
@@ -102,6 +107,8 @@ impl Job {
         // The parts feed one another, and most of all at a keeper that works on its own job.
         loop {
             let before = (self.ledger.revision(), self.seal.authority);
+            let may_delegate = self.may_delegate(world);
+            self.workforce.review(world, &self.spec, self.ledger.book(), may_delegate);
             self.follow(world);
             self.steer(world);
             self.pursue_cancellations(world);
@@ -124,7 +131,6 @@ impl Job {
     pub fn on_request(&mut self, world: &mut World, token: Token, from: PeerId, ask: Ask) -> Option<Response> {
         self.note_presence(world, from);
         Some(match ask {
-            _ if !self.admits(world, &from) => Response::Refused,
             Ask::Nudge { seal, .. } => {
                 self.consider(world, from, &seal);
                 self.follower.nudged_by(from, seal.authority.keeper == from);
@@ -142,16 +148,19 @@ impl Job {
                 self.capture.on_request(world.now, from, &request, standing).map_or(Response::Noted, Response::Capture)
             }
             Ask::Hold(hold) => return self.accept_hold(world, token, from, hold),
-            Ask::Steal(bucket) => {
-                self.steps.note_thief(bucket);
+            Ask::Steal(bucket, thieves) => {
+                self.steps.note_thieves(bucket, thieves);
+                self.delegation.note_thieves(bucket, thieves);
                 Response::Noted
             }
             Ask::Shadow(step) => {
                 self.chooser.shadow(step, self.spec.options.redundancy > 1);
                 Response::Noted
             }
-            Ask::Lost { run, bucket } => self.serve_lost(world, from, run, bucket),
-            Ask::End(_) => Response::Noted,
+            Ask::Lost { run, bucket } => self.serve_lost(world, run, bucket),
+            Ask::End(_) | Ask::Attach(_) | Ask::Take(_) | Ask::WrapUp { .. } | Ask::Drop(_) | Ask::Done { .. } => {
+                Response::Noted
+            }
         })
     }
 
@@ -187,6 +196,8 @@ impl Job {
                 self.supply.on_help(world, token, from, hash, held);
             }
             (Awaited::Copy, _) => self.copies.answered(token),
+            (Awaited::Task(task), response) => self.on_task_sent(world, from, task, response),
+            (Awaited::WrapUp(task), None) => self.delegation.on_wrap_up_lost(task),
             (Awaited::Lodging, response) => self.on_lodged(world, token, response),
             _ => {}
         }
@@ -204,13 +215,10 @@ impl Job {
                 for entry in steps.iter().filter(|entry| entry.report().is_some()) {
                     self.receive(world, entry, author);
                 }
-                if !self.ledger.book().is_banned(&author) {
-                    self.claims.hear(world.now, author, claims);
-                    self.chooser.stir();
-                }
+                self.claims.hear(world.now, author, claims);
+                self.chooser.stir();
             }
             Gossip::Seal { seal, from, delta } => self.on_seal(world, author, &seal, from, delta),
-            Gossip::End(_) => {}
         }
     }
 
@@ -235,6 +243,7 @@ impl Job {
     /// Ends whatever waits on this job, which the member is about to drop.
     pub fn abandon(&mut self, world: &mut World) {
         self.cancel_steps(world);
+        self.drop_all_delegated(world);
         self.refuse_holds(world);
         self.end_cancellations(world);
         if let Some(keeper) = self.keeper.take() {
@@ -255,8 +264,8 @@ impl Job {
         if world.is_banned(&entry.signer()) || entry.run().is_some_and(|run| run != self.run()) {
             return false;
         }
-        // The host has authenticated the sender, so a follower saves a second check on a trusted member's own word.
-        let vouched = from == entry.signer() && self.keeper.is_none() && self.trusts(world, &from);
+        // The host has authenticated the sender, so a follower saves a second check on a member's own word.
+        let vouched = from == entry.signer() && self.keeper.is_none();
         if !(entry.is_allowed(&self.spec, &*world.trust) && (vouched || entry.verifies(self.id, &*world.trust))) {
             tracing::debug!(job = %self.id, signer = %entry.signer(), "dropped an entry that is forged or not allowed");
             return false;
@@ -301,18 +310,13 @@ impl Job {
         self.seal.authority.last && self.ledger.head() == self.seal.head
     }
 
-    fn is_small(&self) -> bool {
-        self.ledger.book().seats.len() <= pace::SMALL_JOB
-    }
-
     /// How long a follower goes without a seal before it asks. Gossip queues in a large job.
     fn silence(&self) -> Duration {
         pace::SILENCE + millis(6) * self.ledger.book().seats.len() as u32
     }
 
     fn may_keep(&self, world: &World, peer: &PeerId) -> bool {
-        let clearance = world.trust.clearance(peer);
-        *peer == self.spec.submitter || (clearance.trusted && clearance.rights.contains(Rights::KEEP))
+        *peer == self.spec.submitter || world.may_keep(peer)
     }
 
     fn trusts(&self, world: &World, peer: &PeerId) -> bool {

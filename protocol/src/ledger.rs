@@ -180,7 +180,7 @@ impl Ledger {
             if !receipt.step.plan.carried.is_empty() || spoils_a_read {
                 self.make_view();
             }
-        } else if matches!(entry.deed(), Deed::Order(..) | Deed::Refuted { .. } | Deed::Engine(_)) {
+        } else if matches!(entry.deed(), Deed::Order(..) | Deed::Refuted { .. } | Deed::Banned(_) | Deed::Engine(_)) {
             self.make_view();
         }
         true
@@ -264,7 +264,7 @@ impl Ledger {
     pub fn strike(&mut self, now: Duration, receipt: ReceiptId, liar: Option<PeerId>) {
         let doubted = &self.head.book.checks.doubted;
         let stands = |entry: &&Arc<Entry>| match (entry.deed(), entry.receipt()) {
-            (Deed::Step(_), Some((id, _))) => id != receipt && !(Some(entry.signer()) == liar && doubted.contains(&id)),
+            (Deed::Step(_), Some((id, _))) => id != receipt && !(Some(entry.maker()) == liar && doubted.contains(&id)),
             // A limit may have been reached by false counts, and will be noticed again if it was not.
             (Deed::Halt(_), _) => false,
             _ => true,
@@ -292,7 +292,7 @@ impl Ledger {
 
     fn take_in(&mut self, pending: Pending) -> bool {
         let Some((id, receipt)) = pending.entry.receipt() else { return false };
-        if self.head.book.bars(&pending.maker, id, receipt) {
+        if self.head.book.bars(&pending.entry.maker(), id, receipt) {
             return false;
         }
         let applied = self.view.apply(id, receipt).is_ok();

@@ -9,9 +9,11 @@
 //! | `job` | following and keeping the ledger, choosing and running steps, getting blobs, checking, steering |
 //! | [`capture`], [`deal`] | keeping members from working on the same buckets |
 //! | `obstacle`, `window` | why a member cannot work; how fast bulk data is asked for |
+//! | [`tiers`], `pool`, `attachment`, `task` | workers that take steps from a full member: its side, theirs, and their messages |
 //! | `member`, `world` | sharing one machine and its view of the grid among jobs |
 //! | `host`, `wire`, `record`, `status` | what crosses to the host, the network, the disk and the user |
 
+mod attachment;
 mod book;
 pub mod capture;
 pub mod deal;
@@ -22,15 +24,17 @@ mod ledger;
 mod member;
 mod obstacle;
 mod pace;
+mod pool;
 mod record;
 mod status;
+mod task;
 pub mod tiers;
 mod window;
 mod wire;
 mod world;
 
 pub use book::{Book, Snapshot};
-pub use entry::{Deed, Entry, EntryId, Order, Report, Seat, Signable, Signed};
+pub use entry::{Deed, Delegate, Entry, EntryId, Order, Report, Seat, Signable, Signed};
 pub use host::{
     Action, Assignment, Capacity, Clearance, Command, Event, FetchOutcome, Limits, Native, Refusal, Reply, StepOutcome,
     Token, Trust,
@@ -40,6 +44,7 @@ pub use member::Member;
 pub use obstacle::Obstacle;
 pub use record::{Archive, Record, RecordKey, Remains};
 pub use status::{Contribution, JobState, JobStatus, StepRecord, StepUnderWay, Traffic};
+pub use task::{Offer, Task, TaskId, TaskResult, Testimony};
 pub use window::Window;
 pub use wire::{
     Ask, Claim, DecodeError, Ending, Gossip, Headway, Hold, Lending, Link, Page, Pull, Reason, Request, Response,

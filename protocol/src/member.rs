@@ -9,14 +9,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use model::{JobId, JobSpec, Meta, PeerId, Position, State};
+use model::{BlobHash, JobId, JobSpec, Meta, PeerId, Position, State};
 
+use crate::attachment::Attachment;
 use crate::job::Job;
 use crate::pace::seconds;
-use crate::world::{Awaited, Load, World};
+use crate::world::{Awaited, World};
 use crate::{
-    Action, Contribution, Entry, Event, Gossip, JobStatus, Obstacle, Response, StepOutcome, StepRecord, StepUnderWay,
-    Token, Trust,
+    Action, Contribution, Entry, Event, FetchOutcome, JobStatus, Obstacle, Response, StepOutcome, StepRecord,
+    StepUnderWay, Token, Trust,
 };
 use archive::Shelved;
 use door::Door;
@@ -31,6 +32,7 @@ pub struct Member {
     jobs: BTreeMap<JobId, Job>,
     shelf: BTreeMap<JobId, Shelved>,
     door: Door,
+    attachment: Attachment,
     stop_by: Option<Duration>,
     halved_at: Duration,
 }
@@ -43,6 +45,7 @@ impl Member {
             jobs: BTreeMap::new(),
             shelf: BTreeMap::new(),
             door: Door::default(),
+            attachment: Attachment::new(seed),
             stop_by: None,
             halved_at: Duration::ZERO,
         }
@@ -83,18 +86,28 @@ impl Member {
 
     pub fn jobs(&self) -> Vec<JobStatus> {
         let mut jobs: Vec<_> = self.jobs.keys().chain(self.shelf.keys()).filter_map(|&id| self.status(id)).collect();
+        jobs.extend(self.attachment.tasks.statuses().filter(|job| !self.shelf.contains_key(&job.id)));
         jobs.sort_by_key(|job| (job.submitted, job.nonce, job.id));
         jobs
     }
 
     pub fn status(&self, job: JobId) -> Option<JobStatus> {
         let shelved = || self.shelf.get(&job).map(|shelved| shelved.archive.status.clone());
-        self.jobs.get(&job).map(|job| job.status(&self.world)).or_else(shelved)
+        self.jobs
+            .get(&job)
+            .map(|job| job.status(&self.world))
+            .or_else(shelved)
+            .or_else(|| self.attachment.tasks.statuses().find(|it| it.id == job))
     }
 
     pub fn spec(&self, job: JobId) -> Option<Arc<JobSpec>> {
         let shelved = || Some(&self.shelf.get(&job)?.archive.remains.as_ref()?.spec);
-        self.jobs.get(&job).map(|job| &job.spec).or_else(shelved).map(|spec| spec.body.clone())
+        self.jobs
+            .get(&job)
+            .map(|job| &job.spec)
+            .or_else(shelved)
+            .map(|spec| spec.body.clone())
+            .or_else(|| self.attachment.tasks.spec(job))
     }
 
     /// The latest sealed state, whose buckets may be anywhere.
@@ -134,11 +147,11 @@ impl Member {
 
     /// What keeps this member from working on some job.
     pub fn own_obstacle(&self) -> Option<Obstacle> {
-        self.jobs.values().find_map(|job| job.obstacle(&self.world))
+        self.jobs.values().find_map(|job| job.obstacle(&self.world)).or_else(|| self.attachment.tasks.obstacle())
     }
 
     pub fn steps_running(&self) -> u32 {
-        self.jobs.values().map(Job::steps_running).sum()
+        self.jobs.values().map(Job::steps_running).sum::<u32>() + self.attachment.tasks.load().running
     }
 
     fn route(&mut self, event: Event) {
@@ -155,8 +168,7 @@ impl Member {
             }
             Event::Response { token, response } => self.on_response(token, Some(response)),
             Event::RequestFailed { token } => self.on_response(token, None),
-            Event::Gossip { author, .. } if !self.door.admits(world, author) => {}
-            Event::Gossip { gossip: Gossip::End(ending), .. } => self.on_ending(&ending),
+            Event::Gossip { author, .. } if !world.is_trusted(&author) => {}
             Event::Gossip { author, gossip } => {
                 if let Some(job) = self.jobs.get_mut(&gossip.job()) {
                     job.on_gossip(world, author, gossip);
@@ -164,6 +176,7 @@ impl Member {
             }
             Event::StepEnded { token, outcome } => self.on_step_ended(token, outcome),
             Event::CpuUsed { token, cpu } => {
+                self.attachment.tasks.on_cpu_used(token, cpu);
                 if let Some(job) = world.awaited(token).and_then(|(id, ..)| self.jobs.get_mut(&id)) {
                     job.on_cpu_used(token, cpu);
                 }
@@ -174,22 +187,18 @@ impl Member {
                 }
             }
             Event::Fetching { token, bytes } => {
-                let Some((id, from, Awaited::Fetch(blob))) = world.awaited(token) else { return };
+                let Some((id, from, awaited)) = world.awaited(token) else { return };
                 world.heard_from(&from);
-                self.jobs.get_mut(&id).into_iter().for_each(|job| job.on_fetching(world, token, blob, bytes));
-            }
-            Event::Fetched { token, outcome } => {
-                let Some((id, from, Awaited::Fetch(blob))) = world.settle(token) else { return };
-                world.heard_from(&from);
-                match self.jobs.get_mut(&id) {
-                    Some(job) => job.on_fetched(world, token, blob, outcome),
-                    None => self.release_strays(id, vec![blob.hash]),
+                if let (Some(job), Awaited::Fetch(blob)) = (self.jobs.get_mut(&id), awaited) {
+                    job.on_fetching(world, token, blob, bytes);
                 }
             }
+            Event::Fetched { token, outcome } => self.on_fetched(token, outcome),
             Event::BlobLost(hash) => {
                 tracing::warn!(blob = %hash, "a stored bucket is missing or damaged; it will be fetched or made again");
                 self.jobs.values_mut().for_each(|job| _ = job.held.remove(&hash));
                 self.shelf.values_mut().for_each(|shelved| shelved.lose(hash));
+                self.attachment.tasks.on_blob_lost(hash);
             }
             Event::Flushed { token, durable } => {
                 let Some((id, ..)) = world.settle(token) else { return };
@@ -203,7 +212,10 @@ impl Member {
                 }
                 self.jobs.values_mut().for_each(|job| job.disk.write_again());
             }
-            Event::DiskLow => self.jobs.values_mut().for_each(Job::on_disk_low),
+            Event::DiskLow => {
+                self.jobs.values_mut().for_each(Job::on_disk_low);
+                self.attachment.tasks.on_disk_low(world);
+            }
             Event::Capacity(capacity) => world.capacity = capacity,
             Event::Command { token, command } => self.obey(token, command),
             Event::Stop => {
@@ -221,6 +233,10 @@ impl Member {
             world.up.extend(up.then_some(peer));
             world.comings_and_goings += 1;
             world.heard_from(&peer);
+            world.pool.set_up(peer, up);
+            if !up {
+                self.attachment.on_peer_down(world, peer);
+            }
             self.jobs.values_mut().for_each(|job| job.on_peer(world, peer, up));
         }
     }
@@ -233,15 +249,21 @@ impl Member {
         if let Some(Response::Ended(ending)) = &response {
             self.on_ending(ending);
         }
-        match self.jobs.get_mut(&id) {
-            Some(job) => job.on_response(&mut self.world, token, from, awaited, response),
-            None if matches!(awaited, Awaited::Join) => self.join(id, from, response),
-            None => {}
+        match (self.jobs.get_mut(&id), awaited) {
+            (_, Awaited::Attach) => self.attachment.on_answer(&mut self.world, token, response),
+            (_, Awaited::Delivery(task)) => self.attachment.tasks.on_delivered(&mut self.world, task, response),
+            (Some(job), awaited) => job.on_response(&mut self.world, token, from, awaited, response),
+            (None, Awaited::Join) => self.join(id, from, response),
+            (None, _) => {}
         }
     }
 
     fn on_step_ended(&mut self, token: Token, outcome: StepOutcome) {
-        let Some((id, ..)) = self.world.settle(token) else { return };
+        let Some((id, _, awaited)) = self.world.settle(token) else { return };
+        if matches!(awaited, Awaited::TaskStep) {
+            let strays = self.attachment.tasks.on_step_ended(&mut self.world, id, token, outcome);
+            return strays.into_iter().for_each(|blobs| self.place_strays(id, blobs));
+        }
         match (self.jobs.get_mut(&id), outcome) {
             (Some(job), outcome) => job.on_step_ended(&mut self.world, token, outcome),
             (None, StepOutcome::Finished(receipt)) => {
@@ -251,15 +273,37 @@ impl Member {
         }
     }
 
+    fn on_fetched(&mut self, token: Token, outcome: FetchOutcome) {
+        let (world, tasks) = (&mut self.world, &mut self.attachment.tasks);
+        let Some((id, from, awaited)) = world.settle(token) else { return };
+        world.heard_from(&from);
+        match (self.jobs.get_mut(&id), awaited) {
+            (_, Awaited::TaskInput(blob)) if tasks.on_fetched(world, id, blob, outcome) => {}
+            (Some(job), Awaited::Fetch(blob)) => job.on_fetched(world, token, blob, outcome),
+            (Some(job), Awaited::TaskOutput(task, blob)) => job.on_output_fetched(world, task, from, blob, outcome),
+            (_, Awaited::Fetch(blob) | Awaited::TaskInput(blob) | Awaited::TaskOutput(_, blob)) => {
+                self.place_strays(id, Vec::from_iter((outcome == FetchOutcome::Stored).then_some(blob.hash)));
+            }
+            _ => {}
+        }
+    }
+
+    /// Blobs have been stored for a part that this member no longer has in a job. It may have another part by now.
+    fn place_strays(&mut self, id: JobId, blobs: Vec<BlobHash>) {
+        match self.jobs.get_mut(&id) {
+            Some(job) => job.held.extend(blobs),
+            None => self.release_strays(id, blobs),
+        }
+    }
+
     fn advance(&mut self) {
+        self.world.load_elsewhere = self.jobs.values().map(Job::load).sum();
+        self.attachment.advance(&mut self.world);
         let order = self.fair_order();
         let mut starved = false;
         for id in order {
             let loads = self.jobs.iter().filter(|(other, _)| **other != id).map(|(_, job)| job.load());
-            self.world.load_elsewhere = loads.fold(Load::default(), |sum, load| Load {
-                running: sum.running.saturating_add(load.running),
-                reserved: sum.reserved.saturating_add(load.reserved),
-            });
+            self.world.load_elsewhere = loads.chain([self.attachment.tasks.load()]).sum();
             let Some(job) = self.jobs.get_mut(&id) else { continue };
             if starved && job.yield_a_thread() {
                 starved = false;
@@ -281,7 +325,9 @@ impl Member {
                 self.world.act(Action::Changed { job: id, state });
             }
         }
-        if self.stop_by.is_some_and(|time| self.world.due(time) || self.jobs.values().all(Job::may_stop)) {
+        if self.stop_by.is_some_and(|time| {
+            self.world.due(time) || (self.attachment.tasks.is_empty() && self.jobs.values().all(Job::may_stop))
+        }) {
             self.stop_by = None;
             self.world.act(Action::Stopped);
         }

@@ -30,6 +30,8 @@ pub enum Obstacle {
     /// The member has been fetching data of this size for some time.
     Fetching(u64),
     Fault(String),
+    /// This is in the way of the workers that are attached to the member.
+    OfWorkers(Box<Obstacle>),
 }
 
 impl Obstacle {
@@ -43,6 +45,7 @@ impl Obstacle {
     pub(crate) fn is_well_formed(&self) -> bool {
         match self {
             Self::Platform(text) | Self::Fault(text) => text.len() <= MOST_TEXT && !text.contains(char::is_control),
+            Self::OfWorkers(theirs) => !matches!(**theirs, Self::OfWorkers(_)) && theirs.is_well_formed(),
             _ => true,
         }
     }
@@ -73,6 +76,7 @@ impl fmt::Display for Obstacle {
             Self::DiskFull(None) => write!(out, "its disk is full"),
             Self::Fetching(bytes) => write!(out, "it is still fetching {} of the job's data", size(*bytes)),
             Self::Fault(text) => out.write_str(text),
+            Self::OfWorkers(theirs) => write!(out, "none of the workers attached to it can go on; one says: {theirs}"),
         }
     }
 }

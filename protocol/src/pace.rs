@@ -30,19 +30,18 @@ pub const HOLD: Duration = seconds(4);
 pub const SMALL_BLOB: u64 = 8 << 10;
 /// A fetch that was getting on, and has not said so for this long, has stalled.
 pub const STALLED: Duration = seconds(5);
-/// In a job with more members than this, the keeper's link is spared whatever others can serve.
-pub const SMALL_JOB: usize = 32;
 
-/// The length of a step when nobody waits for work: it keeps a job's receipts at about twenty a second.
+/// The length of a step when nobody waits for work: it keeps a job's receipts at about fifty a second.
 pub fn longest_step(threads: u32, open: bool) -> Duration {
     // An injected rule has to wait for a free thread.
     let least = if open { millis(300) } else { seconds(2) };
-    least.max(seconds(1) * threads / 20)
+    least.max(seconds(1) * threads / 50)
 }
 
-/// How long a step runs before it gives way to idle peers: a hundred receipts a second at most, fewer as a job ages.
+/// How long a step runs before it gives way to idle peers: longer as more threads are busy, and as a job ages.
 pub fn shortest_step(busy_threads: u32, age: Duration, longest: Duration) -> Duration {
-    millis(20).max(millis(10) * busy_threads).max((age / 16).min(longest / 4).min(seconds(2))).min(longest)
+    let for_the_ledger = millis(7) * busy_threads.min(64) + millis(3) * busy_threads;
+    millis(20).max(for_the_ledger).max((age / 16).min(longest / 4).min(seconds(2))).min(longest)
 }
 
 /// A guess at the time that it takes to ship and decode a bucket on a fast link.

@@ -6,7 +6,7 @@ use model::{BucketId, JobId, JobSpec, PeerId, Position, Seal, Step, canonical_by
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{Entry, EntryId, JobState, Signable, Signed, Snapshot, capture};
+use crate::{Entry, EntryId, JobState, Offer, Signable, Signed, Snapshot, Task, TaskId, TaskResult, capture};
 
 /// Of the wire and of the records alike, which share their types.
 pub const VERSION: u8 = 2;
@@ -54,8 +54,8 @@ pub enum Ask {
     Sync(Box<SyncAsk>),
     Capture(capture::Request),
     Hold(Hold),
-    /// "I am idle: wrap up the step that spends this bucket, and leave some for me."
-    Steal(BucketId),
+    /// "I have so many idle threads: wrap up the step that spends this bucket, and leave some for them."
+    Steal(BucketId, u32),
     /// "Take this step too."
     Shadow(Step),
     /// To the submitter: no copy of this bucket answers, and no receipt says how to make it again.
@@ -64,6 +64,20 @@ pub enum Ask {
         bucket: BucketId,
     },
     End(Box<Signed<Ending>>),
+    /// From a worker to the full member that it is attached to, or wants to be. It concerns no job.
+    Attach(Box<Offer>),
+    /// From that member: take this step, stop it as soon as that makes a receipt, or forget it.
+    Take(Box<Task>),
+    WrapUp {
+        task: TaskId,
+        ways: u32,
+    },
+    Drop(TaskId),
+    /// From the worker, which keeps the outputs until it is told to drop them.
+    Done {
+        task: TaskId,
+        result: TaskResult,
+    },
 }
 
 /// Offers entries to the keeper, or pulls them from any trusted member, or both.
@@ -71,6 +85,8 @@ pub enum Ask {
 pub struct SyncAsk {
     pub seal: Option<Signed<Seal>>,
     pub pull: Option<Pull>,
+    /// How many times the page is to be halved, because earlier ones did not arrive in time.
+    pub halvings: u32,
     pub offers: Vec<Arc<Entry>>,
     /// None if the sender is leaving.
     pub lending: Option<Lending>,
@@ -129,6 +145,8 @@ pub enum Response {
     },
     Capture(capture::Response),
     Held(Vec<BucketId>),
+    /// The tasks that an attached worker should keep.
+    Wanted(Vec<TaskId>),
 }
 
 /// A stretch of a line. It starts at a base if the puller's head is not on that line.
@@ -165,11 +183,14 @@ pub struct Claim {
     pub millis: u64,
     #[serde(default, skip_serializing_if = "model::is_default")]
     pub headway: Headway,
+    /// The attached worker that takes the step, unless the claim's author does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub worker: Option<PeerId>,
 }
 
 impl Claim {
     pub(crate) fn withdrawal(buckets: Vec<BucketId>) -> Self {
-        Self { buckets, millis: 0, headway: Headway::default() }
+        Self { buckets, millis: 0, headway: Headway::default(), worker: None }
     }
 }
 
@@ -184,6 +205,8 @@ pub enum Headway {
     Fetching,
     /// Its machine's owner has taken the thread back.
     Suspended,
+    /// An attached worker has taken it, and its receipt is being confirmed or its outputs fetched.
+    Confirming,
 }
 
 /// An entry of a seal's delta: by name if its maker has announced it.
@@ -215,7 +238,6 @@ pub enum Gossip {
         from: Position,
         delta: Arc<[Link]>,
     },
-    End(Box<Signed<Ending>>),
 }
 
 impl Gossip {
@@ -223,7 +245,6 @@ impl Gossip {
         match self {
             Self::Work { job, .. } => *job,
             Self::Seal { seal, .. } => seal.job,
-            Self::End(ending) => ending.job,
         }
     }
 

@@ -8,7 +8,9 @@ use model::{Blob, BlobHash, BucketId, JobId, PeerId};
 
 use crate::capture::AttemptId;
 use crate::pace::{self, ANSWER, seconds};
-use crate::{Action, Ask, Capacity, Contribution, Refusal, Reply, Request, Response, Token, Trust, wire};
+use crate::pool::Pool;
+use crate::tiers::FULL_MEMBERS;
+use crate::{Action, Ask, Capacity, Contribution, Refusal, Reply, Request, Response, TaskId, Token, Trust, wire};
 
 /// How long a peer that did not answer is passed over, unless it is heard from.
 const SUSPICION: Duration = seconds(5);
@@ -29,6 +31,15 @@ pub enum Awaited {
     Nothing,
     Fetch(Blob),
     Step,
+    /// A task was sent to an attached worker, the worker was told to wrap it up, or one of its outputs is fetched.
+    Task(TaskId),
+    WrapUp(TaskId),
+    TaskOutput(TaskId, Blob),
+    /// As an attached worker: an offer, a task's input, its step, and its result.
+    Attach,
+    TaskInput(Blob),
+    TaskStep,
+    Delivery(TaskId),
     Flush,
 }
 
@@ -38,6 +49,15 @@ pub struct Load {
     pub running: u32,
     /// Those, and the steps that are getting their buckets.
     pub reserved: u32,
+}
+
+impl std::iter::Sum for Load {
+    fn sum<I: Iterator<Item = Self>>(loads: I) -> Self {
+        loads.fold(Self::default(), |sum, load| Self {
+            running: sum.running.saturating_add(load.running),
+            reserved: sum.reserved.saturating_add(load.reserved),
+        })
+    }
 }
 
 pub struct World {
@@ -58,6 +78,7 @@ pub struct World {
     pub comings_and_goings: u64,
     /// What each peer last said that it could lend, and to how many jobs it has been invited from here.
     pub lenders: BTreeMap<PeerId, Lender>,
+    pub pool: Pool,
     pub credit: BTreeMap<PeerId, Contribution>,
     pub round_trip: Duration,
     pub actions: VecDeque<Action>,
@@ -90,6 +111,7 @@ impl World {
             up: BTreeSet::new(),
             comings_and_goings: 0,
             lenders: BTreeMap::new(),
+            pool: Pool::default(),
             credit: BTreeMap::new(),
             round_trip: Duration::ZERO,
             actions: VecDeque::new(),
@@ -151,11 +173,11 @@ impl World {
         token
     }
 
-    pub fn fetch(&mut self, job: JobId, blob: Blob, from: PeerId) -> Token {
+    pub fn fetch(&mut self, job: JobId, blob: Blob, from: PeerId, awaited: Awaited) -> Token {
         if blob.bytes <= pace::SMALL_BLOB {
             self.owes_answer(from);
         }
-        let token = self.expect(job, from, Awaited::Fetch(blob));
+        let token = self.expect(job, from, awaited);
         self.act(Action::Fetch { token, job, blob, from });
         token
     }
@@ -194,6 +216,21 @@ impl World {
 
     pub fn is_trusted(&self, peer: &PeerId) -> bool {
         self.trust.clearance(peer).trusted
+    }
+
+    pub fn may_keep(&self, peer: &PeerId) -> bool {
+        let clearance = self.trust.clearance(peer);
+        clearance.trusted && clearance.rights.contains(Rights::KEEP)
+    }
+
+    /// Whether so many privately invited members are up that only some of them are full members of jobs.
+    pub fn has_two_tiers(&self) -> bool {
+        self.up.iter().filter(|peer| self.is_trusted(peer)).nth(FULL_MEMBERS - 1).is_some()
+    }
+
+    /// Whether an attached worker has more memory for a step than this member.
+    pub fn lends_more_memory(&self, worker: &PeerId) -> bool {
+        self.pool.worker(worker).is_some_and(|worker| worker.offer.capacity.memory > self.capacity.memory)
     }
 
     pub fn is_banned(&self, peer: &PeerId) -> bool {

@@ -13,7 +13,7 @@ use model::trust::Ticket;
 use model::{BlobHash, Description, Failure, Home, Made, Meta, Role};
 use protocol::Assignment;
 
-/// A hoarder takes a lease for each thread.
+/// A hoarder takes a step for each thread.
 const HOARDER_THREADS: usize = 4;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -28,7 +28,7 @@ enum Lie {
     Work,
     /// Give no bucket to anyone
     Withhold,
-    /// Keep renewing leases, and never finish a step
+    /// Take steps, and never finish one
     Hoard,
 }
 

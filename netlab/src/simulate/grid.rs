@@ -2,13 +2,14 @@
 
 mod disk;
 mod keys;
+mod links;
 mod machine;
 mod network;
 mod steps;
 mod transfer;
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -19,9 +20,9 @@ use protocol::{Action, Event, Gossip, Request, Token};
 use super::census::Census;
 use super::journal::Journal;
 use super::programs::Workload;
-pub use keys::{Class, Keys};
+pub use keys::{Class, Keys, index_of};
 pub use machine::{Life, Machine};
-pub use network::Links;
+pub use network::{Links, Port};
 use network::{Network, failure};
 pub use steps::Lie;
 use transfer::Piece;
@@ -80,6 +81,12 @@ pub struct Grid {
     pub deadly_steps: f64,
     /// The machines that have crashed of themselves.
     pub fallen: Vec<usize>,
+    /// Whether all liars tell the same lie about the same step, as copies of one modified program do.
+    pub collusion: bool,
+    /// The machines that follow the ledger. The rest attach to one of them.
+    members: Vec<usize>,
+    /// The volunteers that look for another member to attach to.
+    short_of_links: BTreeSet<usize>,
     queue: BinaryHeap<Reverse<(Duration, u64, usize)>>,
     due: Vec<Option<(Life, Occurrence)>>,
     vacant: Vec<usize>,
@@ -101,6 +108,9 @@ impl Grid {
             hasty: false,
             deadly_steps: 0.0,
             fallen: Vec::new(),
+            collusion: false,
+            members: Vec::new(),
+            short_of_links: BTreeSet::new(),
             queue: BinaryHeap::new(),
             due: Vec::new(),
             vacant: Vec::new(),

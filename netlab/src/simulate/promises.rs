@@ -200,35 +200,58 @@ fn an_injected_rule_reaches_every_busy_member_within_a_second() {
 }
 
 #[test]
-fn a_holder_takes_back_what_it_leased_to_a_silent_hoarder() {
-    let mut lab = Lab::new(1, 1);
-    lab.grid.network.links.gossip_loss = 1.0;
-    lab.grid.machines[2].lie = Some(Lie::HoardsLeases);
+fn a_member_takes_over_the_step_of_a_stranger_that_keeps_it() {
+    let mut lab = Lab::new(1, 0);
+    let stranger = lab.grid.add(Class::Stranger, 1, 1.0);
+    lab.grid.machines[stranger].lie = Some(Lie::HoardsSteps);
+    lab.grid.crash(1);
+    lab.grid.start(stranger);
+    lab.pass(1.0);
     lab.submit(0, 20, JobOptions::default());
-    lab.pass(120.0);
+    lab.pass(60.0);
     assert!(lab.grid.census.get("steps cancelled") > 0);
     assert_eq!(lab.status(0, 0).state, JobState::Done);
 }
 
 #[test]
-fn a_stranger_leaves_a_job_that_its_keeper_and_submitter_have_both_lost() {
-    let mut lab = Lab::new(0, 1);
-    let stranger = lab.grid.add(Class::Stranger, 1, 1.0);
-    lab.grid.start(stranger);
-    lab.grid.crash(1);
+fn a_stranger_keeps_nothing_of_a_job_and_hears_no_gossip() {
+    let mut lab = Lab::new(0, 0);
+    let strangers = [(); 4].map(|()| lab.grid.add(Class::Stranger, 1, 1.0));
+    strangers.into_iter().for_each(|stranger| lab.grid.start(stranger));
     lab.submit(0, 3000, JobOptions::default());
-    lab.pass(3.0);
-    lab.users.clear();
-    for lost in [0, 2] {
-        lab.grid.crash(lost);
-        lab.grid.machines[lost].disk = Default::default();
-        lab.pass(20.0);
-    }
-    [0, 2].into_iter().for_each(|lost| lab.grid.start(lost));
     lab.pass(30.0);
-    assert!(!lab.grid.machines[stranger].is_quiet());
-    lab.pass(60.0);
-    assert!(lab.grid.machines[stranger].is_quiet() && lab.grid.machines[stranger].disk.blobs.is_empty());
+    for machine in strangers.map(|stranger| &lab.grid.machines[stranger]) {
+        assert!(
+            lab.status(0, 0).peers[&machine.id].steps > 0
+                && machine.member.as_ref().unwrap().state(lab.users[0].job).is_none()
+        );
+        assert!(machine.disk.records.is_empty() && machine.disk.blobs.len() < 20 && machine.peers.len() == 2);
+    }
+    lab.pass(400.0);
+    assert_eq!(lab.status(0, 0).state, JobState::Done);
+    assert!(
+        strangers.into_iter().all(|it| lab.grid.machines[it].is_quiet() && lab.grid.machines[it].disk.blobs.is_empty())
+    );
+}
+
+#[test]
+fn a_step_is_confirmed_from_another_address_where_there_is_one() {
+    let mut lab = Lab::new(0, 0);
+    lab.grid.crash(1);
+    // Five accomplices share an address, so they would nearly always confirm each other in a draw from all.
+    for site in [1, 1, 1, 1, 1, 2] {
+        let stranger = lab.grid.add(Class::Stranger, 1, 1.0);
+        let machine = &mut lab.grid.machines[stranger];
+        (machine.id.0[26], machine.lie, machine.honest_steps) = (site, (site == 1).then_some(Lie::InflatesWork), 70);
+        lab.grid.start(stranger);
+    }
+    lab.grid.collusion = true;
+    lab.submit(0, 9000, JobOptions::default());
+    lab.pass(3000.0);
+    let (status, forged) = (lab.status(0, 0), &lab.grid.journal.as_ref().unwrap().forged);
+    let history = lab.grid.machines[0].member.as_ref().unwrap().history(status.id).unwrap();
+    assert!(status.state == JobState::Done && !forged.is_empty());
+    assert!(history.iter().all(|step| !forged.contains(&step.receipt)));
 }
 
 #[test]

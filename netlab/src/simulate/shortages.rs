@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use protocol::tiers::FULL_MEMBERS;
 use protocol::{Native, Obstacle};
 
 use super::grid::{Class, Grid, Machine};
@@ -105,6 +106,11 @@ fn check_reason(grid: &Grid, user: &User) -> Result<()> {
             // A disk that was full for a while is found to have room when its machine next takes a step.
             Some(Obstacle::DiskFull(budget)) => *budget == machine.disk.budget,
             Some(Obstacle::NoConsent) => machine.native == Native::NoConsent,
+            Some(Obstacle::OfWorkers(theirs)) => grid.machines.iter().any(|worker| match **theirs {
+                Obstacle::OutOfMemory(bytes) => worker.memory == Some(bytes),
+                Obstacle::DiskFull(budget) => worker.disk.budget == budget,
+                _ => worker.native == Native::NoConsent,
+            }),
             Some(_) => false,
             None => true,
         };
@@ -114,7 +120,10 @@ fn check_reason(grid: &Grid, user: &User) -> Result<()> {
     let could_do_all = |machine: &Machine| {
         machine.member.is_some() && machine.threads > 0 && machine.native == Native::Allowed && is_ample(machine)
     };
-    let can_check = !user.spec.options.verify_all && grid.machines.iter().all(|it| it.class != Class::Stranger);
+    // Attached workers need a member that has room for their data too, and any step may need a member to check it.
+    let has_one_tier =
+        grid.machines.len() <= FULL_MEMBERS && grid.machines.iter().all(|it| it.class != Class::Stranger);
+    let can_check = !user.spec.options.verify_all && has_one_tier;
     let is_needless = can_check && submitter.disk.budget.is_none() && grid.machines.iter().any(could_do_all);
     ensure!(!is_needless, "the job waits, although one worker and the submitter have all that it needs");
     Ok(())

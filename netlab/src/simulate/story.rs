@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use model::{JobOptions, Needs};
+use protocol::tiers::FULL_MEMBERS;
 use protocol::{Action, Deed, Native};
 
 use super::census::Census;
 use super::checker::check;
 use super::faults::{Fault, Repair};
-use super::grid::{Class, Grid, Lie, Links};
+use super::grid::{Class, Grid, Lie, Links, index_of};
 use super::journal::Journal;
 use super::programs::{Library, Workload};
 use super::shortages::{self, SETTLING, Wait};
@@ -23,6 +24,8 @@ const PATIENCE: Duration = Duration::from_secs(600);
 const AFTERMATH: Duration = Duration::from_secs(200);
 /// The engine's set-up for a few steps, which outweighs a small program's own work.
 const SET_UP_WORK: u64 = 30_000;
+/// One seed in so many has more machines than a job has full members.
+const LARGE_GRIDS: u32 = 40;
 const MOST_EVENTS: u64 = 1_000_000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -30,7 +33,7 @@ pub enum Setting {
     /// Private grids, and one seed in ten an open grid with liars
     #[default]
     Mixed,
-    /// Open grids in which a third of the workers lie, with every step checked
+    /// Open grids in which a third of the workers lie, each on its own and from any point in its career
     Liars,
     /// As mixed, with lasting shortages of memory, disk or uplink in every seed, where mixed has them in a fifth
     Shortages,
@@ -88,7 +91,7 @@ impl Story {
             Self { grid, users: Vec::new(), agenda: Vec::new(), calm, length, doomed: BTreeSet::new(), setting };
         let open = setting == Setting::Liars || rng.u32(..10) == 0;
         // Where only a share is checked, the liars are those that never earn a record by a true step.
-        let sampled = open && setting != Setting::Liars && setting != Setting::Fuzz && rng.bool();
+        let sampled = open && setting != Setting::Liars && rng.u32(..4) == 0;
         story.build_grid(
             rng,
             if !open {
@@ -99,7 +102,12 @@ impl Story {
                 &Lie::ALL
             },
         );
-        let verify_all = open && !sampled;
+        let verify_all = open && !sampled && setting != Setting::Liars && rng.u32(..4) == 0;
+        // Only a trusted replay of every step stands against liars that collude.
+        story.grid.collusion = verify_all;
+        let careers = story.grid.machines.iter_mut().filter(|_| !sampled);
+        careers.for_each(|machine| machine.honest_steps = rng.u32(..40) * rng.u32(..2));
+        let checking = JobOptions { verify_all, verify_sample: sampled, ..JobOptions::default() };
         let native = !open && rng.u32(..6) == 0;
         for index in (2..story.grid.machines.len()).filter(|_| native && rng.u32(..4) == 0).collect::<Vec<_>>() {
             if story.grid.machines[index].class != Class::Submitter {
@@ -107,11 +115,11 @@ impl Story {
                 story.grid.lend(index, story.grid.machines[index].threads);
             }
         }
-        story.add_job(rng, 0, workload.clone(), verify_all, native);
+        story.add_job(rng, 0, workload.clone(), &checking, native);
         if rng.u32(..8) == 0 {
             let machine =
                 story.grid.machines.iter().rposition(|machine| machine.class == Class::Submitter).unwrap_or(0);
-            story.add_job(rng, machine, workload, verify_all, false);
+            story.add_job(rng, machine, workload, &checking, false);
         }
         if setting == Setting::Shortages || (setting == Setting::Mixed && rng.u32(..5) == 0) {
             shortages::impose(&mut story.grid, rng, story.users[0].bytes());
@@ -129,12 +137,19 @@ impl Story {
 
     fn build_grid(&mut self, rng: &mut fastrand::Rng, kinds_of_lie: &[Lie]) {
         let open = !kinds_of_lie.is_empty();
-        let workers = if open { rng.usize(3..=6) } else { rng.usize(1..=6) };
+        // A few grids have so many privately invited members that some of them are attached too.
+        let workers = match rng.u32(..LARGE_GRIDS) {
+            0 => FULL_MEMBERS + rng.usize(1..=6),
+            _ if open => rng.usize(3..=9),
+            _ => rng.usize(1..=6),
+        };
+        let few_keep = workers > FULL_MEMBERS && rng.u32(..4) > 0;
         self.grid.add(Class::Submitter, rng.u32(..3).saturating_sub(1), 1.0);
         for number in 1..=workers {
             let class = match rng.u32(..10) {
                 0..8 if open => Class::Stranger,
                 0 => Class::Worker,
+                _ if few_keep && number > 3 => Class::Worker,
                 1 => Class::Submitter,
                 _ => Class::Keeper,
             };
@@ -166,7 +181,7 @@ impl Story {
         rng: &mut fastrand::Rng,
         machine: usize,
         workload: Rc<Workload>,
-        verify_all: bool,
+        checking: &JobOptions,
         native: bool,
     ) {
         let options = JobOptions {
@@ -177,7 +192,8 @@ impl Story {
             timeout_ms: (rng.u32(..25) == 0).then(|| self.length.mul_f64(rng.f64()).as_millis() as u64),
             open: !workload.injections.is_empty(),
             redundancy: if rng.u32(..10) == 0 { rng.u32(2..=3) } else { 0 },
-            verify_all: verify_all || (rng.u32(..30) == 0 && !native),
+            verify_sample: checking.verify_sample,
+            verify_all: checking.verify_all || (rng.u32(..30) == 0 && !native),
             bucket_molecules: rng.choice([Some(1), Some(1), Some(2), Some(5), None]).flatten(),
             stream: rng.u32(..4) == 0,
             needs: Needs { platform: native.then(model::platform), ..Needs::default() },
@@ -324,10 +340,19 @@ impl Story {
             for entry in journal.entries_to(last.position).unwrap_or_default() {
                 match entry.deed() {
                     Deed::Step(report) => {
+                        let delegate = report.delegate.map(|delegate| &machines[index_of(&delegate.worker)]);
+                        delegate.inspect(|worker| {
+                            census.count(if worker.class == Class::Stranger {
+                                "steps of strangers"
+                            } else {
+                                "steps of attached members"
+                            })
+                        });
                         census.add("captures, optimistic", report.traffic.optimistic);
                         census.add("captures, pessimistic", report.traffic.pessimistic);
                         census.add("captures aborted", report.traffic.aborted);
                     }
+                    Deed::Banned(_) => census.count("liars banned before their step counted"),
                     Deed::Checkpoint(_) => census.count("checkpoints"),
                     Deed::Refuted { .. } if user.spec.options.needs.is_native() => census.count("native steps struck"),
                     Deed::Refuted { ban, .. } => {

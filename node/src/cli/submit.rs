@@ -14,9 +14,11 @@ use crate::control::{Client, JobState};
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Verify {
-    /// All of a newcomer's steps, and a falling share as its record grows
+    /// A second machine takes each step again before it counts
+    Confirm,
+    /// A trusted member replays all of a newcomer's steps, and a falling share as its record grows
     Sample,
-    /// Every step
+    /// A trusted member replays every step, of trusted workers too
     All,
 }
 
@@ -29,8 +31,8 @@ pub struct GridArgs {
     /// Run each step on this many peers; the first to finish wins
     #[arg(long, value_name = "K", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=16))]
     redundancy: u32,
-    /// Which steps of untrusted workers to check by replay
-    #[arg(long, value_enum, default_value_t = Verify::Sample)]
+    /// How to check the steps of untrusted workers
+    #[arg(long, value_enum, default_value_t = Verify::Confirm)]
     verify: Verify,
     /// Among your own jobs, a higher one gets each free thread first; it may be negative
     #[arg(long, value_name = "N", default_value_t = 0, allow_negative_numbers = true)]
@@ -57,6 +59,7 @@ impl GridArgs {
             priority: self.priority,
             redundancy: self.redundancy,
             verify_all: self.verify == Verify::All,
+            verify_sample: self.verify == Verify::Sample,
             ..others
         }
     }

@@ -23,7 +23,7 @@ const LAST_REACTION: Duration = Duration::from_millis(2500);
 struct Running {
     job: JobId,
     is_own: bool,
-    is_replay: bool,
+    is_check: bool,
     is_native: bool,
     orders: Arc<Orders>,
     thread: Sender<Task>,
@@ -107,7 +107,7 @@ impl Host {
             self.share_disk(REPORT_PERIOD);
         }
         let (job, orders) = (assignment.job, Orders::new());
-        let (is_own, is_replay) = (assignment.spec.submitter == self.home.key.id(), assignment.replay_of.is_some());
+        let (is_own, is_check) = (assignment.spec.submitter == self.home.key.id(), assignment.is_check);
         let task = Task {
             token,
             assignment,
@@ -117,7 +117,7 @@ impl Host {
             disk: self.allowance.disk,
             _inputs,
         };
-        self.steps.running.insert(token, Running { job, is_own, is_replay, is_native, orders, thread: thread.clone() });
+        self.steps.running.insert(token, Running { job, is_own, is_check, is_native, orders, thread: thread.clone() });
         self.steps.tick_at.get_or_insert_with(|| Instant::now() + REPORT_PERIOD);
         self.suspend_surplus();
         if thread.send(task).is_err() {
@@ -167,7 +167,7 @@ impl Host {
             let memory = self.allowance.memory.map(|bytes| memory::Cap { bytes, steps, is_oldest: age == 0 });
             let threads = capacity.threads.max(if step.is_own { capacity.own_threads } else { 0 });
             // A keeper that lends no threads still checks the receipts that nobody else may.
-            let runs = used < threads.max((step.is_replay && !paused).into()) || self.stop_by.is_some();
+            let runs = used < threads.max((step.is_check && !paused).into()) || self.stop_by.is_some();
             used += u32::from(runs);
             step.orders.change(|order| (order.suspended, order.memory) = (!runs, memory));
         }

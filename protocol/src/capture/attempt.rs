@@ -95,24 +95,12 @@ impl Attempt {
         self.unasked = self.holders.keys().copied().collect();
     }
 
-    /// Groups the buckets still to ask for by their holder. Those past a holder's limit go without a lease, since
-    /// otherwise a step with that many inputs could never run.
-    pub fn take_unasked(&mut self, me: PeerId, limit: usize) -> BTreeMap<PeerId, Vec<BucketId>> {
+    /// Groups the buckets still to ask for by their holder.
+    pub fn take_unasked(&mut self) -> BTreeMap<PeerId, Vec<BucketId>> {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
-        if self.unasked.is_empty() {
-            return groups;
-        }
-        let unasked = std::mem::take(&mut self.unasked);
-        let mut held = BTreeMap::<PeerId, usize>::new();
-        let (new, old): (Vec<_>, Vec<_>) = self.holders.iter_mut().partition(|(bucket, _)| unasked.contains(bucket));
-        for (bucket, holders) in old.into_iter().chain(new) {
-            let Some(&holder) = holders.front() else { continue };
-            let count = held.entry(holder).or_default();
-            *count += 1;
-            if holder != me && *count > limit {
-                holders.clear();
-            } else if unasked.contains(bucket) {
-                groups.entry(holder).or_default().push(*bucket);
+        for bucket in std::mem::take(&mut self.unasked) {
+            if let Some(&holder) = self.holders.get(&bucket).and_then(|holders| holders.front()) {
+                groups.entry(holder).or_default().push(bucket);
             }
         }
         groups

@@ -44,7 +44,6 @@ enum Stage {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 struct Account {
     claims: BTreeMap<AttemptId, Claim>,
-    buckets_held: usize,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -124,11 +123,12 @@ impl Holder {
     }
 
     pub fn forget(&mut self, peer: &PeerId) {
-        self.remove_claims(*peer, |_| true);
+        let attempts = self.accounts.get(peer).into_iter().flat_map(|account| account.claims.keys().copied());
+        attempts.collect::<Vec<_>>().into_iter().for_each(|attempt| self.remove((*peer, attempt)));
     }
 
     fn refusal(
-        &mut self,
+        &self,
         claimant: Claimant,
         request: &Request,
         buckets: &[BucketId],
@@ -142,17 +142,7 @@ impl Holder {
             return Some(Refusal::Removed(removed));
         }
         let over = self.claim(claimant).is_some_and(|claim| claim.stage != Stage::Open);
-        if let Some(taken) = select(&|id| over || !self.is_available(id, claimant, request)) {
-            return Some(Refusal::Taken(taken));
-        }
-        if self.exceeds_limit(claimant, buckets) {
-            // Reactions count until their receipts arrive, or a hoarder could evade the limit by announcing false ones.
-            let confirmed = |id: &BucketId| standing(id) != Standing::Live;
-            self.remove_claims(claimant.0, |claim| {
-                claim.stage == Stage::Reacted && claim.buckets.iter().all(confirmed)
-            });
-        }
-        self.exceeds_limit(claimant, buckets).then_some(Refusal::OverLimit)
+        select(&|id| over || !self.is_available(id, claimant, request)).map(Refusal::Taken)
     }
 
     fn is_available(&self, bucket: &BucketId, claimant: Claimant, request: &Request) -> bool {
@@ -165,13 +155,6 @@ impl Holder {
         }
     }
 
-    fn exceeds_limit(&self, claimant: Claimant, buckets: &[BucketId]) -> bool {
-        let held = self.accounts.get(&claimant.0).map_or(0, |account| account.buckets_held);
-        let claim = self.claim(claimant);
-        let new = buckets.iter().filter(|id| claim.is_none_or(|claim| !claim.buckets.contains(id))).count();
-        claimant.0 != self.me && held + new > self.settings.max_leases_per_peer
-    }
-
     fn grant(&mut self, now: Duration, claimant: Claimant, request: &Request, buckets: &[BucketId]) {
         let lifetime = match request.ask {
             Ask::Fetch(_) | Ask::Renew(_) => self.settings.lease,
@@ -181,7 +164,7 @@ impl Holder {
         let fresh = Claim { stage: Stage::Open, steps: request.steps, buckets: BTreeSet::new(), expires: now };
         let claim = account.claims.entry(claimant.1).or_insert(fresh);
         for bucket in buckets {
-            account.buckets_held += usize::from(claim.buckets.insert(*bucket));
+            claim.buckets.insert(*bucket);
             let contest = self.contests.entry(*bucket).or_default();
             if matches!(request.ask, Ask::Query(_)) {
                 contest.queries.insert((claim.steps, claimant));
@@ -215,23 +198,13 @@ impl Holder {
         let stage = if buckets.is_empty() { Stage::Ended } else { Stage::Reacted };
         let expires = now + self.settings.short_hold();
         let account = self.accounts.entry(claimant.0).or_default();
-        account.buckets_held += buckets.len();
         account.claims.insert(claimant.1, Claim { stage, steps: 0, buckets, expires });
         self.expiries.insert((expires, claimant));
-    }
-
-    fn remove_claims(&mut self, peer: PeerId, test: impl Fn(&Claim) -> bool) {
-        let claims = self.accounts.get(&peer).into_iter().flat_map(|account| &account.claims);
-        let attempts: Vec<_> = claims.filter(|(_, claim)| test(claim)).map(|(attempt, _)| *attempt).collect();
-        for attempt in attempts {
-            self.remove((peer, attempt));
-        }
     }
 
     fn remove(&mut self, claimant: Claimant) {
         let Some(account) = self.accounts.get_mut(&claimant.0) else { return };
         let Some(claim) = account.claims.remove(&claimant.1) else { return };
-        account.buckets_held -= claim.buckets.len();
         if account.claims.is_empty() {
             self.accounts.remove(&claimant.0);
         }

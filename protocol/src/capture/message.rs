@@ -69,6 +69,4 @@ pub enum Refusal {
     Taken(Vec<BucketId>),
     /// These buckets are spent in the holder's current view, which may change.
     Removed(Vec<BucketId>),
-    /// The requester would hold more buckets there than one peer may.
-    OverLimit,
 }

@@ -76,7 +76,7 @@ impl Capture {
     fn advance(&mut self, now: Duration, id: AttemptId) {
         while let Some(attempt) = self.attempts.get_mut(&id) {
             let phase = attempt.phase;
-            let mut groups = attempt.take_unasked(self.me, self.settings.max_leases_per_peer);
+            let mut groups = attempt.take_unasked();
             // Own buckets come first: a refusal here saves every message.
             if let Some(own) = groups.remove(&self.me) {
                 self.ask(now, id, self.me, phase.ask(own));

@@ -21,8 +21,6 @@ pub struct Settings {
     pub lease: Duration,
     /// How long a requester waits for a holder before it asks the next.
     pub answer_timeout: Duration,
-    /// How many buckets one other peer may hold here at once, queried ones included.
-    pub max_leases_per_peer: usize,
     /// Aborts in a row after which a pessimistic peer sleeps; `None` for never.
     pub dormancy_after: Option<u32>,
     /// The one-way delay to assume until round trips have been measured.
@@ -35,7 +33,6 @@ impl Default for Settings {
             policy: Policy::Mixed { threshold_percent: 70 },
             lease: Duration::from_secs(10),
             answer_timeout: Duration::from_secs(2),
-            max_leases_per_peer: 256,
             dormancy_after: Some(10),
             message_delay: Duration::from_millis(5),
         }

@@ -44,13 +44,21 @@ impl Job {
     /// The keeper's secret draw on a step that it has just written.
     pub(super) fn choose_audit(&self, world: &mut World, entry: &Entry) -> Option<Deed> {
         let (id, receipt) = entry.receipt().filter(|_| entry.report().is_some_and(|report| report.doubted))?;
+        let is_drawn = world.rng.f64() < checked_share(self.upheld_steps(world, &entry.maker()));
+        (is_drawn || self.would_stop_job(receipt)).then_some(Deed::Audit(id))
+    }
+
+    /// How many of a worker's steps have been found true, in this job and in earlier ones.
+    pub(super) fn upheld_steps(&self, world: &World, worker: &PeerId) -> u64 {
+        let records = [&self.ledger.book().peers, &world.credit].map(|peers| peers.get(worker));
+        records.into_iter().flatten().fold(0, |sum, record| sum.saturating_add(record.checked_steps))
+    }
+
+    /// Whether a step reports an error, or may be the one that reaches the job's limit of reactions.
+    pub(super) fn would_stop_job(&self, receipt: &Receipt) -> bool {
         let book = self.ledger.book();
-        let upheld =
-            [&book.peers, &world.credit].map(|peers| peers.get(&entry.signer()).map_or(0, |peer| peer.checked_steps));
-        let stops_the_job = receipt.failure.is_some()
-            || book.limits.max_reactions.is_some_and(|most| book.state.tally().reactions() >= most);
-        (stops_the_job || world.rng.f64() < checked_share(upheld[0].saturating_add(upheld[1])))
-            .then_some(Deed::Audit(id))
+        let reactions = book.state.tally().reactions().saturating_add(receipt.tally.reactions());
+        receipt.failure.is_some() || book.limits.max_reactions.is_some_and(|most| reactions >= most)
     }
 
     /// Whether the keeper may end the job as far as checking goes.
@@ -80,12 +88,13 @@ impl Job {
         any
     }
 
-    /// Whether a check falls to this member although it lends no thread, because no member that may check does.
-    pub(super) fn checks_without_threads(&self, world: &World) -> bool {
+    /// Whether this member runs one step although it may lend no thread: to check or replace the work of the workers
+    /// attached to it, or as a keeper because no member that may check lends one.
+    pub(super) fn lends_thread_for_checks(&self, world: &World) -> bool {
         let has_checks =
             !self.auditor.own.is_empty() || self.auditor.probe.as_ref().is_some_and(|probe| !probe.2.is_empty());
-        let is_able = self.ledger.book().engine == world.engine && !world.stopping && !self.fitness.sits_out(world.now);
-        has_checks && self.keeper.is_some() && is_able && !self.is_refused(world)
+        let has_workers = || world.pool.workers().next().is_some();
+        ((has_checks && self.keeper.is_some()) || has_workers()) && self.can_check(world)
     }
 
     pub(super) fn audit(&mut self, world: &mut World) {
@@ -100,11 +109,14 @@ impl Job {
             self.auditor.revision = self.ledger.revision();
             self.share_out_checks(world);
         }
+        if !self.can_check(world) {
+            return;
+        }
         for receipt in self.auditor.own.clone() {
             let Some(entry) = self.ledger.entry_of(receipt).cloned() else { continue };
             match self.ingredients(&entry) {
                 Some(mut missing) => {
-                    if self.obtain_all(world, &mut missing) & self.obtain_package(world) {
+                    if self.gather_for_check(world, &mut missing) {
                         self.replay(&entry);
                     }
                 }
@@ -116,11 +128,20 @@ impl Job {
         self.probe(world);
     }
 
+    /// Returns whether the buckets are all here. A member that has no room for them leaves its checks to others.
+    fn gather_for_check(&mut self, world: &mut World, missing: &mut Vec<Meta>) -> bool {
+        let is_ready = self.obtain_all(world, missing) & self.obtain_package(world);
+        if self.supply.has_no_room() && self.can_check(world) {
+            self.on_no_room(world);
+        }
+        is_ready
+    }
+
     fn share_out_checks(&mut self, world: &mut World) {
         let (book, now) = (self.ledger.book(), world.now);
         let mut checkers: Vec<_> =
             self.companions(world).filter(|(_, seat)| seat.keeps && seat.threads > 0).map(|(peer, _)| peer).collect();
-        if self.threads(world) > 0 || (checkers.is_empty() && self.keeper.is_some()) {
+        if self.threads(world) + self.workforce.threads > 0 || (checkers.is_empty() && self.keeper.is_some()) {
             checkers.insert(checkers.partition_point(|&peer| peer < world.me), world.me);
         }
         let turn = self.longest_step() * 6 + SILENCE;
@@ -134,7 +155,7 @@ impl Job {
         auditor.due_since.retain(|receipt, _| book.checks.due.contains(receipt));
         auditor.own.clear();
         // The oldest go first: a false one voids those after it.
-        let steps = self.ledger.line().rev().filter_map(|(_, entry, _)| Some((entry.receipt()?.0, entry.signer())));
+        let steps = self.ledger.line().rev().filter_map(|(_, entry, _)| Some((entry.receipt()?.0, entry.maker())));
         let due: Vec<_> =
             steps.filter(|(receipt, _)| book.checks.due.contains(receipt)).take(book.checks.due.len()).collect();
         for (receipt, maker) in due.into_iter().rev() {
@@ -165,7 +186,7 @@ impl Job {
         if running || self.auditor.probed_at.is_some_and(|at| !world.due(at + SILENCE)) {
             return;
         }
-        if self.obtain_all(world, &mut metas.clone()) & self.obtain_package(world) {
+        if self.gather_for_check(world, &mut metas.clone()) {
             let step = Step {
                 shared: metas[0].id,
                 version: metas[0].version,
@@ -203,6 +224,7 @@ impl Job {
     ) {
         match purpose {
             Purpose::Work => {}
+            Purpose::Settle(task, _) => self.on_settled(world, *task, receipt),
             Purpose::Probe(result) => {
                 let inert = receipt.is_some_and(|receipt| receipt.tally.reactions() == 0 && receipt.failure.is_none());
                 self.auditor.probed_at = Some(world.now);
@@ -238,7 +260,7 @@ impl Job {
 
     pub(super) fn judge(&mut self, world: &mut World, entry: &Entry, upheld: bool, ban: bool) {
         let Some((receipt, report)) = entry.receipt().map(|(id, _)| id).zip(entry.report()) else { return };
-        let maker = entry.signer();
+        let maker = entry.maker();
         if upheld {
             if self.ledger.book().checks.doubted.contains(&receipt) && self.may_keep(world, &world.me) {
                 self.state_that(world, Deed::Upheld { receipt, maker, work: report.receipt.tally.work });
@@ -247,9 +269,7 @@ impl Job {
             return;
         }
         self.rest_from(world, receipt);
-        let deed =
-            if self.trusts(world, &world.me) { Deed::Refuted { receipt, maker, ban } } else { Deed::Audit(receipt) };
-        self.state_that(world, deed);
+        self.state_that(world, Deed::Refuted { receipt, maker, ban });
     }
 
     /// Leaves a receipt alone while what was said of it travels.
@@ -261,8 +281,8 @@ impl Job {
 
     /// A ban outlasts the job in which it was earned.
     pub(super) fn note_ban(&mut self, world: &mut World, entry: &Entry) {
-        if let &Deed::Refuted { maker, ban: true, .. } = entry.deed() {
-            self.capture.forget_peer(world.now, &maker);
+        if let &(Deed::Refuted { maker, ban: true, .. } | Deed::Banned(maker)) = entry.deed() {
+            self.workforce.exclude(maker);
             if !std::mem::replace(&mut world.credit.entry(maker).or_default().banned, true) {
                 tracing::warn!(job = %self.id, peer = %maker, "banned a member that signed a false receipt");
                 world.act(Action::Persist(Record::Credit(world.credit.clone())));

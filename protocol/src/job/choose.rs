@@ -15,6 +15,10 @@ use crate::world::World;
 
 const MOST_SHADOWS: usize = 16;
 const MOST_FAILURES: u32 = 8;
+/// With more buckets than this, a member with attached workers waits this long for each between two plans, which keeps
+/// planning to about a hundredth of its time.
+const FEW_BUCKETS: u32 = 256;
+const PLANNING_A_BUCKET: Duration = Duration::from_micros(100);
 const ROUND_MS: u64 = 10_000;
 
 #[derive(Debug, Default)]
@@ -23,6 +27,7 @@ pub struct Chooser {
     stirred: bool,
     revision: u64,
     looked: Option<Duration>,
+    planned_at: Duration,
     /// When to look again even if nothing changes.
     poll_at: Option<Duration>,
     idle_since: Option<Duration>,
@@ -37,6 +42,8 @@ pub struct Chooser {
     /// As of the last look.
     pub threads: u32,
     pub busy: u32,
+    /// A guess at the time that the work in sight will take all of those threads.
+    pub time_left: Option<Duration>,
 }
 
 impl Chooser {
@@ -78,12 +85,12 @@ impl Job {
     pub(super) fn choose_work(&mut self, world: &mut World) {
         let mut failures = 0;
         while self.has_room(world) && !self.capture.is_dormant(world.now) && self.should_look(world) {
-            let reserved = self.load().reserved;
+            let under_way = self.steps.len();
             if !self.look(world) {
                 return;
             }
             // An attempt can end on the spot, at this member's own holder.
-            failures += u32::from(self.load().reserved == reserved);
+            failures += u32::from(self.steps.len() == under_way);
             if failures > MOST_FAILURES {
                 (self.chooser.stirred, self.chooser.poll_at) = (false, Some(world.after(HEARTBEAT)));
                 return;
@@ -94,14 +101,18 @@ impl Job {
     }
 
     fn should_look(&mut self, world: &mut World) -> bool {
-        let gap = self.look_gap();
+        let (gap, buckets) = (self.look_gap(), self.ledger.view().live().len() as u32);
         let chooser = &mut self.chooser;
+        let is_costly = !self.workforce.is_empty() && buckets > FEW_BUCKETS;
+        if is_costly && !world.due(chooser.planned_at + PLANNING_A_BUCKET * buckets) {
+            return false;
+        }
         let changed = chooser.stirred || chooser.revision != self.ledger.revision();
         let look = (changed && chooser.looked.is_none_or(|at| world.due(at + gap)))
             || chooser.poll_at.is_some_and(|at| world.due(at));
         if look {
             (chooser.stirred, chooser.revision) = (false, self.ledger.revision());
-            (chooser.looked, chooser.poll_at) = (Some(world.now), None);
+            (chooser.looked, chooser.poll_at, chooser.planned_at) = (Some(world.now), None, world.now);
         }
         look
     }
@@ -125,14 +136,6 @@ impl Job {
             world.due(self.chooser.shadow_due);
             return false;
         }
-        // Those who join a large job together wait for the seal that seats them, so that they deal from one roster.
-        if !self.is_small()
-            && !self.ledger.book().seats.contains_key(&world.me)
-            && self.follower.failing_since.is_none()
-        {
-            self.chooser.poll_at = Some(world.after(HEARTBEAT));
-            return false;
-        }
         let floor = self.floor(world);
         let (view, now) = (self.ledger.view(), world.now);
         let available = |meta: &Meta| !floor.taken.contains(&meta.id) && !self.capture.is_held(now, &meta.id);
@@ -150,10 +153,15 @@ impl Job {
         let redundancy = self.spec.options.redundancy.max(1);
         let crowded =
             redundancy > 1 && floor.steps > 0 && (floor.steps + 1).saturating_mul(redundancy) > self.chooser.threads;
-        if let Some(task) = if crowded { None } else { self.pick(world, &floor, &tasks) } {
+        // Planning takes time in proportion to the job, so a member with attached workers plans for all of them at once.
+        let wanted = if self.workforce.is_empty() || redundancy > 1 { 1 } else { floor.free[&world.me].max(1) };
+        let picked = if crowded { Vec::new() } else { self.pick(world, &floor, &tasks, wanted as usize) };
+        for task in &picked {
             let step = self.step_for(task);
             self.cast_shadows(world, &floor, &step);
             self.begin(world, step, Some(task.rule), floor.demand.idle as usize > tasks.len());
+        }
+        if !picked.is_empty() {
             return true;
         }
         let idle_for = now - *self.chooser.idle_since.get_or_insert(now);
@@ -161,7 +169,7 @@ impl Job {
             self.chooser.lying = None;
             if floor.taken.is_empty() && self.ledger.view().is_inert() {
                 // The keeper must hear of whatever made the view inert.
-                self.follower.exchange.offer_all |= self.is_small();
+                self.follower.exchange.offer_all = true;
                 return false;
             }
             self.note_own_grants(world, &floor);
@@ -176,18 +184,21 @@ impl Job {
         let workers =
             self.companions(world).map(|(peer, seat)| (peer, seat.threads)).filter(|&(_, threads)| threads > 0);
         let mut free: BTreeMap<_, _> = workers.collect();
-        let (own_threads, own_steps) = (self.places_for_steps(world), self.steps.count());
-        let threads = free.values().fold(own_threads, |sum, &threads| sum.saturating_add(threads));
-        free.insert(world.me, own_threads.saturating_sub(own_steps));
-        let (mut taken, mut steps): (BucketSet, _) = (self.steps.buckets().collect(), own_steps);
-        taken.extend(self.memory.avoided(world.now, |since| self.is_last_resort(world, since)));
+        let own_threads = self.places_for_steps(world);
+        let threads =
+            free.values().fold(own_threads + self.workforce.threads, |sum, &threads| sum.saturating_add(threads));
+        let (mut taken, mut steps): (BucketSet, _) = (self.steps.buckets().collect(), self.steps.len());
+        if self.memory.is_short() && !self.has_larger_worker(world) {
+            taken.extend(self.memory.avoided(world.now, |since| self.is_last_resort(world, since)));
+        }
         for claimed in self.claims.standing(world, self.ledger.view()) {
             steps += u32::from(!taken.contains(&claimed.buckets[0]));
             taken.extend(&claimed.buckets);
-            for peer in claimed.workers(world) {
-                free.entry(peer).and_modify(|free| *free = free.saturating_sub(1));
+            for claimant in claimed.claimants(world) {
+                free.entry(claimant.member).and_modify(|free| *free = free.saturating_sub(1));
             }
         }
+        free.insert(world.me, own_threads.saturating_sub(self.steps.count()) + self.room_in_pool(world));
         let idle = free.values().fold(0u32, |sum, &free| sum.saturating_add(free));
         let reserve = self.seal.reserve.max(self.reserve()).min(1 << 20);
         let mut demand = Demand::new(threads.saturating_add(reserve), idle.saturating_add(reserve), &self.spec.options);
@@ -200,6 +211,8 @@ impl Job {
         // Once work has been timed, a step is worth its overhead if it lasts a sixteenth of the longest.
         if let Some(rate) = book.state.tally().work.checked_div(book.millis).filter(|_| book.millis >= 100) {
             demand.grain = rate.saturating_mul(pace::in_millis(self.longest_step() / 16)).max(1);
+            let work_left = self.work_left().filter(|_| !self.workforce.is_empty());
+            self.chooser.time_left = work_left.map(|work| millis(work / rate.max(1) / u64::from(threads.max(1))));
         }
         Floor { taken, free, steps, demand }
     }
@@ -211,7 +224,8 @@ impl Job {
         places.iter().copied().find(|peer| world.is_reachable(peer)).unwrap_or(self.spec.submitter)
     }
 
-    fn pick<'t>(&mut self, world: &mut World, floor: &Floor, tasks: &'t [Task]) -> Option<&'t Task> {
+    /// Up to `count` tasks: those whose buckets lie here, then this member's share of the others.
+    fn pick<'t>(&mut self, world: &mut World, floor: &Floor, tasks: &'t [Task], count: usize) -> Vec<&'t Task> {
         let mut free = floor.free.clone();
         let (mut own, mut homeless, mut dealt, mut left_at_home) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for task in tasks {
@@ -231,17 +245,25 @@ impl Job {
         }
         let idle: Vec<_> = free.iter().filter(|&(_, &free)| free > 0).map(|(&peer, _)| peer).collect();
         self.chooser.turns += 1;
-        if !own.is_empty() {
+        if count > 1 && own.len() >= count {
+            return own.into_iter().take(count).collect();
+        } else if count == 1 && !own.is_empty() {
             // Work that never ends must not starve what lies with no worker, nor what is less pressing.
             if idle.len() <= 1
                 && !homeless.is_empty()
                 && (self.ledger.book().open || self.chooser.turns.is_multiple_of(2))
             {
-                return world.pick(&homeless);
+                return Vec::from_iter(world.pick(&homeless));
             }
-            return if self.chooser.turns.is_multiple_of(4) { world.pick(&own) } else { self.by_rule(&own) };
+            return Vec::from_iter(if self.chooser.turns.is_multiple_of(4) {
+                world.pick(&own)
+            } else {
+                self.by_rule(&own)
+            });
         }
-        let first = dealt.first().or(left_at_home.first())?.spend.first().copied()?;
+        let Some(&first) = dealt.first().or(left_at_home.first()).and_then(|task| task.spend.first()) else {
+            return own;
+        };
         let since = self.chooser.lying.filter(|&(bucket, _)| bucket == first).map_or(world.now, |(_, since)| since);
         self.chooser.lying = Some((first, since));
         let lain = world.now - since;
@@ -261,7 +283,11 @@ impl Job {
         if idle.len() > 2 {
             world.rng.shuffle(&mut hand);
         }
-        self.by_rule(&hand.into_iter().map(|index| dealt[index]).collect::<Vec<_>>())
+        let hand: Vec<_> = hand.into_iter().map(|index| dealt[index]).collect();
+        if count == 1 {
+            return Vec::from_iter(self.by_rule(&hand));
+        }
+        own.into_iter().chain(hand).take(count).collect()
     }
 
     /// An honest receipt that could not be checked is struck too, and the same step would only give it again.

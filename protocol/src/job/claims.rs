@@ -13,7 +13,7 @@ pub type BucketSet = HashSet<BucketId, foldhash::fast::FixedState>;
 
 const LONGEST_CLAIM: Duration = seconds(600);
 const MOST_CLAIMANTS: usize = 8;
-const MOST_A_MESSAGE: usize = 256;
+pub const MOST_A_MESSAGE: usize = 256;
 /// How long a claim waits for the receipt that makes its buckets.
 const EARLY: Duration = seconds(3);
 
@@ -29,22 +29,29 @@ pub struct Claimed {
     pub buckets: Vec<BucketId>,
     /// Since when the buckets have been out of reach, however often they changed hands.
     pub since: Duration,
-    /// The members that claim these buckets, each with the time at which its claim expires, and its step's headway.
-    claimants: Vec<(PeerId, Duration, Headway)>,
+    claimants: Vec<Claimant>,
     /// This member has tried the step too, and was not much faster.
     pub raced: bool,
     /// Until when a holder's refusal stands.
     refused: Duration,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct Claimant {
+    pub member: PeerId,
+    /// That member, or a worker attached to it.
+    pub worker: PeerId,
+    pub headway: Headway,
+    expires: Duration,
+}
+
 impl Claimed {
     pub fn workers<'a>(&'a self, world: &'a World) -> impl Iterator<Item = PeerId> + 'a {
-        self.headways(world).map(|(peer, _)| peer)
+        self.claimants(world).map(|claimant| claimant.worker)
     }
 
-    pub fn headways<'a>(&'a self, world: &'a World) -> impl Iterator<Item = (PeerId, Headway)> + 'a {
-        let standing = self.claimants.iter().filter(|(peer, until, _)| world.now < *until && world.is_reachable(peer));
-        standing.map(|&(peer, _, headway)| (peer, headway))
+    pub fn claimants<'a>(&'a self, world: &'a World) -> impl Iterator<Item = Claimant> + 'a {
+        self.claimants.iter().copied().filter(|it| world.now < it.expires && world.is_reachable(&it.member))
     }
 
     fn stands(&self, world: &World) -> bool {
@@ -54,11 +61,13 @@ impl Claimed {
 
 impl Claims {
     pub fn hear(&mut self, now: Duration, author: PeerId, claims: Vec<Claim>) {
-        for Claim { buckets, millis: lasts, headway } in claims.into_iter().take(MOST_A_MESSAGE) {
+        for Claim { buckets, millis: lasts, headway, worker } in claims.into_iter().take(MOST_A_MESSAGE) {
             let Some(claimed) = self.entry(now, buckets) else { continue };
-            claimed.claimants.retain(|&(peer, until, _)| peer != author && now < until);
+            let (worker, expires) = (worker.unwrap_or(author), now + millis(lasts).min(LONGEST_CLAIM));
+            let is_replaced = |old: &Claimant| old.member == author && [worker, author].contains(&old.worker);
+            claimed.claimants.retain(|old| !is_replaced(old) && now < old.expires);
             if claimed.claimants.len() < MOST_CLAIMANTS {
-                claimed.claimants.push((author, now + millis(lasts).min(LONGEST_CLAIM), headway));
+                claimed.claimants.push(Claimant { member: author, worker, headway, expires });
             }
         }
     }

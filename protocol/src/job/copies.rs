@@ -142,7 +142,7 @@ impl Job {
         });
         self.copies.backups = backups;
         self.collect_states(world);
-        if world.stopping && !self.copies.handed_on && self.load().reserved == 0 {
+        if world.stopping && !self.copies.handed_on && self.steps.is_empty() && self.delegation.count() == 0 {
             self.hand_on(world);
         }
     }
@@ -154,10 +154,14 @@ impl Job {
         if holding.hold.reason == Reason::Remade {
             holding.missing[known..].iter().for_each(|meta| self.supply.suggest(meta.hash, holding.from));
         }
-        let rebuild = holding.hold.reason == Reason::Rebuild;
+        // Making a bucket again takes room that a member which sits out does not have.
+        let rebuild = holding.hold.reason == Reason::Rebuild && !self.fitness.sits_out(world.now);
         let coming = self.work_through(&mut holding.missing, |job, meta| {
             if rebuild { job.obtain(world, meta) } else { job.fetch_copy(world, meta) }
         });
+        if rebuild && self.supply.has_no_room() {
+            self.on_no_room(world);
+        }
         let package = !holding.hold.package || self.obtain_package(world) || self.room.is_tight;
         let heard_enough = holding.unknown.is_empty() || world.due(holding.until - HOLD + ANSWER);
         package && heard_enough && coming.is_none_or(|coming| !coming && !rebuild)

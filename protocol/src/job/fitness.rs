@@ -7,7 +7,7 @@ use model::trust::Rights;
 use super::Job;
 use crate::pace::{HEARTBEAT, SILENCE, millis, seconds};
 use crate::world::World;
-use crate::{Capacity, Deed, Lending, Native, Obstacle};
+use crate::{Deed, Lending, Obstacle};
 
 /// The wait after a first setback. It doubles with each that follows, up to about a minute.
 const FIRST_WAIT: Duration = millis(250);
@@ -27,23 +27,37 @@ pub struct Fitness {
     submitter_was_full: bool,
 }
 
-/// A step failed for this machine's own reasons, so the machine sits the job out for a while.
+/// A step failed for its machine's own reasons, so the machine sits the job out for a while.
 #[derive(Debug)]
-struct Setback {
-    obstacle: Obstacle,
-    until: Duration,
+pub struct Setback {
+    pub obstacle: Option<Obstacle>,
+    pub until: Duration,
     times: u32,
+}
+
+impl Setback {
+    pub fn after(last: Option<&Self>, world: &mut World, obstacle: Option<Obstacle>) -> Self {
+        let times = last.map_or(0, |last| last.times);
+        Self {
+            obstacle,
+            until: world.after(FIRST_WAIT * (1 << times.min(MOST_DOUBLINGS))),
+            times: times.saturating_add(1),
+        }
+    }
 }
 
 impl Fitness {
     pub fn on_setback(&mut self, world: &mut World, obstacle: Obstacle) {
-        let times = self.setback.as_ref().map_or(0, |setback| setback.times);
-        let until = world.after(FIRST_WAIT * (1 << times.min(MOST_DOUBLINGS)));
-        self.setback = Some(Setback { obstacle, until, times: times + 1 });
+        self.setback = Some(Setback::after(self.setback.as_ref(), world, Some(obstacle)));
     }
 
     pub fn on_success(&mut self) {
         self.setback = None;
+    }
+
+    /// A delegated step has passed through this machine, which shows that its disk has room again.
+    pub fn on_delegated(&mut self) {
+        self.setback.take_if(|setback| matches!(setback.obstacle, Some(Obstacle::DiskFull(_))));
     }
 
     pub fn sits_out(&self, now: Duration) -> bool {
@@ -68,29 +82,27 @@ impl Job {
 
     fn may_work(&self, world: &World) -> bool {
         let is_allowed = world.has_right(&world.me, Rights::WORK) && !self.is_refused(world);
-        (self.spec.submitter == world.me || is_allowed)
-            && self.admits(world, &world.me)
-            && !self.ledger.book().is_banned(&world.me)
-    }
-
-    /// Native commands go only to members that came by a private invitation.
-    pub(super) fn admits(&self, world: &World, peer: &model::PeerId) -> bool {
-        !self.spec.options.needs.is_native() || self.trusts(world, peer)
+        self.spec.submitter == world.me || is_allowed
     }
 
     /// Why this machine can take none of the job's steps, however idle it is.
     fn misfit(&self, world: &World) -> Option<Obstacle> {
-        let (needs, Capacity { memory, native, .. }) = (&self.spec.options.needs, world.capacity);
-        let threads = self.threads_lent(world);
-        Some(match &needs.platform {
-            _ if self.ledger.book().engine != world.engine => Obstacle::Engine(world.engine),
-            Some(platform) if *platform != world.platform => Obstacle::Platform(world.platform.clone()),
-            Some(_) if native == Native::NoSandbox => Obstacle::NoSandbox,
-            Some(_) if native == Native::NoConsent && self.spec.submitter != world.me => Obstacle::NoConsent,
-            _ if needs.memory.is_some_and(|needed| needed > memory) => Obstacle::TooLittleMemory(memory),
-            _ if (1..needs.cores).contains(&threads) => Obstacle::TooFewCores(threads),
-            _ => return None,
+        let of_engine = (self.ledger.book().engine != world.engine).then_some(Obstacle::Engine(world.engine));
+        of_engine.or_else(|| {
+            world.capacity.misfit(&self.spec.options.needs, &world.platform, self.spec.submitter == world.me)
         })
+    }
+
+    /// Whether this machine can replay a step now. It lends one thread for that where it otherwise lends none.
+    pub(super) fn can_check(&self, world: &World) -> bool {
+        !world.stopping && !self.fitness.sits_out(world.now) && !self.is_refused(world) && self.misfit(world).is_none()
+    }
+
+    /// Whether this member may give steps to the workers attached to it. Their data passes through its disk, and it
+    /// must be able to settle what strangers disagree on.
+    pub(super) fn may_delegate(&self, world: &World) -> bool {
+        let is_able = !world.stopping && !self.fitness.sits_out(world.now) && !self.is_refused(world);
+        is_able && self.ledger.book().engine == world.engine
     }
 
     /// The threads that this member has for the job.
@@ -99,12 +111,10 @@ impl Job {
         if is_able && self.misfit(world).is_none() { self.threads_lent(world) } else { 0 }
     }
 
-    /// The threads that a new step takes up: one, unless its calls need more cores or more than a thread's memory.
+    /// The threads that a new step takes up here.
     pub(super) fn width(&self, world: &World) -> u32 {
-        let (needs, threads) = (&self.spec.options.needs, self.threads_lent(world).max(1));
-        let side_by_side = needs.memory.and_then(|needed| world.capacity.memory.checked_div(needed));
-        let for_memory = side_by_side.map_or(1, |count| u64::from(threads).div_ceil(count.max(1)) as u32);
-        needs.cores.max(for_memory).max(self.memory.width()).min(threads)
+        let threads = self.threads_lent(world).max(1);
+        world.capacity.width(&self.spec.options.needs, threads).max(self.memory.width()).min(threads)
     }
 
     /// How many of the job's steps can run here side by side.
@@ -116,19 +126,21 @@ impl Job {
     pub(super) fn lending(&self, world: &World) -> Option<Lending> {
         let could_work = world.capacity.is_lender && self.may_work(world) && self.misfit(world).is_none();
         let memory = if could_work { world.capacity.memory } else { 0 };
-        (!world.stopping || !self.has_handed_on()).then(|| Lending { threads: self.places_for_steps(world), memory })
+        (!world.stopping || !self.has_handed_on())
+            .then(|| Lending { threads: self.places_for_steps(world) + self.workforce.threads, memory })
     }
 
-    /// Whether no other member could take a step that has not fitted here since `since`. A stranger never decides so,
-    /// since nobody could check its word.
+    /// Whether no other member could take a step that has not fitted here since `since`.
     pub(super) fn is_last_resort(&self, world: &World, since: Duration) -> bool {
-        let book = self.ledger.book();
-        let all_are_in = world.up.iter().all(|peer| book.seats.contains_key(peer)) || since + RECRUITING <= world.now;
-        let could_help = |(peer, seat): (&model::PeerId, &crate::Seat)| {
-            let has_failed = book.obstacles.contains_key(peer) && !self.trusts(world, peer);
-            *peer != world.me && seat.memory > world.capacity.memory && !has_failed
-        };
-        self.trusts(world, &world.me) && all_are_in && !book.seats.iter().any(could_help)
+        let seats = &self.ledger.book().seats;
+        let is_in = |peer: &model::PeerId| seats.contains_key(peer) || !world.is_trusted(peer);
+        let all_are_in = world.up.iter().all(is_in) || since + RECRUITING <= world.now;
+        all_are_in && self.can_check(world) && seats.values().all(|seat| seat.memory <= world.capacity.memory)
+    }
+
+    /// Whether an attached worker could take a step that has not fitted here.
+    pub(super) fn has_larger_worker(&self, world: &World) -> bool {
+        self.workforce.able().any(|worker| world.lends_more_memory(&worker))
     }
 
     /// What is in this member's way now.
@@ -142,9 +154,10 @@ impl Job {
         }
         let lends = world.capacity.is_lender && self.may_work(world);
         (self.misfit(world).filter(|_| lends))
-            .or_else(|| self.fitness.setback.as_ref().map(|setback| setback.obstacle.clone()))
+            .or_else(|| self.fitness.setback.as_ref().and_then(|setback| setback.obstacle.clone()))
             .or_else(|| self.memory.is_short().then_some(Obstacle::OutOfMemory(world.capacity.memory)))
             .or_else(|| self.supply.long_fetch(world.now).map(Obstacle::Fetching))
+            .or_else(|| self.workforce.obstacle())
     }
 
     /// Ends the waits whose cause has gone, and keeps the ledger's word on this member's obstacle true.

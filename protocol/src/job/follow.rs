@@ -241,8 +241,7 @@ impl Job {
     pub(super) fn ask_around(&mut self, world: &mut World, then_wait: Duration) {
         self.follower.ask_around_at = world.after(then_wait);
         let others: Vec<_> = self.companions(world).map(|(peer, _)| peer).collect();
-        let spare_the_submitter = !self.is_small() && world.rng.usize(..others.len().max(1)) > pace::SMALL_JOB;
-        let submitter = Some(self.spec.submitter).filter(|peer| world.up.contains(peer) && !spare_the_submitter);
+        let submitter = Some(self.spec.submitter).filter(|peer| world.up.contains(peer));
         for peer in world.pick(&others).filter(|&peer| Some(peer) != submitter).into_iter().chain(submitter) {
             self.nudge(world, peer);
         }
@@ -262,8 +261,7 @@ impl Job {
             self.follower.exchange.start_afresh();
         }
         let leads = self.keeper.is_some() || self.steward.is_some();
-        let submitter_needs_it = peer == self.spec.submitter && (leads || self.is_small());
-        if submitter_needs_it || (leads && self.ledger.book().seats.contains_key(&peer)) {
+        if peer == self.spec.submitter || (leads && self.ledger.book().seats.contains_key(&peer)) {
             self.nudge(world, peer);
         }
         self.welcome(peer);

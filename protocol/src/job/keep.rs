@@ -76,6 +76,7 @@ impl Job {
         }
         let written =
             if entry.report().is_some() { self.ledger.hear(world.now, entry) } else { self.ledger.append(entry) };
+        self.note_ban(world, entry);
         self.write_pending(world);
         written
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use model::{Blob, Meta, PeerId, Role};
 
 use super::Job;
+use super::claims::Claimant;
 use crate::pace::in_millis;
 use crate::status::History;
 use crate::world::World;
@@ -31,11 +32,12 @@ impl Job {
         let free = || view.live().filter(|meta| meta.role == Role::Free);
         let sum = |part: fn(&model::Meta) -> u64| view.live().map(part).fold(0, u64::saturating_add);
         // A member that is paused tells the keeper at once, but renews its claims only every few seconds.
-        let has_thread = |(peer, headway): &(PeerId, Headway)| {
-            !matches!(headway, Headway::Suspended) && book.seats.get(peer).is_none_or(|seat| seat.threads > 0)
+        let has_thread = |claimant: &Claimant| {
+            claimant.headway != Headway::Suspended
+                && book.seats.get(&claimant.member).is_none_or(|seat| seat.threads > 0)
         };
-        let claimants = self.claims.standing(world, view).flat_map(|claimed| claimed.headways(world));
-        let mut at_work: BTreeSet<_> = claimants.filter(has_thread).map(|(peer, _)| peer).collect();
+        let claimants = self.claims.standing(world, view).flat_map(|claimed| claimed.claimants(world));
+        let mut at_work: BTreeSet<_> = claimants.filter(has_thread).map(|claimant| claimant.worker).collect();
         at_work.extend((self.load().running > 0 && self.threads_lent(world) > 0).then_some(world.me));
         let mut traffic = book.traffic;
         traffic.bytes = traffic.bytes.saturating_add(self.supply.fetched);
@@ -62,9 +64,7 @@ impl Job {
             free_buckets: free().count() as u64,
             molecules: sum(|meta| meta.molecules),
             bytes: sum(|meta| meta.size()),
-            work_left: free().try_fold(0u64, |sum, meta| {
-                (meta.cost > 0).then(|| sum.saturating_add(meta.cost.saturating_mul(meta.molecules)))
-            }),
+            work_left: self.work_left(),
             members: book.seats.len() as u32,
             threads: book.seats.values().fold(0, |sum, seat| sum.saturating_add(seat.threads)),
             peers_at_work: at_work.len() as u32,
@@ -75,6 +75,14 @@ impl Job {
             obstacles,
             nonce: self.spec.nonce,
         }
+    }
+
+    /// A guess at the work left, where every free bucket's cost has been measured.
+    pub(super) fn work_left(&self) -> Option<u64> {
+        let mut free = self.ledger.view().live().filter(|meta| meta.role == Role::Free);
+        free.try_fold(0u64, |sum, meta| {
+            (meta.cost > 0).then(|| sum.saturating_add(meta.cost.saturating_mul(meta.molecules)))
+        })
     }
 
     pub fn last_status(&self, world: &World, state: JobState) -> JobStatus {
@@ -90,7 +98,7 @@ impl Job {
 
     pub fn held_buckets(&self) -> Vec<(Meta, Option<PeerId>)> {
         let maker = |meta: &Meta| {
-            let signer = self.ledger.entry_of(meta.id.step).map(|entry| entry.signer());
+            let signer = self.ledger.entry_of(meta.id.step).map(|entry| entry.maker());
             signer.or_else(|| self.ledger.places(meta.id).first().copied().filter(|_| !meta.id.is_first()))
         };
         let book = self.ledger.book();
@@ -124,7 +132,7 @@ pub fn step_record(entry: &Entry) -> Option<Arc<StepRecord>> {
     let made = receipt.made.iter().map(|made| &made.description);
     Some(Arc::new(StepRecord {
         receipt: id,
-        peer: entry.signer(),
+        peer: entry.maker(),
         kind: receipt.step.plan.kind,
         read: receipt.step.shared,
         spent: receipt.step.spent.clone(),

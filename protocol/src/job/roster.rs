@@ -7,7 +7,8 @@ use model::trust::Rights;
 use model::{Demand, PeerId, Role};
 
 use super::Job;
-use crate::pace::{self, HEARTBEAT, SILENCE, millis, seconds};
+use crate::pace::{HEARTBEAT, SILENCE, millis, seconds};
+use crate::tiers::{FULL_MEMBERS, MOST_ATTACHED, full_members};
 use crate::world::{Awaited, World};
 use crate::{Ask, Deed, Entry, Lending, Obstacle, Response, Seat};
 
@@ -18,6 +19,10 @@ const ESTABLISHED: Duration = millis(100);
 /// How much of the ledger one member serves to newcomers at a time.
 const JOINING_BYTES: usize = 700_000;
 const INVITATION: Duration = seconds(3);
+/// The most threads that one member is counted for, with the workers attached to it.
+const MOST_THREADS: u32 = 64 * MOST_ATTACHED as u32;
+/// A member that newcomers displace from the full members stays in its jobs, as long as those have fewer than this.
+const MOST_SEATS: usize = FULL_MEMBERS * 3 / 2;
 const DECLINED: Duration = seconds(30);
 
 #[derive(Debug, Default)]
@@ -63,12 +68,12 @@ impl Job {
     /// Notes what a member lends, or that it is leaving.
     pub(super) fn seat(&mut self, world: &mut World, peer: PeerId, lending: Option<Lending>) {
         let keeps = self.may_keep(world, &peer);
-        let works = peer == self.spec.submitter || world.has_right(&peer, Rights::WORK);
-        let welcome = !world.is_banned(&peer) && !self.ledger.book().is_banned(&peer);
+        let works = keeps || world.has_right(&peer, Rights::WORK);
         let Some(keeper) = &mut self.keeper else { return };
         let roster = &mut keeper.roster;
-        let lending = lending.filter(|_| welcome).map(|lending| if works { lending } else { Lending::default() });
-        let seat = lending.map(|Lending { threads, memory }| Seat { threads: threads.min(1024), keeps, memory });
+        let lending = lending.map(|lending| if works { lending } else { Lending::default() });
+        let seat =
+            lending.map(|Lending { threads, memory }| Seat { threads: threads.min(MOST_THREADS), keeps, memory });
         let lender = world.lenders.entry(peer).or_default();
         lender.threads = seat.map(|seat| seat.threads);
         if seat.is_none() {
@@ -129,17 +134,14 @@ impl Job {
         self.keeper.as_ref().map_or(0, |keeper| keeper.roster.reserve)
     }
 
-    /// Gossip tells the members of a large job.
     pub(super) fn announce_takeover(&mut self, world: &mut World) {
-        let others: Vec<_> = self.companions(world).map(|(peer, _)| peer).take(pace::SMALL_JOB).collect();
+        let others: Vec<_> = self.companions(world).map(|(peer, _)| peer).collect();
         others.into_iter().for_each(|peer| self.nudge(world, peer));
     }
 
     pub(super) fn manage_roster(&mut self, world: &mut World) {
         self.seat(world, world.me, self.lending(world));
-        if self.is_small() {
-            self.write_seats(world);
-        }
+        self.write_seats(world);
         self.call_roll(world);
         if !world.stopping || self.companions(world).all(|(_, seat)| !seat.keeps) {
             self.recruit(world);
@@ -159,7 +161,7 @@ impl Job {
             });
             if !world.up.contains(peer) {
                 gone.push(*peer);
-            } else if *heard + quiet <= world.now && asked.len() < pace::SMALL_JOB {
+            } else if *heard + quiet <= world.now {
                 *heard = world.now;
                 asked.push(*peer);
             }
@@ -169,11 +171,11 @@ impl Job {
     }
 
     fn recruit(&mut self, world: &mut World) {
-        let (age, small) = (self.age(world), self.is_small());
+        let age = self.age(world);
         let Some(keeper) = &mut self.keeper else { return };
         let (roster, book) = (&mut keeper.roster, self.ledger.book());
         let circumstances = (self.ledger.revision() + u64::from(roster.wants_keepers), world.comings_and_goings);
-        let eager = small && age < HEARTBEAT && circumstances != roster.recruited_with;
+        let eager = age < HEARTBEAT && circumstances != roster.recruited_with;
         if !eager && !world.due(roster.recruit_at) {
             return;
         }
@@ -186,7 +188,9 @@ impl Job {
         let seat_of =
             |peer: &PeerId| roster.changes.get(peer).copied().unwrap_or_else(|| book.seats.get(peer).copied());
         let (mut count, mut candidates) = (Headcount::default(), Vec::new());
-        for peer in world.up.iter().chain([&world.me]) {
+        let members = || world.up.iter().filter(|peer| world.is_trusted(peer)).chain([&world.me]);
+        let full = world.has_two_tiers().then(|| full_members(members().copied().filter(|peer| world.may_keep(peer))));
+        for peer in members() {
             let lender = world.lenders.get(peer).copied().unwrap_or_default();
             let rights = world.trust.clearance(peer);
             let likely = Seat {
@@ -200,16 +204,15 @@ impl Job {
                     count.expected += 1;
                     likely
                 }
-                (None, None) if *peer != world.me && !world.is_banned(peer) && !book.is_banned(peer) => {
-                    let is_admitted = rights.trusted || !self.spec.options.needs.is_native();
+                (None, None) if *peer != world.me && book.seats.len() < MOST_SEATS => {
+                    let is_admitted = full.as_ref().is_none_or(|full| full.contains(peer));
                     let keen = is_admitted && (rights.rights.contains(Rights::WORK) || likely.keeps);
                     candidates.extend(keen.then_some((*peer, likely, lender.jobs)));
                     continue;
                 }
                 _ => continue,
             };
-            // A stranger may only say that it has threads.
-            count.threads += if rights.trusted { seat.threads } else { seat.threads.min(1) };
+            count.threads = count.threads.saturating_add(seat.threads);
             count.keepers += usize::from(seat.keeps);
         }
         roster.reserve = candidates.iter().filter(|(_, seat, _)| seat.threads > 0).count() as u32;
@@ -234,7 +237,13 @@ impl Job {
         let relief = (1 + stall.as_millis() / (self.longest_step() * 3).as_millis()).ilog2();
         // Any member that is not in yet may be the one that has the memory.
         let seeks_memory = self.ledger.book().obstacles.values().any(|it| matches!(it, Obstacle::OutOfMemory(_)));
-        let wanted = if seeks_memory { u32::MAX } else { self.threads_wanted(threads + self.reserve(), established) };
+        // Nothing tells how many workers are attached to a member that is not in yet.
+        let has_workers = world.pool.workers().next().is_some() && established;
+        let wanted = if seeks_memory || has_workers {
+            u32::MAX
+        } else {
+            self.threads_wanted(threads + self.reserve(), established)
+        };
         let wanted = wanted.saturating_add(relief);
         let wants_keepers = established || self.keeper.as_ref().is_some_and(|keeper| keeper.roster.wants_keepers);
         let mut sources: Vec<_> = self.companions(world).filter(|(_, seat)| seat.keeps).map(|(peer, _)| peer).collect();
@@ -243,10 +252,10 @@ impl Job {
         // Each newcomer pulls the ledger, so no more are on their way in than those already in can serve.
         let logged = self.ledger.head().length - self.ledger.base().position.length;
         let bytes = 200 * (self.spec.first.len() + self.ledger.base().book.places.len() + logged as usize * 4);
-        let each = (JOINING_BYTES / bytes.max(1)).clamp(2, pace::SMALL_JOB);
+        let each = (JOINING_BYTES / bytes.max(1)).clamp(2, FULL_MEMBERS);
         let mut wave = (each * sources.len().max(1)).saturating_sub(expected);
-        // Where that is a burden, the keeper is spared it.
-        if each == pace::SMALL_JOB && self.is_small() {
+        // When the ledger is large, newcomers pull it from other members, to spare the keeper's link.
+        if each == FULL_MEMBERS {
             sources.clear();
         }
         world.rng.shuffle(&mut sources);

@@ -205,7 +205,11 @@ impl Job {
         let live = self.ledger.view().live().chain(self.ledger.book().state.live());
         let live = live.filter(|meta| !lodged.contains(&meta.hash));
         let in_use = live.chain(self.steps.pinned()).chain(self.copies.pinned()).map(|meta| meta.hash);
-        for hash in in_use.chain(self.spec.package.iter().map(|blob| blob.hash)).chain(self.entrusted()) {
+        for hash in in_use
+            .chain(self.delegation.pinned())
+            .chain(self.spec.package.iter().map(|blob| blob.hash))
+            .chain(self.entrusted())
+        {
             spare.remove(&hash);
         }
         // While anything is being made again, a spent bucket may be a step on the way.

@@ -5,17 +5,17 @@ mod run;
 use std::sync::Arc;
 use std::time::Duration;
 
-use model::{BucketId, Meta, PeerId, RuleId, Step};
+use model::{BucketId, Meta, PeerId, Receipt, RuleId, Step};
 
 use super::Job;
 use crate::capture::{AttemptId, Counters, Output, Refusal, Want};
 use crate::pace::{self, millis};
 use crate::world::{Awaited, Load, World};
-use crate::{Action, Ask, Claim, Entry, EntryId, Headway, Token};
+use crate::{Action, Ask, Claim, Delegate, Entry, EntryId, Headway, TaskId, Token};
 
 /// A member stops working when this many steps wait for a keeper.
 const MOST_UNSEALED: usize = 2048;
-const MOST_WAYS: u32 = 64;
+pub const MOST_WAYS: u32 = 64;
 /// More threads than any machine has.
 const ALONE: u32 = 1 << 16;
 
@@ -24,7 +24,7 @@ pub struct Steps {
     slots: Vec<Slot>,
     /// Gossip that has not gone out yet.
     news: Vec<Arc<Entry>>,
-    withdrawn: Vec<Claim>,
+    claims: Vec<Claim>,
     /// Work since outputs were last copied.
     uncopied: Duration,
     /// How many steps in a row were cut short and left nothing to share.
@@ -40,29 +40,48 @@ pub enum Purpose {
     Replay(Arc<Entry>),
     /// React a result once more, to see that it is inert.
     Probe(EntryId),
+    /// Take a delegated step again, to see whether this receipt is true.
+    Settle(TaskId, Arc<Receipt>),
+}
+
+/// A step, with this member's hold on its buckets.
+#[derive(Debug)]
+pub struct Captured {
+    pub step: Step,
+    /// The shared bucket, then the inputs.
+    pub metas: Vec<Meta>,
+    pub attempt: Option<AttemptId>,
+    pub is_claimed: bool,
+}
+
+impl Captured {
+    pub fn spent(&self) -> &[Meta] {
+        self.metas.get(1..=self.step.spent.len()).unwrap_or_default()
+    }
+}
+
+/// A step that is ready for the ledger.
+pub struct Taken {
+    pub receipt: Arc<Receipt>,
+    pub took: Duration,
+    pub cpu_millis: u64,
+    pub delegate: Option<Delegate>,
 }
 
 #[derive(Debug)]
 struct Slot {
     purpose: Purpose,
-    step: Step,
-    /// The shared bucket, then the inputs.
-    metas: Vec<Meta>,
+    captured: Captured,
     missing: Vec<Meta>,
-    attempt: Option<AttemptId>,
     phase: Phase,
     /// When it entered its phase.
     since: Duration,
     /// When to claim its buckets, for the first time or again.
     claim_at: Duration,
-    claimed: bool,
     /// How many others wait for a share of it.
     thieves: u32,
-    /// When to look next at whether others have run out of work.
-    weigh_at: Duration,
-    /// Its share of the longest step, which keeps the receipts of a large job from coming in waves.
-    stretch: f64,
-    /// The threads that it takes up. [`ALONE`] for a step that needs the machine to itself.
+    /// The threads that it takes up. [`ALONE`] for a step that needs the machine to itself, and none for one that is
+    /// meant for an attached worker.
     width: u32,
     last_resort: bool,
     /// It was begun because another member's run of it straggled.
@@ -91,8 +110,8 @@ impl Slot {
         }
     }
 
-    fn spent(&self) -> &[Meta] {
-        self.metas.get(1..=self.step.spent.len()).unwrap_or_default()
+    fn is_for_pool(&self) -> bool {
+        self.width == 0
     }
 
     fn is_work(&self) -> bool {
@@ -102,11 +121,20 @@ impl Slot {
 
 impl Steps {
     pub fn buckets(&self) -> impl Iterator<Item = BucketId> {
-        self.slots.iter().filter(|slot| slot.is_work()).flat_map(|slot| slot.step.spent.iter().copied())
+        self.slots.iter().filter(|slot| slot.is_work()).flat_map(|slot| slot.captured.step.spent.iter().copied())
     }
 
-    pub fn count(&self) -> u32 {
+    pub fn len(&self) -> u32 {
         self.slots.len() as u32
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.slots.is_empty()
+    }
+
+    /// The steps that are for this machine's own threads.
+    pub fn count(&self) -> u32 {
+        self.slots.iter().filter(|slot| !slot.is_for_pool()).count() as u32
     }
 
     pub fn running(&self) -> u32 {
@@ -116,11 +144,14 @@ impl Steps {
     /// The buckets of each running step, and when it started.
     pub fn under_way(&self) -> impl Iterator<Item = (&[BucketId], Duration)> {
         let running = self.slots.iter().filter(|slot| slot.is_work() && slot.token().is_some());
-        running.map(|slot| (slot.step.spent.as_slice(), slot.since))
+        running.map(|slot| (slot.captured.step.spent.as_slice(), slot.since))
     }
 
     pub fn mark_duplicate(&mut self, spent: &[BucketId]) {
-        self.slots.iter_mut().filter(|slot| slot.step.spent == spent).for_each(|slot| slot.is_duplicate = true);
+        self.slots
+            .iter_mut()
+            .filter(|slot| slot.captured.step.spent == spent)
+            .for_each(|slot| slot.is_duplicate = true);
     }
 
     pub fn spends_any(&self, buckets: &[BucketId]) -> bool {
@@ -128,22 +159,26 @@ impl Steps {
     }
 
     pub fn pinned(&self) -> impl Iterator<Item = &Meta> {
-        self.slots.iter().flat_map(|slot| &slot.metas)
+        self.slots.iter().flat_map(|slot| &slot.captured.metas)
     }
 
     pub fn purposes(&self) -> impl Iterator<Item = &Purpose> {
         self.slots.iter().map(|slot| &slot.purpose)
     }
 
-    pub fn note_thief(&mut self, bucket: BucketId) {
-        for slot in self.slots.iter_mut().filter(|slot| slot.step.spent.first() == Some(&bucket)) {
-            slot.thieves = (slot.thieves + 1).min(MOST_WAYS);
+    pub fn note_thieves(&mut self, bucket: BucketId, count: u32) {
+        for slot in self.slots.iter_mut().filter(|slot| slot.captured.step.spent.first() == Some(&bucket)) {
+            slot.thieves = slot.thieves.saturating_add(count).min(MOST_WAYS);
         }
     }
 
-    /// Lets an idle thread steal from the oldest step here, if there is one.
-    pub fn offer_to_own_threads(&mut self) -> bool {
-        self.slots.iter_mut().find(|slot| slot.is_work()).map(|slot| slot.thieves = slot.thieves.max(1)).is_some()
+    /// Lets idle threads steal from the oldest step here, if there is one.
+    pub fn offer_to_own_threads(&mut self, idle: u32) -> bool {
+        self.slots
+            .iter_mut()
+            .find(|slot| slot.is_work())
+            .map(|slot| slot.thieves = slot.thieves.max(idle.min(MOST_WAYS)))
+            .is_some()
     }
 
     /// Queues a step whose blobs are all here, and which needs no lease.
@@ -153,17 +188,12 @@ impl Steps {
         let since = Duration::ZERO;
         self.slots.push(Slot {
             purpose,
-            step,
-            metas,
+            captured: Captured { step, metas, attempt: None, is_claimed: false },
             missing,
-            attempt: None,
             phase,
             since,
             claim_at: never,
-            claimed: false,
             thieves: 0,
-            weigh_at: Duration::ZERO,
-            stretch: 1.0,
             width: 1,
             last_resort: false,
             is_duplicate: false,
@@ -197,10 +227,21 @@ impl Job {
             || self.is_cancelled()
     }
 
-    pub(super) fn has_room(&self, world: &World) -> bool {
+    /// Whether one of this machine's own threads is free for a step.
+    fn has_thread(&self, world: &World) -> bool {
         // A wide step may wait for other jobs' threads, or it would never find them all free at once.
         self.load().reserved + world.load_elsewhere.reserved < self.threads(world)
             && self.steps.count() < self.places_for_steps(world)
+    }
+
+    /// How many more steps the attached workers could start.
+    pub(super) fn room_in_pool(&self, world: &World) -> u32 {
+        let free: u32 = self.workforce.free(world).map(|(_, places)| places).sum();
+        free.saturating_sub(self.steps.len() - self.steps.count())
+    }
+
+    pub(super) fn has_room(&self, world: &World) -> bool {
+        (self.has_thread(world) || self.room_in_pool(world) > 0)
             && !self.is_halted()
             && self.ledger.pending().len() < MOST_UNSEALED
             && self.reactions_left() != Some(0)
@@ -217,7 +258,12 @@ impl Job {
 
     /// Has the oldest step give way as it would to a thief.
     pub fn yield_a_thread(&mut self) -> bool {
-        self.steps.offer_to_own_threads()
+        self.steps.offer_to_own_threads(1)
+    }
+
+    /// The most reactions in a step, by the job's limit and the room on the disk.
+    pub(super) fn most_reactions(&self) -> Option<u64> {
+        self.reactions_left().into_iter().chain(self.room.stride).min()
     }
 
     fn reactions_left(&self) -> Option<u64> {
@@ -241,23 +287,37 @@ impl Job {
         let Some(metas) = metas else { return };
         let want = |meta: &Meta| {
             let places = self.ledger.places(meta.id).iter().chain(meta.id.is_first().then_some(&self.spec.submitter));
-            let usable = |peer: &PeerId| world.is_reachable(peer) && !self.ledger.book().is_banned(peer);
+            let usable = |peer: &PeerId| world.is_reachable(peer);
             Want { bucket: meta.id, holders: places.copied().filter(usable).collect() }
         };
         let wants: Vec<_> = metas[1..=step.spent.len()].iter().map(want).collect();
-        let last_resort = self.memory.is_oversized(&step.spent);
-        let width = if last_resort { ALONE } else { self.width(world) };
+        let is_oversized = self.memory.is_oversized(&step.spent);
+        let last_resort = is_oversized && !self.has_larger_worker(world);
+        let is_for_pool = is_oversized || !self.has_thread(world);
+        let width = if last_resort {
+            ALONE
+        } else if is_for_pool {
+            0
+        } else {
+            self.width(world)
+        };
         let place = self.steps.queue(Purpose::Work, step, metas);
-        let stretch = if self.is_small() { 1.0 } else { 0.5 + world.rng.f64() };
         let slot = &mut self.steps.slots[place];
-        (slot.stretch, slot.width, slot.last_resort) = (stretch, width, last_resort);
+        (slot.width, slot.last_resort) = (width, last_resort);
         (slot.since, slot.thieves) = (world.now, short.into());
         if let Some(rule) = rule {
-            (slot.phase, slot.attempt) = (Phase::Capturing, Some(self.capture.begin(world.now, rule, wants)));
+            (slot.phase, slot.captured.attempt) = (Phase::Capturing, Some(self.capture.begin(world.now, rule, wants)));
             self.drain_capture(world);
         } else {
             slot.claim_at = world.now;
         }
+    }
+
+    /// Begins a step that attached workers have failed at, on this machine alone.
+    pub(super) fn begin_here(&mut self, world: &mut World, step: Step) {
+        let place = self.steps.slots.len();
+        self.begin(world, step, None, false);
+        self.steps.slots.get_mut(place).into_iter().for_each(|slot| slot.width = ALONE);
     }
 
     pub(super) fn work(&mut self, world: &mut World) {
@@ -268,6 +328,7 @@ impl Job {
         self.claims.tidy(world.now, self.ledger.view());
         self.drain_capture(world);
         self.drop_void_steps(world);
+        self.review_delegation(world);
         self.choose_work(world);
         self.start_steps(world);
         self.wrap_up_steps(world);
@@ -280,7 +341,7 @@ impl Job {
 
     fn drain_capture(&mut self, world: &mut World) {
         while let Some(output) = self.capture.poll() {
-            let place = |attempt| self.steps.slots.iter().position(|slot| slot.attempt == Some(attempt));
+            let place = |attempt| self.steps.slots.iter().position(|slot| slot.captured.attempt == Some(attempt));
             match output {
                 Output::Send { to, request } => {
                     let awaited = Awaited::Capture(request.attempt);
@@ -289,18 +350,18 @@ impl Job {
                 Output::Captured { attempt, .. } => {
                     let Some(place) = place(attempt) else { continue };
                     // A step that is over in a moment needs no claim.
-                    let claim_at = world.now + if self.is_small() { millis(15) } else { Duration::ZERO };
+                    let claim_at = world.now + millis(15);
                     let slot = &mut self.steps.slots[place];
                     (slot.phase, slot.since) = (Phase::Gathering, world.now);
-                    if !slot.claimed {
+                    if !slot.captured.is_claimed {
                         slot.claim_at = claim_at;
                     }
                 }
                 Output::Aborted { attempt, refusal } => {
                     let Some(place) = place(attempt) else { continue };
-                    let Slot { step: Step { spent, .. }, claimed, .. } = self.steps.slots.remove(place);
-                    self.steps.withdrawn.extend(claimed.then(|| Claim::withdrawal(spent.clone())));
-                    self.follower.exchange.wanted |= matches!(refusal, Refusal::Removed(_)) && self.is_small();
+                    let Captured { step: Step { spent, .. }, is_claimed, .. } = self.steps.slots.remove(place).captured;
+                    self.steps.claims.extend(is_claimed.then(|| Claim::withdrawal(spent.clone())));
+                    self.follower.exchange.wanted |= matches!(refusal, Refusal::Removed(_));
                     let refused = match refusal {
                         Refusal::Taken(buckets) | Refusal::Removed(buckets)
                             if buckets.iter().any(|id| spent.contains(id)) =>
@@ -322,56 +383,78 @@ impl Job {
         }
     }
 
+    /// Whether a step's receipt could no longer apply.
+    pub(super) fn is_void(&self, captured: &Captured) -> bool {
+        let is_gone = |meta: &Meta| self.ledger.view().get(meta.id).is_none_or(|live| live.solution != meta.solution);
+        self.is_halted() || captured.spent().iter().any(is_gone)
+    }
+
     fn drop_void_steps(&mut self, world: &mut World) {
-        let (halted, paused) = (self.is_halted(), self.threads(world) == 0);
-        let is_refused = paused && self.is_refused(world);
+        let has_no_thread = self.usable_threads(world) == 0;
         if self.ledger.view().failure().is_some() {
             self.follower.exchange.offer_all |= self.ledger.pending().iter().any(|pending| !pending.acknowledged);
         }
         for place in (0..self.steps.slots.len()).rev() {
             let slot = &self.steps.slots[place];
-            let view = self.ledger.view();
-            let outdated = view.shared(slot.step.solution).is_none_or(|shared| shared.id != slot.step.shared);
-            let void = halted
-                || slot.spent().iter().any(|meta| view.get(meta.id).is_none_or(|live| live.solution != meta.solution));
-            let is_needless = void || (slot.token().is_none() && (paused || outdated));
-            if is_refused || slot.is_work() && (is_needless || self.loses_race(world, place)) {
+            let step = &slot.captured.step;
+            let outdated = self.ledger.view().shared(step.solution).is_none_or(|shared| shared.id != step.shared);
+            let has_no_taker = if slot.is_for_pool() { self.workforce.is_empty() } else { has_no_thread };
+            let is_needless = self.is_void(&slot.captured)
+                || self.is_refused(world)
+                || (slot.token().is_none() && (has_no_taker || outdated));
+            if slot.is_work() && (is_needless || self.loses_race(world, place)) {
                 self.drop_step(world, place);
             }
         }
+    }
+
+    /// The threads on which steps may run here, the one that is lent for checks included.
+    fn usable_threads(&self, world: &World) -> u32 {
+        match self.threads(world) {
+            0 => self.lends_thread_for_checks(world).into(),
+            threads => threads,
+        }
+    }
+
+    /// Lets go of the buckets of a step that will not be entered. `worker` is the attached worker that had it.
+    pub(super) fn give_back(&mut self, world: &World, captured: &Captured, worker: Option<PeerId>) {
+        if let Some(attempt) = captured.attempt {
+            self.capture.give_up(world.now, attempt);
+        }
+        if captured.is_claimed && captured.step.spent.iter().all(|&id| self.ledger.view().get(id).is_some()) {
+            self.announce_claim(world, Claim { worker, ..Claim::withdrawal(captured.step.spent.clone()) });
+        }
+        self.chooser.hurry();
+    }
+
+    /// Gossips a claim with the next news. One for an attached worker counts here too, since that worker may straggle.
+    pub(super) fn announce_claim(&mut self, world: &World, claim: Claim) {
+        if claim.worker.is_some() {
+            self.claims.hear(world.now, world.me, vec![claim.clone()]);
+        }
+        self.steps.claims.push(claim);
     }
 
     /// Whether a duplicate has turned out less than twice as fast as the run that it was meant to overtake.
     fn loses_race(&mut self, world: &World, place: usize) -> bool {
         let slot = &self.steps.slots[place];
         let Some(own) = slot.rate.filter(|_| slot.is_duplicate) else { return false };
-        let Some(claimed) = self.claims.on(&slot.step.spent) else { return false };
-        let keeps_up = |(peer, headway)| {
-            let is_trusted = peer == self.spec.submitter || world.is_trusted(&peer);
-            is_trusted && matches!(headway, Headway::Rate(rate) if rate > own / 2)
-        };
-        let loses = claimed.headways(world).any(keeps_up);
+        let Some(claimed) = self.claims.on(&slot.captured.step.spent) else { return false };
+        let loses = claimed.claimants(world).any(|it| matches!(it.headway, Headway::Rate(rate) if rate > own / 2));
         claimed.raced |= loses;
         loses
     }
 
     fn drop_step(&mut self, world: &mut World, place: usize) {
-        let slot = &mut self.steps.slots[place];
-        if let Some(attempt) = slot.attempt.take() {
-            self.capture.give_up(world.now, attempt);
+        let mut slot = self.steps.slots.remove(place);
+        self.give_back(world, &slot.captured, None);
+        // A step that runs keeps its thread until the host has stopped it.
+        let Some(token) = slot.token() else { return };
+        if std::mem::replace(&mut slot.phase, Phase::Cancelled(token)) != Phase::Cancelled(token) {
+            world.act(Action::Cancel { token });
         }
-        if std::mem::take(&mut slot.claimed) && slot.step.spent.iter().all(|&id| self.ledger.view().get(id).is_some()) {
-            self.steps.withdrawn.push(Claim::withdrawal(slot.step.spent.clone()));
-        }
-        match slot.phase {
-            Phase::Running(token) | Phase::WrappingUp(token) => {
-                slot.phase = Phase::Cancelled(token);
-                world.act(Action::Cancel { token });
-            }
-            Phase::Cancelled(_) => {}
-            Phase::Capturing | Phase::Gathering => drop(self.steps.slots.remove(place)),
-        }
-        self.chooser.hurry();
+        (slot.captured.attempt, slot.captured.is_claimed) = (None, false);
+        self.steps.slots.insert(place, slot);
     }
 
     pub(super) fn cancel_steps(&mut self, world: &mut World) {

@@ -73,6 +73,10 @@ impl Supply {
         self.wants.get(hash).is_some_and(|want| want.no_room_until.is_some())
     }
 
+    pub fn has_no_room(&self) -> bool {
+        self.wants.values().any(|want| want.no_room_until.is_some())
+    }
+
     pub fn wanted(&self) -> impl Iterator<Item = BlobHash> {
         self.wants.keys().copied()
     }
@@ -106,10 +110,8 @@ impl Job {
         let want = self.supply.wants.get_mut(&blob.hash);
         match (outcome, want) {
             (FetchOutcome::Stored, want) => {
-                self.supply.fetched += want.and_then(|want| want.fetching).map_or(blob.bytes, |(_, bytes)| bytes);
-                self.held.insert(blob.hash);
-                self.disk.unflushed = true;
-                self.supply.wants.remove(&blob.hash);
+                let bytes = want.and_then(|want| want.fetching).map_or(blob.bytes, |(_, bytes)| bytes);
+                self.note_stored(blob.hash, bytes);
             }
             (FetchOutcome::Failed, Some(want)) => drop(want.waiting.take_if(|(awaited, _)| *awaited == token)),
             (FetchOutcome::NoRoom, Some(want)) => {
@@ -119,6 +121,14 @@ impl Job {
             }
             (_, None) => {}
         }
+    }
+
+    /// A blob has come from another machine, with its files of so many bytes in all.
+    pub(super) fn note_stored(&mut self, hash: BlobHash, bytes: u64) {
+        self.supply.fetched = self.supply.fetched.saturating_add(bytes);
+        self.held.insert(hash);
+        self.disk.unflushed = true;
+        self.supply.wants.remove(&hash);
     }
 
     /// A fetch is waited for as long as it gets on, however slowly.
@@ -207,7 +217,7 @@ impl Job {
             let recipe =
                 self.ledger.entry_of(meta.id.step).and_then(|entry| Some((entry.clone(), self.ingredients(entry)?)));
             match recipe {
-                Some((entry, ingredients)) if self.threads(world) > 0 => {
+                Some((entry, ingredients)) if self.threads(world) > 0 || self.lends_thread_for_checks(world) => {
                     match ingredients.into_iter().find(|input| !self.held.contains(&input.hash)) {
                         Some(input) => meta = input,
                         None => {
@@ -250,7 +260,7 @@ impl Job {
             let mut workers: Vec<_> =
                 self.companions(world).filter(|(_, seat)| seat.threads > 0).map(|(peer, _)| peer).collect();
             if workers.is_empty() {
-                workers.extend(world.up.iter().filter(|peer| world.is_reachable(peer)));
+                workers.extend(world.up.iter().filter(|peer| world.is_reachable(peer) && world.is_trusted(peer)));
             }
             // One helper gets several rounds, since a long chain of steps outlasts a request.
             let turn = usize::from(meta.hash.0[0]) + rounds as usize / 4;
@@ -334,7 +344,10 @@ impl Job {
             let Some(peer) = sources.pop() else { break };
             if world.is_reachable(&peer) {
                 want.asking = false;
-                want.waiting = Some((world.fetch(self.id, blob, peer), world.after(pace::fetch_timeout(blob.bytes))));
+                want.waiting = Some((
+                    world.fetch(self.id, blob, peer, Awaited::Fetch(blob)),
+                    world.after(pace::fetch_timeout(blob.bytes)),
+                ));
             }
         }
         let progress = match want.waiting {
@@ -354,11 +367,7 @@ impl Job {
             let others: Vec<_> = self.companions(world).map(|(peer, _)| peer).collect();
             world.rng.choose_multiple(others, GUESSES)
         };
-        // Whatever all members need would swamp the link of the one that made it.
         let popular = bucket.is_none_or(|id| book.state.get(id).is_some_and(|meta| meta.role == model::Role::Shared));
-        if popular && !self.is_small() {
-            sources.splice(..0, guesses(world).into_iter().take(2));
-        }
         sources.push(self.spec.submitter);
         if bucket.is_none_or(|bucket| bucket.is_first()) {
             sources.extend(&book.package_places);

@@ -13,8 +13,8 @@ use crate::{Ask, Entry, EntryId, Lending, Link, Page, Pull, Response, Signed, Sn
 
 const OFFER_WEIGHT: usize = 700 << 10;
 const PAGE_WEIGHT: usize = 2 << 20;
-/// How long a delta waits for the receipts that it names, in a large job.
-const GOSSIP_GRACE: Duration = millis(700);
+/// Pages and offers are halved each time that an exchange is overdue, down to 16 kB and 5 kB.
+const MOST_HALVINGS: u32 = 7;
 /// How long a step may stay unsealed before it is offered again, by its maker or by anyone.
 const UNSEALED: Duration = seconds(3);
 const MOST_RETRY: Duration = seconds(20);
@@ -36,7 +36,7 @@ pub struct Exchange {
     with_other: Option<Flight>,
     retry_at: Duration,
     pull_at: Duration,
-    failed_pulls: u32,
+    halvings: u32,
     /// This member's share of the wait before it offers another's step, so that not all do at once.
     reluctance: Option<f64>,
 }
@@ -52,7 +52,7 @@ struct Flight {
 
 impl Exchange {
     pub fn start_afresh(&mut self) {
-        *self = Self { wanted: true, diverged: self.diverged, ..Self::default() };
+        *self = Self { wanted: true, diverged: self.diverged, halvings: self.halvings, ..Self::default() };
     }
 
     /// Whether the keeper has been told that this member is leaving.
@@ -77,29 +77,23 @@ impl Job {
         if self.keeper.is_some() || self.is_resting() {
             return;
         }
-        let grace = if self.is_small() { Duration::ZERO } else { GOSSIP_GRACE };
-        let behind = self.follower.behind_since.is_some_and(|since| world.due(since + grace));
-        let spare_keeper = !self.is_small() && self.follower.exchange.failed_pulls < 2;
-        if behind && (spare_keeper || self.follower.failing_since.is_some()) {
+        let behind = self.follower.behind_since.is_some();
+        if behind && self.follower.failing_since.is_some() {
             self.pull_from_another(world);
         }
-        self.sync_with_keeper(world, behind && !spare_keeper);
+        self.sync_with_keeper(world, behind);
     }
 
     fn sync_with_keeper(&mut self, world: &mut World, behind: bool) {
         let keeper = self.seal.authority.keeper;
-        if let Some(flight) = &self.follower.exchange.with_keeper {
-            let sent = flight.sent;
-            // A busy keeper of a large job is given longer, as long as its seals still come.
-            let overdue = if self.is_small() {
-                sent + ANSWER
-            } else {
-                (sent + ANSWER * 5).min(sent.max(self.follower.heard) + self.silence())
-            };
-            if world.due(overdue) {
+        if let Some(sent) = self.follower.exchange.with_keeper.as_ref().map(|flight| flight.sent) {
+            if world.due(sent + ANSWER) {
                 self.follower.failing_since.get_or_insert(world.now);
-                self.follower.exchange.with_keeper = None;
-                world.after(millis(1));
+                // The link may only be slow. Asking as much again at once would then make it slower still.
+                let exchange = &mut self.follower.exchange;
+                let wait = (RETRY * ((1 << exchange.halvings) - 1) / 4).min(MOST_RETRY).max(millis(1));
+                (exchange.with_keeper, exchange.retry_at) = (None, world.after(wait));
+                exchange.halvings = (exchange.halvings + 1).min(MOST_HALVINGS);
             }
             return;
         }
@@ -115,7 +109,7 @@ impl Job {
         };
         let (offers, all) = self.offers(world);
         let silent = world.due(self.follower.heard + self.silence());
-        let (failing, small) = (self.follower.failing_since.is_some(), self.is_small());
+        let failing = self.follower.failing_since.is_some();
         let exchange = &mut self.follower.exchange;
         if !(behind
             || seat_is_stale
@@ -127,9 +121,9 @@ impl Job {
         {
             return;
         }
-        let pull = (behind || silent || small).then_some(Pull::After(self.ledger.head()));
+        let (pull, halvings) = (Some(Pull::After(self.ledger.head())), exchange.halvings);
         let offered = offers.iter().map(|entry| entry.id()).collect();
-        let ask = SyncAsk { seal: Some(exchange.rival.take().unwrap_or(self.seal)), pull, offers, lending };
+        let ask = SyncAsk { seal: Some(exchange.rival.take().unwrap_or(self.seal)), pull, halvings, offers, lending };
         let token = world.ask(self.id, keeper, Ask::Sync(Box::new(ask)), Awaited::Sync);
         exchange.with_keeper = Some(Flight { token, sent: world.now, offered, all, lending });
         exchange.wanted = false;
@@ -150,7 +144,13 @@ impl Job {
         let all = overlooked || self.follower.exchange.offer_all;
         let chosen = |pending: &&Pending| overlooked || (!pending.acknowledged && (all || pending.maker == world.me));
         let steps = pending.iter().filter(chosen).map(|pending| &pending.entry);
-        (fitting(self.orders_to_offer().chain(steps).chain(&self.follower.posted), OFFER_WEIGHT), all)
+        (
+            fitting(
+                self.orders_to_offer().chain(steps).chain(&self.follower.posted),
+                OFFER_WEIGHT >> self.follower.exchange.halvings,
+            ),
+            all,
+        )
     }
 
     fn pull_from_another(&mut self, world: &mut World) {
@@ -161,15 +161,13 @@ impl Job {
             return;
         }
         let keeper = self.seal.authority.keeper;
-        let usable = |peer: &PeerId| ![keeper, world.me].contains(peer) && self.trusts(world, peer);
+        let usable = |peer: &PeerId| ![keeper, world.me].contains(peer);
         let others: Vec<_> = self.companions(world).map(|(peer, _)| peer).filter(usable).collect();
         let witness = self.follower.witness.filter(usable);
-        let Some(peer) = witness.or_else(|| world.pick(&others)) else {
-            self.follower.exchange.failed_pulls += 1;
-            return;
-        };
+        let Some(peer) = witness.or_else(|| world.pick(&others)) else { return };
         self.follower.witness = None;
-        let ask = SyncAsk { seal: Some(self.seal), pull: Some(Pull::After(self.ledger.head())), ..SyncAsk::default() };
+        let (pull, halvings) = (Some(Pull::After(self.ledger.head())), self.follower.exchange.halvings);
+        let ask = SyncAsk { seal: Some(self.seal), pull, halvings, ..SyncAsk::default() };
         let token = world.ask(self.id, peer, Ask::Sync(Box::new(ask)), Awaited::Sync);
         self.follower.exchange.with_other =
             Some(Flight { token, sent: world.now, offered: Vec::new(), all: false, lending: None });
@@ -184,7 +182,7 @@ impl Job {
         let mut accepted = None;
         if let Some(Response::Synced { seal, page, accepted: verdict }) = response {
             self.consider(world, from, &seal);
-            if self.keeper.is_none() && seal.authority == self.seal.authority && self.trusts(world, &from) {
+            if self.keeper.is_none() && seal.authority == self.seal.authority {
                 accepted = verdict.filter(|_| from == seal.authority.keeper);
                 if let Some(page) = page {
                     self.take_page(world, &seal, *page);
@@ -193,13 +191,10 @@ impl Job {
         }
         let progressed = self.ledger.head() != before;
         if with_other.is_some() {
-            let exchange = &mut self.follower.exchange;
-            exchange.failed_pulls = if progressed { 0 } else { exchange.failed_pulls + 1 };
-            exchange.pull_at = world.after(if progressed { Duration::ZERO } else { RETRY });
+            self.follower.exchange.pull_at = world.after(if progressed { Duration::ZERO } else { RETRY });
         }
         if accepted.is_some() {
             self.follower.acknowledged(world.now);
-            self.follower.exchange.failed_pulls = 0;
         }
         let Some(flight) = with_keeper.filter(|_| from == self.seal.authority.keeper) else { return };
         match accepted {
@@ -216,6 +211,7 @@ impl Job {
         world.measure_round_trip(world.now - flight.sent);
         self.follower.posted.retain(|entry| !flight.offered.contains(&entry.id()));
         let exchange = &mut self.follower.exchange;
+        exchange.halvings = exchange.halvings.saturating_sub((world.now - flight.sent < RETRY).into());
         exchange.told = Some((flight.lending, world.now));
         exchange.offer_all = !accepted && !flight.all;
         for pending in
@@ -275,18 +271,18 @@ impl Job {
             .filter(|pull| self.keeper.is_some() || !self.follower.exchange.diverged || lost_it(pull))
             .map(|pull| {
                 self.seal_now(world);
-                Box::new(self.page(pull))
+                Box::new(self.page(pull, ask.halvings.min(MOST_HALVINGS)))
             });
         Response::Synced { seal: Box::new(self.seal), page, accepted: self.keeper.as_ref().map(|_| accepted) }
     }
 
-    fn page(&self, pull: Pull) -> Page {
+    fn page(&self, pull: Pull, halvings: u32) -> Page {
         let base = self.ledger.base();
         let (from, base) = match pull {
             Pull::After(head) if self.ledger.contains(head) => (head, None),
             _ => (base.position, Some(base.clone()).filter(|base| base.position.length > 0)),
         };
         let spec = (pull == Pull::Everything).then(|| self.spec.clone());
-        Page { spec, base, from, entries: fitting(self.ledger.entries_after(from.length), PAGE_WEIGHT) }
+        Page { spec, base, from, entries: fitting(self.ledger.entries_after(from.length), PAGE_WEIGHT >> halvings) }
     }
 }

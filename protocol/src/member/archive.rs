@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use model::trust::Rights;
 use model::{BlobHash, JobId, Seal};
 
 use super::Member;
@@ -11,7 +12,7 @@ use crate::job::{Job, Saved};
 use crate::record::{Kind, Remains, order_number};
 use crate::status::History;
 use crate::world::Awaited;
-use crate::{Action, Archive, Ask, Ending, Gossip, JobState, Record, RecordKey, Refusal, Reply, Signed, pace};
+use crate::{Action, Archive, Ask, Ending, JobState, Record, RecordKey, Refusal, Reply, Signed};
 
 pub struct Shelved {
     pub archive: Arc<Archive>,
@@ -100,7 +101,10 @@ impl Member {
         if let Some(remains) = remains.filter(|_| superseded && !damaged) {
             saved.complete_resumption(remains);
         }
-        if let Some(job) = superseded.then(|| Job::restore(&mut self.world, &mut saved)).flatten() {
+        // In version 1 a holder of a public ticket followed the ledger too. It has nothing that the job needs.
+        let own = self.world.trust.clearance(&self.world.me);
+        let is_stranger = !own.trusted && own.rights == Rights::WORK;
+        if let Some(job) = (superseded && !is_stranger).then(|| Job::restore(&mut self.world, &mut saved)).flatten() {
             self.jobs.insert(id, job);
             return;
         }
@@ -161,9 +165,7 @@ impl Member {
         job.answer_last_commands(world);
         let seats = &job.ledger.book().seats;
         let submitted = job.spec.submitter == world.me;
-        if submitted && seats.len() > pace::SMALL_JOB {
-            world.act(Action::Publish(Gossip::End(Box::new(archive.ending))));
-        } else if submitted {
+        if submitted {
             for peer in seats.keys().copied().filter(|peer| world.up.contains(peer)).collect::<Vec<_>>() {
                 world.ask(id, peer, Ask::End(Box::new(archive.ending)), Awaited::Nothing);
             }
@@ -202,6 +204,10 @@ impl Member {
 
     /// Releases blobs of a job that is not under way, unless its archive needs them.
     pub(super) fn release_strays(&mut self, job: JobId, mut blobs: Vec<BlobHash>) {
+        if self.attachment.tasks.spec(job).is_some() {
+            // They go with the rest, once this machine has no more tasks of the job.
+            return;
+        }
         let Some(remains) = self.shelf.get(&job).and_then(|shelved| shelved.archive.remains.as_ref()) else {
             return self.world.act(Action::ReleaseAll(job));
         };

@@ -9,37 +9,16 @@ use model::{JobId, PeerId, Seal};
 
 use super::Member;
 use crate::job::Job;
-use crate::pace::{ANSWER, seconds};
-use crate::world::{Awaited, World};
-use crate::{Action, Ask, Ending, JobState, Pull, Request, Response, Signed, Snapshot, SyncAsk, Token, wire};
+use crate::pace::ANSWER;
+use crate::world::Awaited;
+use crate::{Action, Ask, Offer, Pull, Request, Response, Signed, Snapshot, SyncAsk, TaskId, TaskResult, Token, wire};
 
-const MOST_MESSAGES_A_SECOND: u32 = 5000;
 const MOST_JOBS: usize = 1000;
 
 #[derive(Debug, Default)]
 pub struct Door {
-    /// Messages from each peer in the present second.
-    counts: BTreeMap<PeerId, u32>,
-    counted_until: Duration,
     /// The jobs whose ledger has been asked for, and when.
     joining: BTreeMap<JobId, Duration>,
-}
-
-impl Door {
-    pub fn admits(&mut self, world: &World, peer: PeerId) -> bool {
-        if world.now >= self.counted_until {
-            self.counts.clear();
-            self.counted_until = world.now + seconds(1);
-        }
-        let count = self.counts.entry(peer).or_default();
-        *count = count.saturating_add(1);
-        if *count == MOST_MESSAGES_A_SECOND + 1 {
-            tracing::warn!(%peer, "a member sent over {MOST_MESSAGES_A_SECOND} messages in a second; dropping the rest");
-        }
-        *count <= MOST_MESSAGES_A_SECOND
-            && !world.is_banned(&peer)
-            && world.trust.clearance(&peer).rights != Rights::NONE
-    }
 }
 
 impl Member {
@@ -48,9 +27,48 @@ impl Member {
             tracing::warn!(peer = %from, "a member speaks version {} of the protocol, not {}", request.version, wire::VERSION);
             return Some(Response::Refused);
         }
-        if !self.door.admits(&self.world, from) {
-            return Some(Response::Refused);
+        let (world, tasks) =
+            (&mut self.world, self.attachment.is_attached_to(&from).then_some(&mut self.attachment.tasks));
+        match (request.ask, tasks) {
+            _ if world.is_banned(&from) => Some(Response::Refused),
+            (Ask::Attach(offer), _) => Some(self.on_offer(from, *offer)),
+            (Ask::Done { task, result }, _) => Some(self.on_task_result(from, task, result)),
+            (Ask::Take(_), Some(_)) if self.jobs.contains_key(&request.job) => Some(Response::Refused),
+            (Ask::Take(task), Some(tasks)) => Some(tasks.take(world, request.job, *task)),
+            (Ask::WrapUp { task, ways }, Some(tasks)) => {
+                tasks.wrap_up(world, task, ways);
+                Some(Response::Noted)
+            }
+            (Ask::Drop(task), Some(tasks)) => {
+                tasks.keep_only(world, |other| other != task);
+                Some(Response::Noted)
+            }
+            (Ask::Take(_) | Ask::WrapUp { .. } | Ask::Drop(_), None) => Some(Response::Unknown),
+            // Only privately invited members have a part in ledgers.
+            _ if !world.is_trusted(&from) || !world.is_trusted(&world.me) => Some(Response::Refused),
+            (ask, _) => self.on_ledger_request(token, from, Request { ask, ..request }),
         }
+    }
+
+    fn on_offer(&mut self, from: PeerId, offer: Offer) -> Response {
+        let world = &mut self.world;
+        let is_welcome = world.may_keep(&world.me) && world.has_right(&from, Rights::WORK) && !world.stopping;
+        let Some(lost) = is_welcome.then(|| world.pool.hear(world.now, from, offer)).flatten() else {
+            return Response::Refused;
+        };
+        lost.into_iter().for_each(|task| _ = self.on_task_result(from, task, TaskResult::Undone(None)));
+        Response::Wanted(self.world.pool.tasks_of(&from))
+    }
+
+    fn on_task_result(&mut self, from: PeerId, task: TaskId, result: TaskResult) -> Response {
+        let assigned = self.world.pool.task(task).filter(|assigned| assigned.worker == from);
+        if let Some(job) = assigned.and_then(|assigned| self.jobs.get_mut(&assigned.job)) {
+            job.on_task_result(&mut self.world, task, result);
+        }
+        if assigned.and(self.world.pool.task(task)).is_some() { Response::Noted } else { Response::Unknown }
+    }
+
+    fn on_ledger_request(&mut self, token: Token, from: PeerId, request: Request) -> Option<Response> {
         if let Ask::End(ending) = &request.ask {
             self.on_ending(ending);
         }
@@ -69,15 +87,6 @@ impl Member {
 
     fn on_invitation(&mut self, from: PeerId, seal: &Signed<Seal>, via: Option<PeerId>) -> Response {
         let world = &mut self.world;
-        if !world.is_trusted(&from) {
-            if seal.authority.keeper != world.me || !seal.verifies(&*world.trust) {
-                return Response::Unknown;
-            }
-            // A crash took the job before it was written. Only its submitter's word counts, so any other keeper's is harmless.
-            let ending =
-                Ending { job: seal.job, submitter: world.me, run: seal.authority.run, state: JobState::Cancelled };
-            return Response::Ended(Box::new(Signed::new(ending, &*world.trust)));
-        }
         if world.stopping || self.jobs.len() >= MOST_JOBS {
             return Response::Refused;
         }
@@ -95,7 +104,8 @@ impl Member {
     pub(super) fn join(&mut self, id: JobId, from: PeerId, response: Option<Response>) {
         self.door.joining.remove(&id);
         match self.job_from(id, from, response) {
-            Some(job) => {
+            Some(mut job) => {
+                job.held = self.attachment.tasks.leave(&mut self.world, id);
                 self.unshelve(id);
                 self.jobs.insert(id, job);
             }

@@ -175,26 +175,6 @@ fn with_no_holder_left_work_goes_on_without_a_lease() {
 }
 
 #[test]
-fn leases_are_capped_per_peer_and_false_reactions_do_not_evade_the_cap() {
-    let mut world = World::new(&[Settings { max_leases_per_peer: 2, ..Settings::default() }; 3]);
-    let (attempt, _) = world.attempt(0, &[want(0, &[2]), want(1, &[2])]);
-    assert_eq!(refusal(&mut world, 0, &[want(2, &[2])]), Some(Refusal::OverLimit));
-    assert!(captures(&mut world, 1, &[want(3, &[2])]));
-    world.with(0, |capture, now| capture.react(now, attempt));
-    assert_eq!(refusal(&mut world, 0, &[want(2, &[2])]), Some(Refusal::OverLimit));
-    world.spent.extend([bucket(0), bucket(1)]);
-    assert!(captures(&mut world, 0, &[want(2, &[2])]));
-}
-
-#[test]
-fn a_step_with_more_inputs_than_the_cap_still_runs() {
-    let mut world = World::new(&[Settings { max_leases_per_peer: 2, ..settings(Policy::Pessimistic) }; 2]);
-    assert!(captures(&mut world, 0, &[want(0, &[1]), want(1, &[1]), want(2, &[1])]));
-    world.pass(MINUTE);
-    assert_eq!(world.events, []);
-}
-
-#[test]
 fn a_forgotten_peer_loses_its_holds() {
     let mut world = World::of(3, Policy::Optimistic);
     assert!(captures(&mut world, 0, &[want(0, &[2])]));

@@ -11,7 +11,7 @@ use super::keys::identity;
 use super::network::mangle;
 use super::steps::{Lie, Running};
 use super::transfer::Transfers;
-use super::{Class, Grid, Keys, Occurrence};
+use super::{Class, Grid, Keys};
 
 /// A machine between one start and the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,6 +29,8 @@ pub struct Machine {
     pub memory: Option<u64>,
     pub native: Native,
     pub lie: Option<Lie>,
+    /// How many steps a liar takes honestly first.
+    pub honest_steps: u32,
     /// None while it is down.
     pub member: Option<Member>,
     pub life: Life,
@@ -52,7 +54,9 @@ pub struct Machine {
     pub(super) received: Token,
     pub(super) running: BTreeMap<Token, Running>,
     /// The life of each peer that it believes to be up.
-    peers: BTreeMap<usize, Life>,
+    pub peers: BTreeMap<usize, Life>,
+    /// A stranger's members, or a member's strangers.
+    pub(super) links: BTreeSet<usize>,
 }
 
 impl Machine {
@@ -84,6 +88,7 @@ impl Grid {
             memory: None,
             native: Native::Allowed,
             lie: None,
+            honest_steps: 0,
             member: None,
             life: Life { index, number: 0 },
             disk: Disk::default(),
@@ -101,8 +106,10 @@ impl Grid {
             received: 0,
             running: BTreeMap::new(),
             peers: BTreeMap::new(),
+            links: BTreeSet::new(),
         });
         self.network.add();
+        self.members.extend((class != Class::Stranger).then_some(index));
         index
     }
 
@@ -174,35 +181,5 @@ impl Grid {
         self.census.add("unflushed writes lost", machine.disk.lose_power(&mut self.rng));
         let silence = if self.rng.bool() { Duration::ZERO } else { Duration::from_millis(self.rng.u64(..15_000)) };
         self.spread_news_of(index, silence);
-    }
-
-    /// Has the machine and its peers look, after a while, at whether they can reach each other.
-    pub fn spread_news_of(&mut self, index: usize, after: Duration) {
-        for other in (0..self.machines.len()).filter(|&other| other != index) {
-            for (observer, observed) in [(index, other), (other, index)] {
-                if self.is_up(observer) {
-                    let time = self.now + after + self.network.links.latency.mul_f64(1.0 + self.rng.f64());
-                    self.schedule(time, self.machines[observer].life, Occurrence::Notice(observed));
-                }
-            }
-        }
-    }
-
-    pub(super) fn notice(&mut self, index: usize, peer: usize) {
-        let connected = self.is_up(peer) && (self.network.is_open(index, peer) || self.network.is_open(peer, index));
-        let (life, id) = (Some(self.machines[peer].life).filter(|_| connected), self.machines[peer].id);
-        let believed = self.machines[index].peers.get(&peer).copied();
-        if believed == life {
-            return;
-        }
-        if believed.is_some() {
-            self.machines[index].peers.remove(&peer);
-            self.fail_requests(index, peer);
-            self.handle(index, Event::PeerDown(id));
-        }
-        if let Some(life) = life.filter(|_| self.is_up(index)) {
-            self.machines[index].peers.insert(peer, life);
-            self.handle(index, Event::PeerUp(id));
-        }
     }
 }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use model::{PeerId, canonical_bytes};
-use protocol::{Event, Gossip, Request, Response, Token};
+use protocol::{Ask, Event, Gossip, Request, Response, Token};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -19,8 +19,9 @@ const MOST_RESPONSE_BYTES: usize = 10 << 20;
 const MOST_GOSSIP_BYTES: usize = 64 << 10;
 /// Stream set-up, framing, encryption and packet headers; for gossip its signature, topic and ids too.
 pub(super) const ENVELOPE_BYTES: usize = 250;
-/// Gossipsub's mesh degree. Every peer is charged for receiving and sending each message this often.
-const MESH: usize = 6;
+/// The processor time of sending or receiving a message, and of checking a signature.
+const MESSAGE_CPU: Duration = Duration::from_micros(100);
+const SIGNATURE_CPU: Duration = Duration::from_micros(50);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Links {
@@ -45,9 +46,12 @@ pub struct Links {
 pub struct Port {
     /// When its way out and its way in are next free.
     busy: [Duration; 2],
-    /// Received, of all but blobs.
+    /// Sent and received, of all but blobs.
     pub control_bytes: u64,
     pub sent_bytes: u64,
+    /// The processor time that messages have taken, and when the one thread that handles them is next free.
+    pub cpu: Duration,
+    cpu_free_at: Duration,
     /// The bytes a second of its way out, where that is slower than the other links.
     pub uplink: Option<u64>,
 }
@@ -70,6 +74,13 @@ impl Network {
 
     pub(super) fn is_open(&self, from: usize, to: usize) -> bool {
         !self.cuts.contains(&(from, to))
+    }
+
+    /// Queues work for a machine's network thread, and returns when it is done.
+    fn charge_cpu(&mut self, now: Duration, index: usize, cpu: Duration) -> Duration {
+        let port = &mut self.ports[index];
+        (port.cpu, port.cpu_free_at) = (port.cpu + cpu, port.cpu_free_at.max(now) + cpu);
+        port.cpu_free_at
     }
 
     /// Queues bytes on one side of a machine's link, and returns when they are through.
@@ -122,7 +133,9 @@ impl Grid {
             return None;
         }
         let sent = self.network.occupy(self.now, from, 0, bytes).max(self.network.occupy(self.now, to, 1, bytes));
-        let mut time = sent + links.latency.mul_f64(0.8 + 0.4 * self.rng.f64());
+        let handled = [from, to].map(|index| self.network.charge_cpu(self.now, index, MESSAGE_CPU));
+        let mut time =
+            handled.into_iter().fold(sent, Duration::max) + links.latency.mul_f64(0.8 + 0.4 * self.rng.f64());
         if self.rng.f64() < links.delay {
             self.census.count("messages held up and overtaken");
             time += Duration::from_secs(6).mul_f64(self.rng.f64().powi(4));
@@ -158,7 +171,7 @@ impl Grid {
     }
 
     pub(super) fn send_control(&mut self, from: usize, to: usize, bytes: usize) -> Option<Duration> {
-        self.network.ports[to].control_bytes += (bytes + ENVELOPE_BYTES) as u64;
+        [from, to].into_iter().for_each(|end| self.network.ports[end].control_bytes += (bytes + ENVELOPE_BYTES) as u64);
         self.arrival(from, to, bytes + ENVELOPE_BYTES)
     }
 
@@ -168,6 +181,12 @@ impl Grid {
         self.machines[index].outstanding.insert(token, to);
         let from = self.machines[index].life;
         self.schedule(self.now + TIME_OUT, from, failure(token));
+        let signatures = match &request.ask {
+            Ask::Sync(sync) => 1 + 2 * sync.offers.len() as u32,
+            Ask::Done { .. } | Ask::Nudge { .. } => 1,
+            _ => 0,
+        };
+        self.network.charge_cpu(self.now, to, SIGNATURE_CPU * signatures);
         let repeated = self.is_repeated().then(|| (None, request.clone()));
         for (token, request) in repeated.into_iter().chain([(Some(token), request)]) {
             if let Some(time) = self.send_control(index, to, bytes) {
@@ -218,27 +237,15 @@ impl Grid {
             return self.census.count("gossip too large to send");
         }
         let (author, job, gossip) = (self.machines[index].id, gossip.job(), Rc::new(gossip));
-        let listeners: Vec<_> =
-            (0..self.machines.len()).filter(|&to| to != index && self.machines[to].topics.contains(&job)).collect();
-        let (copies, hops) = (listeners.len().min(MESH), listeners.len().max(1).ilog(MESH));
-        let charge = (bytes + ENVELOPE_BYTES) * copies;
-        let sent = self.network.occupy(self.now, index, 0, charge) - self.now;
-        for to in listeners {
-            self.network.ports[to].control_bytes += charge as u64;
-            self.network.occupy(self.now, to, 0, charge);
-            let received = self.network.occupy(self.now, to, 1, charge) - self.now;
+        // As on a node, the author sends to every full member of the job, and nobody passes the message on.
+        let is_listening = |&to: &usize| to != index && self.machines[to].topics.contains(&job);
+        for to in self.members.iter().copied().filter(is_listening).collect::<Vec<_>>() {
+            self.network.charge_cpu(self.now, to, SIGNATURE_CPU);
             for _ in 0..=u8::from(self.is_repeated()) {
-                let links = self.network.links;
-                // Each hop of the mesh queues as this link does.
-                let on_the_way = sent + (links.latency + received) * hops.saturating_sub(self.rng.u32(..2));
-                if self.rng.f64() < links.gossip_loss {
+                if self.rng.f64() < self.network.links.gossip_loss {
                     self.census.count("gossip lost");
-                } else if let Some(time) = self.arrival(index, to, 0) {
-                    self.schedule(
-                        time + on_the_way,
-                        self.machines[to].life,
-                        Occurrence::Gossip { author, gossip: gossip.clone() },
-                    );
+                } else if let Some(time) = self.send_control(index, to, bytes) {
+                    self.schedule(time, self.machines[to].life, Occurrence::Gossip { author, gossip: gossip.clone() });
                 }
             }
         }

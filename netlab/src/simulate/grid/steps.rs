@@ -31,7 +31,7 @@ pub enum Lie {
     InventsErrors,
     InflatesWork,
     WithholdsData,
-    HoardsLeases,
+    HoardsSteps,
 }
 
 impl Lie {
@@ -43,11 +43,11 @@ impl Lie {
         Self::InventsErrors,
         Self::InflatesWork,
         Self::WithholdsData,
-        Self::HoardsLeases,
+        Self::HoardsSteps,
     ];
 
     /// Those that are told in every receipt, or in none.
-    pub const CONSTANT: [Self; 4] = [Self::InventsErrors, Self::InflatesWork, Self::WithholdsData, Self::HoardsLeases];
+    pub const CONSTANT: [Self; 4] = [Self::InventsErrors, Self::InflatesWork, Self::WithholdsData, Self::HoardsSteps];
 
     /// Returns whether the outcome changed.
     fn tell(self, Outcome { receipt, blobs, .. }: &mut Outcome) -> bool {
@@ -151,7 +151,9 @@ impl Grid {
             assignment.step.seed = seed;
             assignment.replay_of.iter_mut().for_each(|receipt| Arc::make_mut(receipt).step.seed = seed);
         }
-        self.schedule(self.now + FIRST_REPORT, life, Occurrence::Working(token));
+        if !self.machines[index].topics.is_empty() {
+            self.schedule(self.now + FIRST_REPORT, life, Occurrence::Working(token));
+        }
         let mut running = Running {
             inputs,
             workload: self.workloads[&assignment.job].clone(),
@@ -166,6 +168,10 @@ impl Grid {
         // A step that is known to be long is first run when it is wrapped up, or about to end.
         let Assignment { spec, step, replay_of, inputs, .. } = &running.assignment;
         let plain = step.plan.kind == StepKind::React && replay_of.is_none();
+        if replay_of.is_some() && self.journal.is_none() {
+            // A replay is never wrapped up, so nothing is gained by running it only to a horizon.
+            running.horizon = u64::MAX / 8;
+        }
         if let Some(each) = running.workload.work_of_a_block.filter(|_| plain) {
             let blocks: u64 = inputs.iter().map(|meta| meta.summary.count(spec.profile.rules[0].reactants[0])).sum();
             running.horizon = running.horizon.max(blocks * each);
@@ -221,7 +227,7 @@ impl Grid {
     pub(super) fn reach_step(&mut self, index: usize, token: Token, revision: u32) {
         let machine = &mut self.machines[index];
         let current = machine.running.get(&token).is_some_and(|running| running.revision == revision);
-        if !current || machine.lie == Some(Lie::HoardsLeases) {
+        if !current || (machine.lie == Some(Lie::HoardsSteps) && machine.honest_steps == 0) {
             return;
         }
         let Some(mut running) = machine.running.remove(&token) else { return };
@@ -243,7 +249,17 @@ impl Grid {
 
     fn finish_step(&mut self, index: usize, running: Running, mut outcome: Outcome) -> StepOutcome {
         let (machine, is_replay) = (&mut self.machines[index], running.assignment.replay_of.is_some());
-        self.census.add(if is_replay { "work replayed" } else { "work done" }, outcome.receipt.tally.work);
+        // A worker that confirms a step is given no receipt to compare with.
+        let shown = running.assignment.replay_of.as_deref().filter(|receipt| receipt.engine != 0);
+        let kind = if shown.is_some() {
+            "work replayed"
+        } else if is_replay {
+            "work confirmed"
+        } else {
+            "work done"
+        };
+        self.census.add(kind, outcome.receipt.tally.work);
+        self.census.add("steps confirmed", (is_replay && shown.is_none()).into());
         let bytes_in = |running: &Running| running.inputs.iter().map(|input| input.bytes.len() as u64).sum::<u64>();
         let bytes_out: u64 = outcome.blobs.iter().map(|bytes| bytes.len() as u64).sum();
         let bytes = bytes_out + machine.running.values().chain([&running]).map(bytes_in).sum::<u64>();
@@ -251,13 +267,17 @@ impl Grid {
             self.census.count("steps out of memory");
             return StepOutcome::OutOfMemory;
         }
-        if let Some((journal, receipt)) = self.journal.as_ref().zip(running.assignment.replay_of.as_deref()) {
+        if let Some((journal, receipt)) = self.journal.as_ref().zip(shown) {
             let honest = self.network.links.mangling == 0.0 && !journal.forged.contains(&receipt.id());
             let is_native = running.assignment.spec.options.needs.is_native();
             assert!(!honest || !is_native, "a second outcome of a native step is taken for the first");
             assert!(!honest || outcome.receipt == *receipt, "a replay of {receipt:?} gave {:?}", outcome.receipt);
         }
-        if machine.lie.is_some_and(|lie| !is_replay && lie.tell(&mut outcome)) {
+        let is_still_honest = machine.honest_steps > 0;
+        machine.honest_steps = machine.honest_steps.saturating_sub(1);
+        if machine.lie.is_some_and(|lie| !is_still_honest && lie.tell(&mut outcome)) {
+            // Liars that act on their own do not come to the very same receipt.
+            outcome.receipt.tally.work += if self.collusion { 0 } else { index as u64 };
             self.census.count("receipts forged");
             self.journal.iter_mut().for_each(|journal| _ = journal.forged.insert(outcome.receipt.id()));
         }

@@ -3,18 +3,20 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use model::{BucketId, PeerId, Role, Step};
+use model::{BucketId, Role, Step};
 
 use super::Floor;
 use crate::deal::shared_hand;
 use crate::job::Job;
-use crate::job::claims::Claimed;
+use crate::job::claims::{Claimant, Claimed};
 use crate::pace::HEARTBEAT;
 use crate::world::{Awaited, World};
 use crate::{Ask, Headway};
 
 /// A step is run by its taker and by two more at most, unless they are not to be trusted.
 const MOST_RUNNERS: usize = 3;
+/// A member with many idle workers asks for shares of this many steps at a time.
+const MOST_VICTIMS: u32 = 8;
 /// A worker straggles if the job's steps have run this many times as fast.
 const MUCH_SLOWER: u64 = 3;
 /// A rate of work counts once it has been measured over this many milliseconds.
@@ -55,9 +57,13 @@ impl Job {
         }
     }
 
-    /// Asks for a share of one of the steps that have the most work left.
+    /// Asks for shares of the steps that have the most work left: first of those here, then of other members'.
     pub(super) fn steal(&mut self, world: &mut World, floor: &Floor, idle_for: Duration) {
-        if self.steps.offer_to_own_threads() || world.now < self.chooser.steal_at {
+        let idle = floor.free.get(&world.me).copied().unwrap_or(0).max(1);
+        let lacking = self.delegation.share_among(idle);
+        let is_served_here =
+            lacking > 0 && self.steps.offer_to_own_threads(if self.workforce.is_empty() { 1 } else { lacking });
+        if (is_served_here && self.workforce.is_empty()) || world.now < self.chooser.steal_at {
             return;
         }
         let view = self.ledger.view();
@@ -65,15 +71,21 @@ impl Job {
             let free = claimed.buckets.iter().filter_map(|&id| view.get(id)).filter(|meta| meta.role == Role::Free);
             free.map(|meta| if meta.cost == 0 { u64::MAX } else { meta.cost.saturating_mul(meta.molecules) }).max()
         };
-        let victim =
-            |claimed: &Claimed| Some((Reverse(weight(claimed)?), claimed.buckets[0], claimed.workers(world).next()?));
+        let elsewhere = |claimed: &Claimed| {
+            let is_victim = |it: &Claimant| it.member != world.me && it.headway != Headway::Confirming;
+            Some(claimed.claimants(world).find(is_victim)?.member)
+        };
+        let victim = |claimed: &Claimed| Some((Reverse(weight(claimed)?), claimed.buckets[0], elsewhere(claimed)?));
         let mut victims: Vec<_> = self.claims.standing(world, view).filter_map(victim).collect();
         victims.sort_unstable();
-        let rank = floor.idle().partition_point(|&peer| peer < world.me);
-        if let Some(&(_, bucket, peer)) = victims.get(rank % victims.len().max(1)) {
+        let thieves = floor.idle();
+        let rank = thieves.partition_point(|&peer| peer < world.me) % victims.len().max(1);
+        let count = if self.workforce.is_empty() { 1 } else { idle.min(MOST_VICTIMS) };
+        for (_, bucket, peer) in victims.into_iter().skip(rank).step_by(thieves.len().max(1)).take(count as usize) {
             self.chooser.steal_at =
                 world.now + (self.shortest_step(world) * 2).max(idle_for / 2).min(self.longest_step());
-            world.ask(self.id, peer, Ask::Steal(bucket), Awaited::Nothing);
+            let share = if self.workforce.is_empty() { 1 } else { lacking.div_ceil(count).max(1) };
+            world.ask(self.id, peer, Ask::Steal(bucket, share), Awaited::Nothing);
         }
     }
 
@@ -96,10 +108,11 @@ impl Job {
     }
 
     /// Whether a worker's claim gives reason to think that this member would finish the step sooner.
-    fn straggles(&self, world: &World, claimed: &Claimed, worker: PeerId, headway: Headway) -> bool {
-        match headway {
+    fn straggles(&self, world: &World, claimed: &Claimed, claimant: Claimant) -> bool {
+        match claimant.headway {
+            Headway::Confirming => false,
             // Nobody can check what a stranger says of its own progress.
-            _ if !self.trusts(world, &worker) => true,
+            _ if !self.trusts(world, &claimant.worker) => true,
             Headway::Suspended => true,
             Headway::Fetching => self.has_package(),
             // The work of a native call is not counted, so it has no rate to compare.
@@ -115,11 +128,10 @@ impl Job {
         let (view, delay, patience) =
             (self.ledger.view(), self.longest_step().max(HEARTBEAT) * 3, self.patience(world));
         let overdue = |claimed: &'_ Claimed| {
-            let runners = claimed.workers(world).count().clamp(1, MOST_RUNNERS);
+            let runners = claimed.workers(world).count().max(1) as u32;
             let enough = claimed.workers(world).filter(|peer| self.trusts(world, peer)).count() >= MOST_RUNNERS;
-            let late = (world.now - claimed.since).checked_sub(delay * ((1 << runners) - 1))?;
-            let is_ailing =
-                claimed.headways(world).all(|(peer, headway)| self.straggles(world, claimed, peer, headway));
+            let late = (world.now - claimed.since).checked_sub(delay * (4u32.pow(runners) / 3))?;
+            let is_ailing = claimed.claimants(world).all(|claimant| self.straggles(world, claimed, claimant));
             let is_takeable = !self.steps.spends_any(&claimed.buckets) && !self.memory.is_oversized(&claimed.buckets);
             (!enough && is_ailing && is_takeable).then(|| (late, claimed.buckets.clone()))
         };

@@ -3,16 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use model::{Meta, Receipt, Role};
+use model::Role;
 
-use super::{ALONE, MOST_WAYS, Phase, Purpose, Slot};
+use super::{ALONE, Captured, MOST_WAYS, Phase, Purpose, Slot, Taken};
 use crate::job::Job;
-use crate::pace::{self, ANSWER, HEARTBEAT, in_millis, millis, seconds};
+use crate::job::claims::MOST_A_MESSAGE;
+use crate::pace::{self, ANSWER, in_millis, millis, seconds};
 use crate::world::{Awaited, World};
 use crate::{Action, Assignment, Claim, Deed, Gossip, Headway, Obstacle, Report, StepOutcome, Token, Traffic};
 
 /// A step whose inputs are neither coming nor being made again gives its thread back after this long.
 const GATHERING: Duration = seconds(10);
+/// Keeps a message of gossip within 64 KiB.
+const MOST_STEPS_A_MESSAGE: usize = 8;
 
 impl Job {
     pub(super) fn start_steps(&mut self, world: &mut World) {
@@ -22,7 +25,7 @@ impl Job {
             if slot.phase != Phase::Gathering {
                 continue;
             }
-            slot.missing = slot.metas.iter().filter(|meta| !self.held.contains(&meta.hash)).cloned().collect();
+            slot.missing = slot.captured.metas.iter().filter(|meta| !self.held.contains(&meta.hash)).cloned().collect();
             if !slot.is_work() {
                 if !slot.missing.is_empty() {
                     self.steps.slots.remove(place);
@@ -39,8 +42,11 @@ impl Job {
             if has_no_room {
                 self.sit_out(world, Obstacle::DiskFull(world.capacity.disk));
                 self.drop_step(world, place);
+            } else if ready && self.steps.slots[place].is_for_pool() {
+                let slot = self.steps.slots.remove(place);
+                self.delegate(world, slot.captured, slot.thieves);
             } else if !ready && !busy && world.due(since + GATHERING) {
-                self.claims.shun(world.now, &self.steps.slots[place].step.spent, ANSWER);
+                self.claims.shun(world.now, &self.steps.slots[place].captured.step.spent, ANSWER);
                 // The wait counts as use, or a job whose data is gone would keep the thread from all others.
                 self.steps.used += world.now - since;
                 self.drop_step(world, place);
@@ -48,13 +54,16 @@ impl Job {
             }
         }
         let may_start = !self.steps.slots.is_empty() && self.has_package();
-        let threads = if may_start { self.threads(world).max(self.checks_without_threads(world).into()) } else { 0 };
+        let threads = if may_start { self.usable_threads(world) } else { 0 };
         for _ in 0..threads {
             let busy = self.load().running.saturating_add(world.load_elsewhere.running);
             let ready = |slot: &&mut Slot| {
-                slot.phase == Phase::Gathering && slot.metas.iter().all(|meta| self.held.contains(&meta.hash))
+                slot.phase == Phase::Gathering
+                    && !slot.is_for_pool()
+                    && slot.captured.metas.iter().all(|meta| self.held.contains(&meta.hash))
             };
-            let max_reactions = self.reactions_left().into_iter().chain(self.room.stride).min();
+            let max_reactions = self.most_reactions();
+            let is_check = self.threads(world) == 0;
             let Some(slot) = self.steps.slots.iter_mut().filter(ready).min_by_key(|slot| slot.is_work()) else { break };
             if busy.saturating_add(slot.width.min(threads)) > threads {
                 break;
@@ -64,30 +73,32 @@ impl Job {
             let assignment = Assignment {
                 job: self.id,
                 spec: self.spec.body.clone(),
-                step: slot.step.clone(),
-                shared: slot.metas[0].clone(),
-                inputs: slot.metas[1..].to_vec(),
+                step: slot.captured.step.clone(),
+                shared: slot.captured.metas[0].clone(),
+                inputs: slot.captured.metas[1..].to_vec(),
                 replay_of: match &slot.purpose {
                     Purpose::Replay(entry) => entry.report().map(|report| report.receipt.clone()),
-                    _ => None,
+                    Purpose::Settle(_, receipt) => Some(receipt.clone()),
+                    Purpose::Work | Purpose::Probe(_) => None,
                 },
                 max_reactions: match slot.purpose {
                     Purpose::Work => max_reactions,
-                    Purpose::Replay(_) => None,
+                    Purpose::Replay(_) | Purpose::Settle(..) => None,
                     Purpose::Probe(_) => Some(1),
                 },
                 last_resort: slot.last_resort,
+                is_check,
             };
             world.act(Action::Run { token, assignment: Box::new(assignment) });
         }
-        if self.threads(world) == 0 && !self.checks_without_threads(world) {
+        if !self.steps.is_empty() && self.usable_threads(world) == 0 {
             self.steps.slots.retain(|slot| slot.token().is_some() || slot.is_work());
         }
     }
 
     /// How many of the steps that run here have lost their threads. The host suspends the youngest.
     fn surplus_steps(&self, world: &World) -> u32 {
-        let (threads, running) = (self.threads(world), self.steps.running());
+        let (threads, running) = (self.usable_threads(world), self.steps.running());
         (running + world.load_elsewhere.running.min(threads)).saturating_sub(threads).min(running)
     }
 
@@ -108,61 +119,47 @@ impl Job {
         }
         let (longest, shortest) = (self.longest_step(), self.shortest_step(world));
         let for_thieves = (shortest * (1 << self.steps.fruitless.min(8))).min(longest);
-        if !self.is_small() {
-            self.offer_shares(world, for_thieves);
-        }
         let mut excess = self.surplus_steps(world);
         let workers = self.steps.slots.iter_mut().filter(|slot| slot.is_work() && slot.token().is_some());
         for slot in workers {
             let surplus = excess > 0;
             excess = excess.saturating_sub(1);
             let Phase::Running(token) = slot.phase else { continue };
-            let superseded =
-                self.ledger.view().shared(slot.step.solution).is_none_or(|shared| shared.id != slot.step.shared);
+            let superseded = self
+                .ledger
+                .view()
+                .shared(slot.captured.step.solution)
+                .is_none_or(|shared| shared.id != slot.captured.step.shared);
             let length = match () {
                 () if surplus => Duration::ZERO,
                 () if superseded => shortest / 2,
                 () if slot.thieves > 0 => for_thieves,
-                () => longest.mul_f64(slot.stretch),
+                () => longest,
             };
             if world.due(slot.since + length) {
                 slot.phase = Phase::WrappingUp(token);
-                let ways = slot.step.plan.ways.max(if slot.thieves > 0 { slot.thieves + 1 } else { 1 }).min(MOST_WAYS);
+                let ways = slot
+                    .captured
+                    .step
+                    .plan
+                    .ways
+                    .max(if slot.thieves > 0 { slot.thieves + 1 } else { 1 })
+                    .min(MOST_WAYS);
                 world.act(Action::WrapUp { token, ways });
-            }
-        }
-    }
-
-    /// In a large job a thief's request may never find the step that has most left. So once there are fewer free buckets
-    /// than threads, a step that has more than its share of the work gives way unasked.
-    fn offer_shares(&mut self, world: &mut World, after: Duration) {
-        let (view, threads) = (self.ledger.view(), self.chooser.threads);
-        let left = |meta: &Meta| if meta.role == Role::Free { meta.cost as f64 * meta.molecules as f64 } else { 0.0 };
-        for slot in self.steps.slots.iter_mut().filter(|slot| slot.is_work() && matches!(slot.phase, Phase::Running(_)))
-        {
-            if !world.due(slot.weigh_at.max(slot.since + after)) {
-                continue;
-            }
-            slot.weigh_at = world.after(after.max(HEARTBEAT) / 2);
-            let free = || view.live().filter(|meta| meta.role == Role::Free);
-            if free().nth(threads as usize).is_none() {
-                let share = free().map(left).sum::<f64>() / f64::from(threads.max(1));
-                let shares = (slot.spent().iter().map(left).sum::<f64>() / share) as u32;
-                slot.thieves = slot.thieves.max(shares.saturating_sub(1).min(MOST_WAYS));
             }
         }
     }
 
     /// Gossips new receipts together with the claims on what follows them, so that nobody takes those for free.
     pub(super) fn announce(&mut self, world: &mut World) {
-        if self.steps.slots.is_empty() && self.steps.news.is_empty() && self.steps.withdrawn.is_empty() {
+        if self.steps.slots.is_empty() && self.steps.news.is_empty() && self.steps.claims.is_empty() {
             return;
         }
         let (longest, slack) = (self.longest_step(), self.silence() - ANSWER / 2);
-        let (steps, mut claims) = (std::mem::take(&mut self.steps.news), std::mem::take(&mut self.steps.withdrawn));
+        let (mut steps, mut claims) = (std::mem::take(&mut self.steps.news), std::mem::take(&mut self.steps.claims));
         // A capture seldom fails, and a claim of its own would wake every member once more.
         let speaks_anyway = !steps.is_empty() || !claims.is_empty();
-        let mut with_a_thread = self.threads_lent(world);
+        let mut with_a_thread = self.threads_lent(world).max(self.usable_threads(world));
         for slot in self.steps.slots.iter_mut().filter(|slot| slot.is_work()) {
             let headway = match slot.token() {
                 None => Headway::Fetching,
@@ -170,14 +167,23 @@ impl Job {
                 Some(_) => slot.rate.map_or(Headway::Running, Headway::Rate),
             };
             with_a_thread = with_a_thread.saturating_sub(slot.token().is_some().into());
-            if (speaks_anyway && !slot.claimed) || (slot.phase != Phase::Capturing && world.due(slot.claim_at)) {
-                let lasts = longest.mul_f64(slot.stretch) + slack;
-                claims.push(Claim { buckets: slot.step.spent.clone(), millis: in_millis(lasts), headway });
-                (slot.claimed, slot.claim_at) = (true, world.after(lasts - slack / 2));
+            if (speaks_anyway && !slot.captured.is_claimed)
+                || (slot.phase != Phase::Capturing && world.due(slot.claim_at))
+            {
+                let lasts = longest + slack;
+                claims.push(Claim {
+                    buckets: slot.captured.step.spent.clone(),
+                    millis: in_millis(lasts),
+                    headway,
+                    worker: None,
+                });
+                (slot.captured.is_claimed, slot.claim_at) = (true, world.after(lasts - slack / 2));
             }
         }
         let heard = self.ledger.book().seats.keys().any(|&peer| peer != world.me) || self.keeper.is_none();
-        if heard && !(steps.is_empty() && claims.is_empty()) {
+        while heard && !(steps.is_empty() && claims.is_empty()) {
+            let steps = steps.drain(..steps.len().min(MOST_STEPS_A_MESSAGE)).collect();
+            let claims = claims.drain(..claims.len().min(MOST_A_MESSAGE)).collect();
             world.act(Action::Publish(Gossip::Work { job: self.id, steps, claims }));
         }
     }
@@ -205,17 +211,16 @@ impl Job {
             _ if cancelled => {}
             (StepOutcome::Cancelled, _) => {}
             // A damaged input is got again, and is no reason to keep this machine out of the job.
-            (StepOutcome::Trouble(_), _) if slot.metas.iter().any(|meta| !self.held.contains(&meta.hash)) => {}
+            (StepOutcome::Trouble(_), _) if slot.captured.metas.iter().any(|meta| !self.held.contains(&meta.hash)) => {}
             (StepOutcome::Trouble(trouble), _) => self.sit_out(world, Obstacle::fault(&trouble)),
             (StepOutcome::OutOfMemory, Purpose::Work) => {
                 tracing::warn!(job = %self.id, "a step needs more memory than this machine lends");
-                self.memory.on_oversized(world.now, &slot.step.spent, slot.last_resort);
+                self.memory.on_oversized(world.now, &slot.captured.step.spent, slot.last_resort);
             }
             (StepOutcome::OutOfMemory, _) => self.sit_out(world, Obstacle::OutOfMemory(world.capacity.memory)),
             (StepOutcome::NoRoom, _) => {
                 self.room.stride = Some(1);
-                self.on_disk_low();
-                self.sit_out(world, Obstacle::DiskFull(world.capacity.disk));
+                self.on_no_room(world);
             }
             (StepOutcome::Finished(receipt), Purpose::Work) => {
                 let slot = self.steps.slots.remove(place);
@@ -223,17 +228,22 @@ impl Job {
                 if wrapped && slot.thieves > 0 {
                     self.steps.fruitless = if pieces > 1 { 0 } else { self.steps.fruitless + 1 };
                 }
-                return self.report_step(world, &slot, receipt, took);
+                self.fitness.on_success();
+                self.memory.on_fitted();
+                let cpu_millis = in_millis(slot.cpu + Duration::from_micros(500));
+                let taken = Taken { receipt: Arc::new(receipt), took, cpu_millis, delegate: None };
+                return self.enter_step(world, &slot.captured, taken);
             }
             (StepOutcome::Invalid(why), Purpose::Work) => {
-                let metas = slot.metas.clone();
+                let metas = slot.captured.metas.clone();
                 if !self.doubt_makers(world, &metas) {
                     self.sit_out(world, Obstacle::fault(&why));
                 }
-                self.claims.shun(world.now, &self.steps.slots[place].step.spent, ANSWER);
+                self.claims.shun(world.now, &self.steps.slots[place].captured.step.spent, ANSWER);
             }
             (outcome, purpose) => {
-                let metas = self.steps.slots.remove(place).metas;
+                self.fitness.on_success();
+                let metas = self.steps.slots.remove(place).captured.metas;
                 let receipt = if let StepOutcome::Finished(receipt) = outcome { Some(receipt) } else { None };
                 return self.on_checked(world, &purpose, &metas, receipt);
             }
@@ -241,24 +251,28 @@ impl Job {
         self.drop_step(world, place);
     }
 
+    pub(in crate::job) fn on_no_room(&mut self, world: &mut World) {
+        self.on_disk_low();
+        self.sit_out(world, Obstacle::DiskFull(world.capacity.disk));
+    }
+
     fn sit_out(&mut self, world: &mut World, obstacle: Obstacle) {
         tracing::info!(job = %self.id, "leaving a step to other members: {obstacle}");
         self.fitness.on_setback(world, obstacle);
     }
 
-    fn report_step(&mut self, world: &mut World, slot: &Slot, receipt: Receipt, took: Duration) {
-        self.fitness.on_success();
-        self.memory.on_fitted();
-        self.room.measure(slot.spent(), &receipt, world.capacity.disk);
-        let applies = self.ledger.view().check(&receipt).is_ok();
-        match slot.attempt {
-            Some(attempt) if applies => self.capture.react(world.now, attempt),
-            Some(attempt) => self.capture.give_up(world.now, attempt),
-            None => {}
+    /// Signs a step and sends it on its way to the ledger, if it still applies. Its outputs are all here.
+    pub(in crate::job) fn enter_step(&mut self, world: &mut World, captured: &Captured, taken: Taken) {
+        let Taken { receipt, took, cpu_millis, delegate } = taken;
+        self.room.measure(captured.spent(), &receipt, world.capacity.disk);
+        if self.ledger.view().check(&receipt).is_err() {
+            return self.give_back(world, captured, delegate.map(|delegate| delegate.worker));
         }
-        if !applies {
-            self.steps.withdrawn.extend(slot.claimed.then(|| Claim::withdrawal(slot.step.spent.clone())));
-            return;
+        if let Some(attempt) = captured.attempt {
+            self.capture.react(world.now, attempt);
+        }
+        if delegate.is_some() {
+            self.fitness.on_delegated();
         }
         self.steps.uncopied += took;
         let bytes = receipt.made.iter().map(|made| made.description.size()).fold(0, u64::saturating_add);
@@ -269,17 +283,18 @@ impl Job {
         let (now, before) = (self.capture.counters(), self.steps.reported);
         self.steps.reported = now;
         let report = Report {
-            receipt: Arc::new(receipt),
+            receipt,
             run: self.run(),
-            moved: slot.metas[1..]
+            moved: captured.metas[1..]
                 .iter()
                 .filter(|meta| self.as_made(meta.id).as_ref() != Some(meta))
                 .cloned()
                 .collect(),
             places: self.places_for_outputs(world, worth_copying, bytes),
-            doubted: !self.trusts(world, &world.me),
+            doubted: delegate.is_some_and(|it| it.confirmed_by.is_none() && !world.is_trusted(&it.worker)),
+            delegate,
             millis: in_millis(took),
-            cpu_millis: in_millis(slot.cpu + Duration::from_micros(500)),
+            cpu_millis,
             traffic: Traffic {
                 optimistic: now.optimistic - before.optimistic,
                 pessimistic: now.pessimistic - before.pessimistic,

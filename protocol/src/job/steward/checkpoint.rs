@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use model::{Authority, BucketId, Meta, PeerId};
+use model::{Authority, BucketId, Meta};
 
 use super::{CHECKPOINT_INTERVAL, injected};
 use crate::job::Job;
@@ -58,20 +58,11 @@ impl Job {
         }
     }
 
-    pub(in crate::job) fn serve_lost(
-        &mut self,
-        world: &mut World,
-        from: PeerId,
-        run: u32,
-        bucket: BucketId,
-    ) -> Response {
+    pub(in crate::job) fn serve_lost(&mut self, world: &mut World, run: u32, bucket: BucketId) -> Response {
         if self.meta(bucket).is_some_and(|meta| self.held.contains(&meta.hash)) {
             return Response::Held(vec![bucket]);
         }
-        // Going back costs everyone, so a stranger is believed only where nobody else could notice.
-        let believed =
-            self.trusts(world, &from) || self.companions(world).all(|(_, seat)| !seat.keeps || seat.threads == 0);
-        if run == self.run() && believed {
+        if run == self.run() {
             self.note_lost(world);
         }
         Response::Held(Vec::new())
