@@ -36,6 +36,10 @@ BUGS = [
     ("ends-with-checks-due", "protocol/src/job/keep.rs", "self.is_checked(world, outcome)", "true"),
     ("keeps-a-liars-work", "protocol/src/job/keep.rs", "self.ledger.strike(world.now, receipt, ban.then_some(maker))",
      "self.ledger.strike(world.now, Default::default(), None)"),
+    ("believes-a-lone-stranger", "protocol/src/job/delegate.rs", "self.confirm(world, id)",
+     "self.collect_outputs(world, id, vec![worker], Some(worker))"),
+    ("believes-any-confirmation", "protocol/src/job/delegate/confirm.rs", "said.receipt == first.receipt", "true"),
+    ("bans-both-sides-of-a-dispute", "protocol/src/job/delegate/confirm.rs", "*said != truth", "true"),
 ]
 
 

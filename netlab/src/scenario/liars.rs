@@ -18,7 +18,8 @@ const HONEST: usize = 2 * LIARS;
 pub fn run(lab: &Lab) -> Result<()> {
     let job = Job::lasting(lab, 2.0)?;
     let (_, hosts) = Link::with_hosts((1 + LIARS + HONEST) as u8)?;
-    for (checking, options) in [("verify-all", &["--verify", "all"][..]), ("default", &[])] {
+    let modes = [("default", &[][..]), ("sample", &["--verify", "sample"]), ("all", &["--verify", "all"])];
+    for (checking, options) in modes {
         for (group, lies) in LIES.chunks(LIARS).enumerate() {
             Round { lab, hosts: &hosts, name: format!("{checking}-{group}"), lies }.run(&job, options)?;
         }
