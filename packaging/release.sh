@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Makes a tarball and, where dpkg is installed, a Debian package, for this machine's platform.
-# Usage: packaging/release.sh [FOLDER]   (default: target/dist). BROWNIAN names a binary to pack in place of a new build.
+# Makes a tarball, on Linux a Python wheel, and where dpkg is installed a Debian package, for this machine's platform.
+# Usage: packaging/release.sh [FOLDER]   (default: target/dist). BROWNIAN names a binary to pack in place of a new build;
+# there is then no wheel, since that needs a binary linked for older systems.
 set -euo pipefail
 umask 022
 root=$(cd "$(dirname "$0")/.." && pwd)
@@ -8,6 +9,7 @@ mkdir -p "${1:-$root/target/dist}"
 out=$(cd "${1:-$root/target/dist}" && pwd)
 
 if [ -z "${BROWNIAN:-}" ]; then
+  [ "$(uname -s)" != Linux ] || "$root/packaging/wheel.sh" "$out"
   (cd "$root" && cargo build --release --locked -p brownian --target-dir target)
   BROWNIAN=$root/target/release/brownian
 fi

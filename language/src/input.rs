@@ -107,7 +107,7 @@ fn read_lines(source: &mut Source) -> Result<List, InputError> {
 fn whole_files(source: &mut Source, filter: &Filter) -> Result<Vec<(String, Value)>, InputError> {
     let (mut files, mut held) = (Vec::new(), 0);
     if *filter == Filter::Type(Type::Bytes) {
-        source.each_file(|file, bytes| files.push((file.short_name.clone(), Value::bytes(bytes))))?;
+        source.each_file(|file, contents| files.push((file.short_name.clone(), contents.into_value())))?;
         return Ok(files);
     }
     source.each_text(|text| {

@@ -30,6 +30,7 @@ mod saved;
 mod scratch;
 mod service;
 mod status;
+mod stream;
 mod submit;
 mod terminal;
 mod volunteer;
@@ -69,6 +70,8 @@ enum Command {
     Explain(explain::Explain),
     /// Run a WebAssembly tool once for each row of a table, or each file
     Map(map::Map),
+    /// Make the calls of a tool that arrive on standard input, and report each as it finishes; for other programs
+    Calls(stream::Calls),
     /// List, run or copy the built-in examples
     Example(example::Example),
 
@@ -138,6 +141,7 @@ impl Command {
             Self::Check(command) => command.run(),
             Self::Explain(command) => command.run(),
             Self::Map(command) => command.run(),
+            Self::Calls(command) => command.run(),
             Self::Example(command) => command.run(),
             Self::Node(command) => command.run(),
             Self::Invite(command) => command.run(),

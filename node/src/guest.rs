@@ -82,9 +82,14 @@ impl State {
     }
 }
 
+/// The bytes that the `memory` setting stands for until it is set.
+pub fn default_memory() -> u64 {
+    (total_memory() / 2).max(config::MIN_MEMORY.as_u64())
+}
+
 impl Guest {
     pub fn new(dirs: Dirs, file: Settings, flags: Flags) -> Arc<Self> {
-        let default_memory = (sensors::total_memory() / 2).max(config::MIN_MEMORY.as_u64());
+        let default_memory = default_memory();
         let state = State {
             file,
             flags,

@@ -292,6 +292,10 @@ impl Sink for Columns<'_> {
             (Filter::Type(Type::String | Type::Symbol), Type::String) => {
                 self.push(column, &json::cell(raw).map_err(wrong)?, place)
             }
+            // JSON has no infinity, so results have it as a string too.
+            (Filter::Type(Type::Float) | Filter::Number, _) if matches!(raw, "\"inf\"" | "\"-inf\"") => {
+                self.push(column, &json::cell(raw).map_err(wrong)?, place)
+            }
             (Filter::Any | Filter::Object, _) if filter.admits(found) => {
                 json::nested(raw).map(|value| self.push_value(column, value, raw)).map_err(wrong)
             }

@@ -179,12 +179,18 @@ impl<S: Sink> Rows<'_, S> {
             None => "the first row has",
         };
         let cause = match cells.len() {
+            2 if *width == 1 && header.is_some() && dialect.separator == Separator::TAB => {
+                "; --header reads the first cells as row names, and --separator none reads each line as one cell"
+            }
             _ if *width == 1 => &format!("; --separator none reads each line as one cell{advice}"),
             _ if !advice.is_empty() => advice.as_str(),
             _ if dialect.may_be_plain() && cells.iter().any(|cell| cell.is_quoted) => {
                 "; if quotes are just text in this file, pass --quotes none"
             }
 
+            count if count > *width && header.is_none() && self.is_declared && self.sink.rows() == 0 => {
+                "; declare every column, or put a cell that holds the separator in quotes"
+            }
             count if count > *width => "; a cell that holds the separator needs quotes",
             1 if dialect.separator == Separator::NONE => "; name the separator with --separator",
             1 => "; if it is a footnote, --odd-rows drop leaves it out",

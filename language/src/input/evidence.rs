@@ -160,7 +160,10 @@ impl Evidence {
                 (Kind::Code, _) if others.any(|other| without_digits(other).eq(without_digits(text))) => {
                     evidence.likenesses += 1;
                 }
-                _ => evidence.hints += usize::from(stands_out(text, column(below, position).map(|(other, _)| other))),
+                _ => {
+                    let others = column(below, position).map(|(other, _)| other);
+                    evidence.hints += usize::from(stands_out(text, others, row.cells.len() > 1));
+                }
             }
             evidence.headings +=
                 usize::from(is_heading(text) && column(below, position).all(|(other, _)| other != text));
@@ -224,13 +227,17 @@ fn without_digits(text: &str) -> impl Iterator<Item = char> {
 }
 
 /// Whether a text lacks something that all of several others have.
-fn stands_out<'t>(text: &str, others: impl Iterator<Item = &'t str> + Clone) -> bool {
-    let features: [fn(&str) -> bool; 5] = [
+fn stands_out<'t>(text: &str, others: impl Iterator<Item = &'t str> + Clone, has_neighbours: bool) -> bool {
+    let features: [fn(&str) -> bool; 7] = [
         |text| text.contains(|c: char| c.is_ascii_digit()),
         |text| text.starts_with(char::is_uppercase),
         |text| text.starts_with(char::is_lowercase),
         |text| !text.contains(char::is_lowercase),
         |text| text.contains(['.', '/', '@']),
+        // These two set `node1` and `x` apart, but sorted lists of words start so too.
+        |text| !text.contains(|c: char| c.is_ascii_digit()),
+        |text| text.chars().nth(1).is_some(),
     ];
+    let features = &features[..if has_neighbours { 7 } else { 5 }];
     others.clone().nth(1).is_some() && features.iter().any(|has| !has(text) && others.clone().all(has))
 }

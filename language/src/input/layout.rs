@@ -50,9 +50,9 @@ impl Layout {
         drop_title(text, &mut sample, wanted, notes)?;
 
         let commented = commented_header(text, &top, &sample, wanted)?;
-        let (header, mut data) = match (&commented, sample.table().split_first()) {
+        let (header, mut data) = match (&commented, sample.table().first()) {
             (Some(header), _) => (Some(header), sample.first),
-            (None, Some((first, below))) if sample.is_header_short || has_header(text, first, below, wanted)? => {
+            (None, Some(first)) if sample.is_header_short || has_header(text, &sample, wanted)? => {
                 (Some(first), sample.first + 1)
             }
             _ => (None, sample.first),
@@ -358,9 +358,12 @@ fn commented_header<'a>(
     Ok(is_header.then_some(row))
 }
 
-fn has_header(text: &Text, first: &Row, below: &[Row], wanted: &Wanted) -> Result<bool, InputError> {
+fn has_header(text: &Text, sample: &Sample, wanted: &Wanted) -> Result<bool, InputError> {
+    let (first, below) = (&sample.table()[0], &sample.table()[1..]);
     is_header(first, below, wanted, text.options.header).map_err(|why| {
-        text.error(first.start, format!("{why}; if it is a title, pass --skip {}", text.line(first.start)))
+        let later = sample.second_header(sample.first + 1).or(sample.rows.get(sample.run));
+        let line = text.line(later.map_or(0, |row| row.start).max(first.end));
+        text.error(first.start, format!("{why}; if the table starts on line {line}, pass --skip {}", line - 1))
     })
 }
 

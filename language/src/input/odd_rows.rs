@@ -17,13 +17,13 @@ const UNITS: &str = "s ms us µs ns sec seconds min minutes h hr hours d days yr
 /// What spreadsheets and people call a row that adds up the others, in any letter case.
 const TOTALS: [&str; 7] = ["total", "totals", "grand total", "subtotal", "gesamt", "summe", "totale"];
 /// These may just as well be data, so every number of their row must bear them out.
-const SUMMARIES: [&str; 6] = ["Sum", "SUM", "sum", "All", "Mean", "Average"];
+const SUMMARIES: [&str; 8] = ["Sum", "SUM", "sum", "All", "ALL", "Overall", "Mean", "Average"];
 
 /// Whether a cell that starts with these bytes could be one of those labels.
 #[inline(always)]
 pub(super) fn may_be_label(start: &[u8]) -> bool {
     let lower = |bytes: &[u8; 3]| u32::from_le_bytes([bytes[0], bytes[1], bytes[2], 0]) | 0x20_2020;
-    let starts = [b"tot", b"gra", b"sub", b"ges", b"sum", b"all", b"mea", b"ave"];
+    let starts = [b"tot", b"gra", b"sub", b"ges", b"sum", b"all", b"mea", b"ave", b"ove"];
     start.first_chunk().is_none_or(|own| starts.iter().fold(false, |any, known| any | (lower(known) == lower(own))))
 }
 
@@ -80,6 +80,11 @@ struct Suspect {
     refusal: InputError,
 }
 
+/// `Total (all sites)` is such a label too, but so is `Total protein`.
+fn is_summary(label: &str) -> bool {
+    SUMMARIES.contains(&label) || label.get(..6).is_some_and(|start| start.eq_ignore_ascii_case("total "))
+}
+
 fn is_close(number: f64, sum: f64) -> bool {
     number != 0.0 && (number - sum).abs() <= 0.002 * sum.abs()
 }
@@ -98,7 +103,7 @@ impl Totals {
         let mut labels = [0, layout.label].into_iter().map(|position| cells[position].text.trim_end_matches(':'));
         let is_total = labels.clone().any(|label| TOTALS.iter().any(|total| total.eq_ignore_ascii_case(label)));
         let is_unlabelled = cells[layout.label].text.is_empty();
-        if !is_total && !is_unlabelled && !labels.any(|label| SUMMARIES.contains(&label))
+        if !is_total && !is_unlabelled && !labels.any(is_summary)
             || layout.header.is_none()
             || layout.width == 1
             || text.options.odd_rows == Some(OddRows::Keep)
@@ -138,6 +143,6 @@ impl Totals {
         };
         let is_half = |(number, sum): (&Option<f64>, f64)| number.is_some_and(|number| is_close(2.0 * number, sum));
         let is_sum = self.labelled == 1 && numbers.iter().zip(sink.sums()).any(is_half);
-        if sink.rows() >= 3 && (row + 1 == sink.rows() || is_sum) { Err(refusal) } else { Ok(()) }
+        if sink.rows() >= 2 && (row + 1 == sink.rows() || is_sum) { Err(refusal) } else { Ok(()) }
     }
 }

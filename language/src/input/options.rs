@@ -2,10 +2,12 @@
 
 use std::str::FromStr;
 
+use files::Files;
+
 use super::InputError;
 
 /// Whatever is `None` is worked out from the file, or else the file is refused.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct TableOptions {
     pub header: Option<bool>,
     pub separator: Option<Separator>,
@@ -18,6 +20,8 @@ pub struct TableOptions {
     pub encoding: Option<Encoding>,
     /// The `memory` setting in bytes. An input may take half, since a job starts by copying it into its solution.
     pub memory: Option<u64>,
+    /// Where large Bytes are stored. Without this, they are held in memory.
+    pub files: Option<Files>,
 }
 
 impl TableOptions {

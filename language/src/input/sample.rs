@@ -157,7 +157,8 @@ impl<'a> Sample<'a> {
                 (self.first, self.width) = (at, width);
             }
         }
-        self.is_header_short = is_headed && self.lacks_row_names(self.first);
+        let is_sure = self.is_named || text.options.header == Some(true);
+        self.is_header_short = is_headed && self.lacks_row_names(self.first, is_sure);
     }
 
     /// The columns of the rows that have `length` cells, and where the longest run of such rows starts.
@@ -181,7 +182,7 @@ impl<'a> Sample<'a> {
             own < most && (has_first && own == rows[*at].filled() || own + 1 < most && 2 * own <= most)
         };
         let unpadded = (run..rows.len()).find(|at| !is_title(at))?;
-        let at = match run.checked_sub(1).filter(|above| self.lacks_row_names(*above)) {
+        let at = match run.checked_sub(1).filter(|above| self.lacks_row_names(*above, false)) {
             Some(above) if self.has_sure_row_names(above) || self.verdict(run) != Verdict::Header => above,
             _ if unpadded + 1 < rows.len() && self.verdict(unpadded) == Verdict::Header => unpadded,
             _ => return None,
@@ -200,8 +201,9 @@ impl<'a> Sample<'a> {
         are_quoted || count_up && (names.cells.len() > 1 || self.dialect.separator != Separator::COMMA)
     }
 
-    /// Whether every row below has one cell more than this one, because it starts with its own name.
-    fn lacks_row_names(&self, header: usize) -> bool {
+    /// Whether every row below has one cell more than this one, because it starts with its own name. One word
+    /// above two columns may be a title, unless it `is_sure` to be a header.
+    fn lacks_row_names(&self, header: usize, is_sure: bool) -> bool {
         let (names, below) = (&self.rows[header], &self.rows[header + 1..]);
         let (width, mut seen) = (names.cells.len() + 1, HashSet::new());
         // Beside commas, a cell too many is more likely a comma that lacks its quotes.
@@ -214,7 +216,10 @@ impl<'a> Sample<'a> {
         below.iter().all(|row| row.cells.len() == width && seen.insert(&row.cells[0].text))
             && below.iter().any(|row| row.filled() == width)
             && names.filled() == names.cells.len()
-            && (self.has_sure_row_names(header) || width > 2 && names.count(Kind::Number) == 0 && is_aligned)
+            && (self.has_sure_row_names(header)
+                || (width > 2 || is_sure && self.dialect.separator == Separator::TAB)
+                    && names.count(Kind::Number) == 0
+                    && is_aligned)
     }
 
     /// Whether all the table's rows are as wide as its first.

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::text::Text;
 use super::{InputError, TableOptions};
+use crate::value::Data;
 
 /// The most bytes of one input, over all its files and after decompression.
 pub const MAX_INPUT_BYTES: u64 = 4 << 30;
@@ -62,6 +63,10 @@ impl File {
         extensions.iter().any(|extension| name.trim_end_matches(".gz").ends_with(extension))
     }
 
+    fn is_called_gzip(&self) -> bool {
+        self.name.to_lowercase().ends_with(".gz")
+    }
+
     pub fn unreadable(&self, cause: io::Error) -> InputError {
         InputError::new(format!("cannot read {}: {cause}", self.name))
     }
@@ -78,7 +83,7 @@ impl File {
         };
         let mut magic = Vec::new();
         reader.by_ref().take(GZIP_MAGIC.len() as u64).read_to_end(&mut magic)?;
-        let is_packed = magic == GZIP_MAGIC && (is_text || self.name.to_lowercase().ends_with(".gz"));
+        let is_packed = magic == GZIP_MAGIC && (is_text || self.is_called_gzip());
         let reader = io::Cursor::new(magic).chain(reader);
         Ok(if is_packed {
             Stream { reader: Box::new(flate2::read::MultiGzDecoder::new(reader)), is_packed, length: 0, bytes_left }
@@ -115,17 +120,24 @@ impl<'a> Source<'a> {
         self.is_one_file
     }
 
-    pub fn each_file(&mut self, mut visit: impl FnMut(&File, Vec<u8>)) -> Result<(), InputError> {
+    pub fn each_file(&mut self, mut visit: impl FnMut(&File, Data)) -> Result<(), InputError> {
         let mut held = 0;
         for file in &self.files {
-            let (mut bytes, room) = (Vec::new(), self.options.room() - held);
-            let read = file.open(false, &mut self.bytes_left).and_then(|stream| {
-                bytes.try_reserve_exact(stream.length.min(room) as usize)?;
-                stream.take(room.saturating_add(1)).read_to_end(&mut bytes)
+            // A file that is stored takes no memory, and no more disk than it has already.
+            let mut unlimited = u64::MAX;
+            let is_copied = self.options.files.is_some() && !file.is_called_gzip();
+            let bytes_left = if is_copied { &mut unlimited } else { &mut self.bytes_left };
+            let read = file.open(false, bytes_left).and_then(|mut stream| match &self.options.files {
+                Some(files) => Data::read(stream, files),
+                None => {
+                    let mut bytes = Vec::new();
+                    stream.read_to_end(&mut bytes).map(|_| bytes.into())
+                }
             });
-            held += read.map_err(|cause| file.unreadable(cause))? as u64;
+            let contents = read.map_err(|cause| file.unreadable(cause))?;
+            held += contents.inline().map_or(0, <[u8]>::len) as u64;
             self.options.check_memory(held, &file.name)?;
-            visit(file, bytes);
+            visit(file, contents);
         }
         Ok(())
     }

@@ -122,6 +122,7 @@ fn tables_of_r_and_pandas_are_read() {
         ("", ",0,1\n0,0.5,0.25\n1,1.5,2.0\n", "0|1 / 0.5|0.25 / 1.5|2.0"),
         ("", "\"id\"\t\"text\"\n1\t\"say \\\"hi\\\"\"\n", "id|text / 1|say \"hi\""),
         ("(row_name::String, mpg::Float)", ",mpg\nFiat,32.4\n", "[\"Fiat\":32.4]"),
+        ("count", "count\nTP53\t15\n", "row_name|count / TP53|15"),
         ("(x::Int)", "\"x\"\n\"1\" 5\n\"2\" 7\n", "[5, 7]"),
         ("(day::Int, ozone::Int?, solar_r::Float?)", air, "[1:20:150.5, 2:Missing:Missing]"),
         ("(day::Int, ozone::Any)", air, "[1:20, 2:\"NA\"]"),
@@ -137,6 +138,7 @@ fn tables_of_r_and_pandas_are_read() {
             "[1:Missing, 2:true, 3:Missing]",
         ),
         ("(x::Float)", "x\n-0.0\n", "[0.0]"),
+        ("(x::Float)", "{\"x\":\"-inf\"}\n", "[-inf]"),
     ]);
 }
 
@@ -193,6 +195,16 @@ fn a_doubtful_table_is_refused_and_the_option_that_is_named_settles_it() {
         (EDGES, "My graph\n1 2\n2 3\n", "--skip 1", "[1:2, 2:3]"),
         (EDGES, "3 2\n1 2\n2 3\n", "--skip 1", "[1:2, 2:3]"),
         (SALES, totals, "--odd-rows drop", sales),
+        (SALES, "city,amount\na,1\nb,2\nTotal (all),3\n", "--odd-rows drop", sales),
+        (PAIRS, "node1,node2\nann,bo\nbo,cy\n", "--header", "[\"ann\":\"bo\", \"bo\":\"cy\"]"),
+        (PAIRS, "x,y\nann,bo\nbo,cy\n", "--header", "[\"ann\":\"bo\", \"bo\":\"cy\"]"),
+        ("", "count\nTP53\t15\nEGFR\t25\n", "--header", "row_name|count / TP53|15 / EGFR|25"),
+        (
+            "",
+            "Reader:\tX\nFilter:\t600\nGain:\t5\nWell\tOD\nA1\t0.5\nA2\t0.7\n",
+            "--skip 3",
+            "Well|OD / A1|0.5 / A2|0.7",
+        ),
         ("", totals, "--odd-rows keep", "city|amount / a|1 / b|2 / Total|3"),
         (SALES, "city,amount\nTOTAL,3\na,1\nb,2\n", "--odd-rows drop", sales),
         (SALES, "city,amount\na,1\nb,2\n,3\n", "--odd-rows drop", sales),

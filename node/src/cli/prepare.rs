@@ -12,7 +12,7 @@ use clap::Args;
 use engine::{Compiled, Draft, Halt, Host, Machine, Poll};
 use kernels::Kernels;
 use language::input::TableOptions;
-use language::ir::{Constant, Definition};
+use language::ir::{Constant, Definition, InputForm};
 use language::{Diagnostic, Program, Value, input};
 use model::JobOptions;
 
@@ -229,10 +229,14 @@ fn read_inputs(program: &Program, values: &ValueArgs) -> Result<Given> {
         let error = error.help(format!("add --input {}=FILE", constant.name));
         return Err(Problem::rendered(Status::Wrong, render(program, &error)));
     }
-    let all: Vec<_> = inputs.iter().map(|input| &*input.1.name).collect();
+    let tables = inputs.iter().filter(|input| matches!(input.2, InputForm::Rows(_)));
+    let all: Vec<_> = tables.map(|input| &*input.1.name).collect();
     let read = |&(index, constant, form): &(usize, &Constant, _)| {
-        let options =
-            TableOptions { memory: Some(scratch::memory()?), ..values.tables.options_of(&constant.name, &all)? };
+        let options = TableOptions {
+            memory: Some(scratch::memory()?),
+            files: Some(scratch::files()),
+            ..values.tables.options_of(&constant.name, &all)?
+        };
         let (value, notes) =
             input::read_with(form, sources[&index], &options).map_err(|error| match error.is_out_of_memory {
                 true => Problem::new(Status::Limit, error).help("raise it, as in `brownian config set memory 16 GB`"),

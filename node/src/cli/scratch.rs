@@ -47,10 +47,7 @@ pub fn files() -> Files {
 /// The bytes that this command may hold in memory: the `memory` setting of its data directory.
 pub fn memory() -> Result<u64, config::Error> {
     let settings = Dirs::new(DATA_DIR.get().cloned()).ok().map(|dirs| Settings::load(&dirs)).transpose()?;
-    Ok(settings
-        .and_then(|settings| settings.memory)
-        .map_or_else(|| crate::guest::total_memory() / 2, |cap| cap.as_u64())
-        .max(config::MIN_MEMORY.as_u64()))
+    Ok(settings.and_then(|settings| settings.memory).map_or_else(crate::guest::default_memory, |cap| cap.as_u64()))
 }
 
 fn claim() -> Option<(Files, Option<File>)> {

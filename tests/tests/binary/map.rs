@@ -1,5 +1,7 @@
 //! Sweeps with `map`.
 
+mod calls;
+
 use std::fs;
 
 use crate::grid::{Grid, Node};

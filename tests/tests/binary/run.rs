@@ -15,7 +15,7 @@ fn options_settle_how_each_table_is_read() {
     user.run(run).exits(2).says("a.txt:1").says("--header");
     let settled = user.run(&format!("{run} --header --no-header=b --separator a=space"));
     settled.exits(0).prints("\"ann\"\n\"name\"\n1:Missing\n").says("`p` as `x`").says("\"NA\" was read as Missing");
-    user.run(&format!("{run} --skip c=1")).exits(2).says("no input called `c`");
+    user.run(&format!("{run} --skip c=1")).exits(2).says("no table called `c`");
     user.run(&format!("{run} --header --no-header")).exits(2).says("twice");
 }
 

@@ -70,7 +70,7 @@ impl Picker<'_> {
     /// A value that names the input beats one for all.
     fn pick<T: Clone + PartialEq>(&self, option: &str, given: &[Scoped<T>]) -> Result<Option<T>> {
         if let Some(name) = given.iter().filter_map(|one| one.input.as_deref()).find(|name| !self.all.contains(name)) {
-            return Err(Problem::wrong(format!("{option}: there is no input called `{name}`")));
+            return Err(Problem::wrong(format!("{option}: there is no table called `{name}`")));
         }
         let among = |input| given.iter().filter(|one| one.input.as_deref() == input).map(|one| &one.value).collect();
         let own: Vec<_> = among(Some(self.input));
@@ -88,7 +88,7 @@ impl TableArgs {
         self.options_of("", &[])
     }
 
-    /// For one `input` among `all` of a program's.
+    /// For one `input` of a program. `all` has the names of those that are tables.
     pub fn options_of(&self, input: &str, all: &[&str]) -> Result<TableOptions> {
         let picker = Picker { input, all };
         let stated = [(&self.header, true), (&self.no_header, false)].into_iter().flat_map(|(names, value)| {
@@ -103,7 +103,7 @@ impl TableArgs {
             decimal: picker.pick("--decimal", &self.decimal)?,
             odd_rows: picker.pick("--odd-rows", &self.odd_rows)?,
             encoding: picker.pick("--encoding", &self.encoding)?,
-            memory: None,
+            ..TableOptions::default()
         })
     }
 }
