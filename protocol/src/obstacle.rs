@@ -30,7 +30,7 @@ pub enum Obstacle {
     /// The member has been fetching data of this size for some time.
     Fetching(u64),
     Fault(String),
-    /// This is in the way of the workers that are attached to the member.
+    /// This is in the way of a worker that is attached to the member.
     OfWorkers(Box<Obstacle>),
 }
 
@@ -76,7 +76,7 @@ impl fmt::Display for Obstacle {
             Self::DiskFull(None) => write!(out, "its disk is full"),
             Self::Fetching(bytes) => write!(out, "it is still fetching {} of the job's data", size(*bytes)),
             Self::Fault(text) => out.write_str(text),
-            Self::OfWorkers(theirs) => write!(out, "none of the workers attached to it can go on; one says: {theirs}"),
+            Self::OfWorkers(theirs) => write!(out, "a worker attached to it cannot go on: {theirs}"),
         }
     }
 }

@@ -14,6 +14,8 @@ use super::user::User;
 pub const SETTLING: Duration = Duration::from_secs(200);
 /// The most that a machine may send each second meanwhile, of which seals take most.
 const QUIET_BYTES: u64 = 12_000;
+/// The same for each machine of a larger grid, since every one hears the seals and tries again now and then.
+const QUIET_BYTES_EACH: u64 = 2_000;
 /// The most steps that a machine may try meanwhile.
 const QUIET_STEPS: u64 = 12;
 
@@ -77,9 +79,10 @@ impl Wait {
     /// Checks a wait through which no job has moved.
     pub fn check(&self, grid: &Grid, users: &[User]) -> Result<()> {
         let (seconds, jobs) = ((grid.now - self.since).as_secs(), grid.workloads.len() as u64);
+        let quiet = QUIET_BYTES.max(QUIET_BYTES_EACH * grid.machines.len() as u64);
         for (index, (port, before)) in grid.network.ports.iter().zip(&self.sent).enumerate() {
             let rate = (port.sent_bytes - before) / seconds;
-            ensure!(rate <= QUIET_BYTES * jobs, "machine {index} sends {rate} bytes a second while the job waits");
+            ensure!(rate <= quiet * jobs, "machine {index} sends {rate} bytes a second while the job waits");
         }
         let steps = steps_tried(grid) - self.steps;
         ensure!(

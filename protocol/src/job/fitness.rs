@@ -9,9 +9,9 @@ use crate::pace::{HEARTBEAT, SILENCE, millis, seconds};
 use crate::world::World;
 use crate::{Deed, Lending, Obstacle};
 
-/// The wait after a first setback. It doubles with each that follows, up to about a minute.
+/// The wait after a first setback. It doubles with each that follows, up to about two minutes.
 const FIRST_WAIT: Duration = millis(250);
-const MOST_DOUBLINGS: u32 = 8;
+const MOST_DOUBLINGS: u32 = 9;
 /// The time in which the keeper brings in every member that might have more memory.
 const RECRUITING: Duration = seconds(10);
 
@@ -43,6 +43,11 @@ impl Setback {
             until: world.after(FIRST_WAIT * (1 << times.min(MOST_DOUBLINGS))),
             times: times.saturating_add(1),
         }
+    }
+
+    /// Whether it has come back often enough to be no passing trouble.
+    pub fn is_lasting(&self) -> bool {
+        self.times > MOST_DOUBLINGS / 2
     }
 }
 

@@ -207,6 +207,7 @@ impl Job {
         let in_use = live.chain(self.steps.pinned()).chain(self.copies.pinned()).map(|meta| meta.hash);
         for hash in in_use
             .chain(self.delegation.pinned())
+            .chain(self.supply.pinned())
             .chain(self.spec.package.iter().map(|blob| blob.hash))
             .chain(self.entrusted())
         {

@@ -19,6 +19,8 @@ const GUESSES: usize = 4;
 #[derive(Debug, Default)]
 pub struct Supply {
     wants: BTreeMap<BlobHash, Want>,
+    /// The inputs of each bucket that is being made again. A full disk would otherwise drop one as the next came.
+    ingredients: BTreeMap<BlobHash, Vec<BlobHash>>,
     /// Bytes fetched and not yet reported.
     pub fetched: u64,
 }
@@ -79,6 +81,10 @@ impl Supply {
 
     pub fn wanted(&self) -> impl Iterator<Item = BlobHash> {
         self.wants.keys().copied()
+    }
+
+    pub fn pinned(&self) -> impl Iterator<Item = BlobHash> {
+        self.ingredients.values().flatten().copied()
     }
 
     pub fn ask_again(&mut self, peer: PeerId) {
@@ -144,6 +150,8 @@ impl Job {
         self.supply
             .wants
             .retain(|_, want| now < want.needed + pace::ANSWER || want.waiting.is_some_and(|(_, until)| now < until));
+        let is_rebuilding = !self.supply.wants.is_empty();
+        self.supply.ingredients.retain(|made, _| is_rebuilding && !self.held.contains(made));
     }
 
     /// Works through a list by every means, and drops from it what has come. Returns whether it is empty.
@@ -218,6 +226,7 @@ impl Job {
                 self.ledger.entry_of(meta.id.step).and_then(|entry| Some((entry.clone(), self.ingredients(entry)?)));
             match recipe {
                 Some((entry, ingredients)) if self.threads(world) > 0 || self.lends_thread_for_checks(world) => {
+                    self.supply.ingredients.insert(meta.hash, ingredients.iter().map(|input| input.hash).collect());
                     match ingredients.into_iter().find(|input| !self.held.contains(&input.hash)) {
                         Some(input) => meta = input,
                         None => {

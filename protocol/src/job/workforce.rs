@@ -100,13 +100,12 @@ impl Workforce {
         }
     }
 
-    /// What is in the workers' way, if it is in the way of all.
+    /// What is in the way of all the workers, or has long been in the way of one. The others may only seem to work.
     pub fn obstacle(&self) -> Option<Obstacle> {
         let all_have_failed = self.able.keys().all(|worker| self.setbacks.contains_key(worker));
-        let setback = || self.setbacks.values().find_map(|setback| setback.obstacle.clone());
-        all_have_failed
-            .then(|| setback().or_else(|| self.misfit.clone()))
-            .flatten()
+        let mut setbacks = self.setbacks.values().filter(|setback| all_have_failed || setback.is_lasting());
+        (setbacks.find_map(|setback| setback.obstacle.clone()))
+            .or_else(|| self.misfit.clone().filter(|_| all_have_failed))
             .map(|it| Obstacle::OfWorkers(it.into()))
     }
 }
