@@ -25,6 +25,7 @@ mod run;
 mod seeing;
 mod service;
 mod sharing;
+mod shortages;
 mod tutorial;
 mod user;
 
