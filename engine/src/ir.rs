@@ -201,7 +201,8 @@ impl Builder {
         match (op, a.into(), b.into()) {
             // Whether a remainder is 0 does not depend on its sign.
             (Op::Eq, Operand::Var(var), Const(0))
-                if let Some(&Instruction::Apply(last, Op::Rem, number, Const(power))) = self.function.code.last()
+                if let Some(&Instruction::Apply(last, Op::Rem, number, Const(power @ 1..))) =
+                    self.function.code.last()
                     && last == var
                     && power.count_ones() == 1 =>
             {

@@ -216,6 +216,12 @@ impl Runtime {
         word
     }
 
+    pub fn unpin(&mut self, word: i64) {
+        if let Some(place) = self.pinned.iter().rposition(|pinned| *pinned == word) {
+            self.pinned.swap_remove(place);
+        }
+    }
+
     pub fn add_site(&mut self, arguments: usize, site: Site) -> SiteId {
         self.sites.push((site, arguments));
         self.sites.len() as SiteId - 1

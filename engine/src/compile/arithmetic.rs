@@ -176,7 +176,7 @@ impl Compiler<'_, '_> {
         match (op, b) {
             (BinaryOp::Divide, _) => self.apply(Op::Div, a, b),
             (BinaryOp::Remainder, _) => self.apply(Op::Rem, a, b),
-            (_, Const(power)) if power.count_ones() == 1 => self.apply(Op::And, a, power - 1),
+            (_, Const(power @ 1..)) if power.count_ones() == 1 => self.apply(Op::And, a, power - 1),
             _ => {
                 let remainder = self.apply(Op::Rem, a, b);
                 let sign = self.apply(Op::Shr, remainder, 63);

@@ -225,7 +225,8 @@ impl Store {
         let (is_new, capacity) = (new.is_some(), capacity.unwrap_or(self.capacity));
         let schema = new.unwrap_or_else(|| self.schema.clone());
         let (stride, count) = (schema.stride(), self.extent(context).count() as i64);
-        let has_pointers = self.layout.tags.iter().any(|tag| *tag >= STRING);
+        // The key of a long text is its address, which holds only while the text lives.
+        let has_pointers = !schema.derived.is_empty() || self.layout.tags.iter().any(|tag| *tag >= STRING);
         if capacity as usize * TREE_BYTES * schema.trees.len() > context.memory_cap {
             return Err(Fault::out_of_memory());
         }
@@ -235,12 +236,16 @@ impl Store {
             tables.push(if key.is_empty() { 0 } else { context.allocate_block(8 * capacity as usize, false)? });
         }
         if is_new {
+            // Deriving a key may collect garbage.
+            let blocks = || tables.iter().chain([&rows]);
+            blocks().for_each(|block| _ = context.pin(*block));
             for (old, row) in self.extent(context).zip((rows..).step_by(stride as usize)) {
                 let (state, fields) = (context.memory.half(old), self.words(context, old + self.schema.field(0)));
                 let keys = if state == DEAD { SmallVec::new() } else { self.derive(context, &schema, &fields)? };
                 context.set(row, state);
                 fields.iter().chain(&keys).zip(0..).for_each(|(word, at)| context.set(row + schema.field(at), *word));
             }
+            blocks().for_each(|block| context.unpin(*block));
         } else {
             let start = self.row(context, 0);
             context.memory.copy(start, rows, (count * stride) as usize);

@@ -190,3 +190,17 @@ fn a_range_index_misses_no_pair() {
         assert_eq!(contents(reactor)[0].to_string(), "0:true:true", "{text}");
     }
 }
+
+/// The keys are long texts that only the index holds, and the function that makes them is large enough to poll.
+#[test]
+fn keys_that_are_derived_outlive_collections() {
+    let name = ["str(x)"; 40].join(r#" + "-" + "#);
+    let text = format!(
+        "let name(x) = {name} in
+         < (replace-one <?w> by length(w)),
+           < (replace A:x, B:s by nothing if name(x) == s), for i in 1..3000 yield A:i, for i in 1..3000 yield B:name(i) > >"
+    );
+    let mut reactor = reactor(&machine(&text), 1, Options::default());
+    assert_eq!(run_out(&mut reactor), Stop::Inert);
+    assert_eq!(contents(reactor), [Value::Int(1)]);
+}
