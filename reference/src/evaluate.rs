@@ -96,7 +96,7 @@ impl Reducer<'_> {
             ExprKind::List(items) => Value::list(self.items(items, frame)?),
             ExprKind::Solution(items) => Value::solution(self.items(items, frame)?),
             ExprKind::Unary(op, operand) => ops::unary(*op, &value(operand)?)?,
-            ExprKind::Binary(op, left, right) => ops::binary(*op, &value(left)?, &value(right)?)?,
+            ExprKind::Binary(op, left, right) => crate::arithmetic::binary(*op, &value(left)?, &value(right)?)?,
             ExprKind::And(left, right) => Value::Bool(self.holds(left, frame)? && self.holds(right, frame)?),
             ExprKind::Or(left, right) => Value::Bool(self.holds(left, frame)? || self.holds(right, frame)?),
             ExprKind::InstanceOf(operand, filter) => Value::Bool(filter.accepts(&value(operand)?)),

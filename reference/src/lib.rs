@@ -4,6 +4,7 @@
 //! is inert. It shares values, operators and built-ins with the engine, and no evaluation or matching. [`Replay`] checks
 //! a log of reactions with it, and [`generate`] makes programs that always end.
 
+mod arithmetic;
 mod evaluate;
 mod generate;
 mod matching;

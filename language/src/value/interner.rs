@@ -28,10 +28,9 @@ impl Digest {
 
 #[derive(Default)]
 pub struct Interner {
-    texts: Vec<Option<Text>>,
+    texts: Vec<Text>,
     numbers: HashTable<(Digest, u32)>,
     hasher: RandomState,
-    free: Vec<u32>,
     bytes: usize,
 }
 
@@ -69,18 +68,9 @@ impl Interner {
 
     /// Numbers a text without looking for it, and without letting it be found.
     pub fn add_unlisted(&mut self, text: Text) -> u32 {
-        let number = self.free.pop().unwrap_or_else(|| {
-            self.texts.push(None);
-            self.texts.len() as u32 - 1
-        });
         self.bytes += TEXT_BYTES + text.len();
-        self.texts[number as usize] = Some(text);
-        number
-    }
-
-    pub fn number(&mut self, text: &Text) -> u32 {
-        let digest = self.digest(text.as_bytes());
-        self.find(digest, text.as_bytes()).unwrap_or_else(|| self.insert(digest, text.clone()))
+        self.texts.push(text);
+        self.texts.len() as u32 - 1
     }
 
     /// The number of some bytes of a text. They are copied only if they are new.
@@ -104,16 +94,9 @@ impl Interner {
         self.find(digest, text.as_bytes()).unwrap_or_else(|| self.insert(digest, Text::new(text)))
     }
 
-    /// Looks up many texts in a tight loop and changes nothing, so that their waits for memory overlap.
-    pub fn warm<'t>(&self, texts: impl Iterator<Item = &'t Text>) {
-        let hashes: Vec<u64> = texts.map(|text| self.hasher.hash_one(self.digest(text.as_bytes()))).collect();
-        let numbers = hashes.into_iter().map(|hash| self.numbers.find(hash, |_| true).map_or(0, |(_, number)| *number));
-        std::hint::black_box(numbers.fold(0, |sum, number| sum ^ number));
-    }
-
     #[inline]
     pub fn text(&self, number: u32) -> &Text {
-        self.texts[number as usize].as_ref().expect("a text in use is never forgotten")
+        &self.texts[number as usize]
     }
 
     /// Every number is below this.
@@ -128,20 +111,9 @@ impl Interner {
         self.bytes
     }
 
-    /// Forgets the texts that are not marked. Their numbers will be used again.
-    pub fn retain(&mut self, marks: &[bool]) {
-        self.numbers.retain(|(_, number)| marks[*number as usize]);
-        for (number, text) in self.texts.iter_mut().enumerate().filter(|(number, _)| !marks[*number]) {
-            if let Some(text) = text.take() {
-                self.bytes -= TEXT_BYTES + text.len();
-                self.free.push(number as u32);
-            }
-        }
-    }
-
     /// In the order of their numbers.
     pub fn into_texts(self) -> impl Iterator<Item = Text> {
-        self.texts.into_iter().flatten()
+        self.texts.into_iter()
     }
 }
 
@@ -161,7 +133,7 @@ mod tests {
             let part = start..whole.len().min(start + random.usize(..20));
             let (text, next) = (&whole[part.clone()], expected.len() as u32);
             let number =
-                if random.bool() { interner.number_of_part(&whole, part) } else { interner.number(&Text::new(text)) };
+                if random.bool() { interner.number_of_part(&whole, part) } else { interner.number_of_copy(text) };
             assert_eq!((number, &**interner.text(number)), (*expected.entry(text).or_insert(next), text));
         }
     }
