@@ -333,7 +333,9 @@ pub(super) fn nested(text: &str) -> Result<Value, String> {
             b't' | b'f' => Ok(Value::Bool(raw == "true")),
             b'n' => Ok(Value::symbol("Missing")),
             _ if cells::is_whole(raw) => cells::int(raw).map(Value::Int),
-            _ => Ok(Value::Float(cells::float(raw)? + 0.0)),
+            _ => {
+                cells::float(raw).map(|number| Value::Float(number + 0.0)).ok_or_else(|| cells::misfit(raw, "a Float"))
+            }
         })
     }
     convert(text.trim(), 0).unwrap_or_else(|| Err(cells::misfit(text, "JSON")))

@@ -163,9 +163,13 @@ impl Writer {
         self.fill(if context.depth == 0 { &FORMS[..9] } else { &FORMS }, context)
     }
 
-    /// An expression over lists, tuples, strings and solutions.
+    /// An expression over lists, tuples, strings, solutions and maps.
     fn sequence(&mut self, context: Context) -> String {
-        const FORMS: [&str; 8] = [
+        const FORMS: [&str; 12] = [
+            "let m = {$I:$F, for a in 1..b mod 9 yield a:$I} in put(remove(m, $I mod 9), $I, m):get(m, $I mod 12, $I)",
+            "[for a:x in {$I:$F, ...{$I:$F, 1:0.5}} if $B yield a, ...put({}, $F, $I)]",
+            "({$I mod 3:[$I]} == {$I mod 3:[$I]}):contains({$I:1, $I:2}, $I):length({$F:1, $I:2})",
+            "zip(reverse([$I, $I]), [round($F, $I mod 3), mean([$I, $F]), tanh($F)])",
             "sum([for a in 1..b mod 9 if $B yield $I])",
             "[$I, $I, $F][$I mod 4]",
             "let b:[a, ...more] = $I:[$I, $I] in more @ [$I]",

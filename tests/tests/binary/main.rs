@@ -11,6 +11,7 @@ mod fleet;
 mod grid;
 mod guest;
 mod jobs;
+mod kernels;
 mod live;
 mod map;
 mod map_files;
