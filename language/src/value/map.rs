@@ -7,13 +7,13 @@
 //!
 //! Versions share a table only if they are equally deep. Their entries are less deep, so no table can hold itself.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 
-use super::{List, Traits, Value, with_stack};
+use super::{List, Traits, Value, hash_int, with_stack};
 
 /// So many changes are allowed however small the table.
 const FREE_CHANGES: usize = 32;
@@ -48,25 +48,49 @@ struct Change {
 
 #[derive(Default)]
 struct Entries {
-    /// Each with the hash of its key.
-    table: HashTable<(u64, Value, Value)>,
+    table: HashTable<(Value, Value)>,
     /// Since the table was made or last copied.
     changes: usize,
+    /// Its share of [`HELD`].
+    bytes: usize,
+}
+
+thread_local! {
+    static HELD: Cell<usize> = const { Cell::new(0) };
+}
+
+/// About the memory that this thread's maps take. Versions share tables, so no one value can say.
+pub fn bytes_in_maps() -> usize {
+    HELD.get()
+}
+
+impl Drop for Entries {
+    fn drop(&mut self) {
+        HELD.set(HELD.get() - self.bytes);
+    }
+}
+
+/// Neighbouring Ints lie side by side in the table, eight at a time, which saves a search of a graph many cache misses.
+fn hash_of(key: &Value) -> u64 {
+    match *key {
+        Value::Int(number) => hash_int(number >> 3) ^ ((number as u64 & 7) * (1 << 57 | 1)),
+        _ => key.portable_hash(),
+    }
 }
 
 impl Entries {
     fn find(&self, hash: u64, key: &Value) -> Option<&Value> {
-        self.table.find(hash, |entry| entry.0 == hash && entry.1 == *key).map(|entry| &entry.2)
+        self.table.find(hash, |entry| entry.0 == *key).map(|entry| &entry.1)
     }
 
     /// Makes the change, and turns it into the one that undoes it.
     fn apply(&mut self, Change { hash, key, value }: &mut Change) {
-        let entry = self.table.entry(*hash, |entry| entry.0 == *hash && entry.1 == *key, |entry| entry.0);
+        let entry = self.table.entry(*hash, |entry| entry.0 == *key, |entry| hash_of(&entry.0));
         *value = match (entry, value.take()) {
-            (Entry::Occupied(mut entry), Some(new)) => Some(std::mem::replace(&mut entry.get_mut().2, new)),
-            (Entry::Occupied(entry), None) => Some(entry.remove().0.2),
+            (Entry::Occupied(mut entry), Some(new)) => Some(std::mem::replace(&mut entry.get_mut().1, new)),
+            (Entry::Occupied(entry), None) => Some(entry.remove().0.1),
             (Entry::Vacant(entry), new) => new.and_then(|new| {
-                entry.insert((*hash, key.clone(), new));
+                entry.insert((key.clone(), new));
                 None
             }),
         };
@@ -80,8 +104,8 @@ impl Entries {
 
     fn copy(&mut self) -> Box<Self> {
         self.changes = 0;
-        self.table.shrink_to(2 * self.table.len(), |entry| entry.0);
-        Box::new(Self { table: self.table.clone(), changes: 0 })
+        self.table.shrink_to(2 * self.table.len(), |entry| hash_of(&entry.0));
+        Box::new(Self { table: self.table.clone(), changes: 0, bytes: 0 })
     }
 }
 
@@ -96,9 +120,9 @@ impl FromIterator<(Value, Value)> for Map {
     fn from_iter<I: IntoIterator<Item = (Value, Value)>>(pairs: I) -> Self {
         let mut entries = Box::<Entries>::default();
         for (key, value) in pairs {
-            entries.apply(&mut Change { hash: key.portable_hash(), key, value: Some(value) });
+            entries.apply(&mut Change { hash: hash_of(&key), key, value: Some(value) });
         }
-        let traits = entries.table.iter().fold(Traits::default(), |all, (_, key, value)| all.beside(pair(key, value)));
+        let traits = entries.table.iter().fold(Traits::default(), |all, (key, value)| all.beside(pair(key, value)));
         Self::holding(entries, traits)
     }
 }
@@ -108,8 +132,12 @@ fn pair(key: &Value, value: &Value) -> Traits {
 }
 
 impl Map {
-    fn holding(entries: Box<Entries>, traits: Traits) -> Self {
+    fn holding(mut entries: Box<Entries>, traits: Traits) -> Self {
         let len = entries.table.len();
+        // Entries may share what they hold, so each is counted as a few words at most, however heavy.
+        let boxed = traits.weight.saturating_sub(2 * len as u64).min(8 * len as u64) as usize * size_of::<Value>();
+        let bytes = entries.table.allocation_size() + boxed;
+        HELD.set(HELD.get() + bytes - std::mem::replace(&mut entries.bytes, bytes));
         Self(Rc::new(Version { len, traits, state: State::Holds(entries).into(), pairs: OnceCell::new() }))
     }
 
@@ -172,14 +200,14 @@ impl Map {
 
     pub fn get(&self, key: &Value) -> Option<Value> {
         // Hashing lists the pairs of any map in the key, so comparing the key later needs no table.
-        let hash = key.portable_hash();
+        let hash = hash_of(key);
         self.read(|entries| entries.find(hash, key).cloned())
     }
 
     /// The map in which `key` has this value, or none.
     pub fn with(&self, key: Value, value: Option<Value>) -> Self {
         let traits = value.as_ref().map_or(self.0.traits, |value| self.0.traits.beside(pair(&key, value)));
-        let mut change = Change { hash: key.portable_hash(), key, value };
+        let mut change = Change { hash: hash_of(&key), key, value };
         let mut entries = self.take_entries();
         let is_apart = traits.depth != self.0.traits.depth || entries.is_worn_after(1);
         if is_apart {
@@ -198,8 +226,7 @@ impl Map {
     /// `key:value` for each entry, in canonical order; sorted on first use.
     pub fn pairs(&self) -> &List {
         self.0.pairs.get_or_init(|| {
-            let own = |(_, key, value): &(u64, Value, Value)| (key.clone(), value.clone());
-            let mut pairs: Vec<_> = self.read(|entries| entries.table.iter().map(own).collect());
+            let mut pairs: Vec<_> = self.read(|entries| entries.table.iter().cloned().collect());
             self.0.traits.descend(|| pairs.sort_unstable_by(|a, b| a.0.cmp(&b.0)));
             pairs.into_iter().map(|(key, value)| Value::tuple([key, value])).collect()
         })
@@ -269,5 +296,8 @@ mod tests {
         let last = (0..10_000).fold(empty.clone(), |map, _| put(&map, 0, Value::Bytes(token.clone())));
         assert!(Rc::strong_count(&token) < 2 * FREE_CHANGES && empty.get(&Value::Int(0)).is_none());
         assert_eq!((0..200_000).fold(last.clone(), |map, key| put(&map, key, Value::Int(key))).len(), 200_000);
+        assert!(bytes_in_maps() > 200_000 * 32);
+        drop((last, empty));
+        assert_eq!(bytes_in_maps(), 0);
     }
 }
