@@ -189,7 +189,11 @@ impl Runtime {
         }
         heap.sweep();
         memory.slice_mut(address::CURSORS, 16 * CLASSES.len()).fill(0);
-        if self.heap.live > self.memory_cap { Err(Fault::out_of_memory()) } else { Ok(()) }
+        if self.heap.live + language::value::bytes_in_maps() > self.memory_cap {
+            Err(Fault::out_of_memory())
+        } else {
+            Ok(())
+        }
     }
 
     /// Frees a large object that nothing refers to any more. A small one is left to the collector.

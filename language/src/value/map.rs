@@ -2,8 +2,9 @@
 //!
 //! The versions that come from one another share one table, which holds the entries of the version used last. Each
 //! other version holds the one entry in which it differs from a neighbour, and using it moves the table there (Baker's
-//! rerooting). Once the table has been changed about twice for each of its entries, the version in use gets a copy, so
-//! that a program that goes back and forth between two versions does not pay for the way each time.
+//! rerooting). Once the table has been changed nearly as often as it has entries, the version in use gets a copy. So a
+//! program that goes back and forth between two versions does not pay for the way each time, and an old version that is
+//! kept does not hold all the later ones.
 //!
 //! Versions share a table only if they are equally deep. Their entries are less deep, so no table can hold itself.
 
@@ -99,7 +100,7 @@ impl Entries {
     /// Counts more changes, and tells whether they have paid for a copy.
     fn is_worn_after(&mut self, changes: usize) -> bool {
         self.changes += changes;
-        self.changes > 2 * self.table.len() + FREE_CHANGES
+        self.changes > self.table.len() / 4 * 3 + FREE_CHANGES
     }
 
     fn copy(&mut self) -> Box<Self> {
@@ -137,7 +138,7 @@ impl Map {
         // Entries may share what they hold, so each is counted as a few words at most, however heavy.
         let boxed = traits.weight.saturating_sub(2 * len as u64).min(8 * len as u64) as usize * size_of::<Value>();
         let bytes = entries.table.allocation_size() + boxed;
-        HELD.set(HELD.get() + bytes - std::mem::replace(&mut entries.bytes, bytes));
+        HELD.set(HELD.get() + size_of::<Version>() + bytes - std::mem::replace(&mut entries.bytes, bytes));
         Self(Rc::new(Version { len, traits, state: State::Holds(entries).into(), pairs: OnceCell::new() }))
     }
 
@@ -244,6 +245,7 @@ impl Map {
 /// A long chain of versions is freed in a loop, where the default would recurse.
 impl Drop for Version {
     fn drop(&mut self) {
+        HELD.set(HELD.get() - size_of::<Self>());
         let mut state = self.state.replace(State::Vacant);
         let free = move || {
             while let State::Differs(Map(next), _) = state {
@@ -295,9 +297,11 @@ mod tests {
 
         let last = (0..10_000).fold(empty.clone(), |map, _| put(&map, 0, Value::Bytes(token.clone())));
         assert!(Rc::strong_count(&token) < 2 * FREE_CHANGES && empty.get(&Value::Int(0)).is_none());
-        assert_eq!((0..200_000).fold(last.clone(), |map, key| put(&map, key, Value::Int(key))).len(), 200_000);
-        assert!(bytes_in_maps() > 200_000 * 32);
-        drop((last, empty));
+        let fill =
+            |map: &Map, keys: std::ops::Range<i64>| keys.fold(map.clone(), |map, key| put(&map, key, Value::Int(key)));
+        let large = fill(&last, 0..200_000);
+        assert!((200_000 * 32..200_000 * 64).contains(&bytes_in_maps()));
+        drop((fill(&large, 200_000..300_000), large, last, empty));
         assert_eq!(bytes_in_maps(), 0);
     }
 }

@@ -136,3 +136,12 @@ fn check_says_how_rules_spread_without_running_them() {
     user.write("kernel.hocl", "extern tool from \"absent.wasm\" in < 1 >");
     user.run("check kernel.hocl").exits(2).says("absent.wasm").says("kernel.hocl:1:");
 }
+
+#[test]
+fn a_map_that_grows_without_end_stops_at_the_memory_setting() {
+    let user = User::with(
+        "let fill(m, n) = fill(put(m, n, n), n + 1) in let swell = replace N:n by fill({}, n) in < swell, N:1 >",
+    );
+    user.ok("config set memory 256MB");
+    user.run("run job.hocl").exits(3).says("swell");
+}
