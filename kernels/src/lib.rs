@@ -29,6 +29,7 @@ pub use host::{ExternError, Externs, Meter, Poll, StepTerms};
 pub use module::{keep_compiled_modules_in, module_blob};
 pub use native::{is_module, kernel_id, native_blob};
 pub use records::Records;
+pub use sandbox::with_stack_for_commands;
 
 /// The largest module.
 pub const MAX_MODULE_BYTES: u64 = 256 << 20;

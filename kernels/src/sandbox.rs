@@ -15,6 +15,8 @@ const SLICE: i64 = 1 << 20;
 const INSTANCE_INSTRUCTIONS: u64 = 100_000;
 /// Stack for our own frames, around and under the kernel's.
 const HOST_STACK_BYTES: usize = 256 << 10;
+/// Stack for the frames of whatever makes the calls.
+const CALLER_STACK_BYTES: usize = 16 << 20;
 /// How many functions a crash names, and how many characters of each name.
 const FUNCTIONS_NAMED: usize = 8;
 const NAME_CHARACTERS: usize = 100;
@@ -23,6 +25,11 @@ const NAME_CHARACTERS: usize = 100;
 pub(super) fn enter<T>(flavour: Flavour, meter: &mut dyn Meter, call: impl FnOnce() -> T) -> T {
     let stack = flavour.native_stack_bytes() + HOST_STACK_BYTES;
     stacker::maybe_grow(stack, stack + HOST_STACK_BYTES, || METER.set(meter, call))
+}
+
+/// Runs `work` on a stack that is large enough for a command, so that each of its calls need not map one.
+pub fn with_stack_for_commands<T>(work: impl FnOnce() -> T) -> T {
+    stacker::grow(Flavour::Command.native_stack_bytes() + CALLER_STACK_BYTES, work)
 }
 
 pub(super) struct State {

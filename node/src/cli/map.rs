@@ -115,8 +115,7 @@ impl Map {
         let run = Run::new(&tool, summary, results, rows, progress);
         catch_interrupt()?;
         let ran = run.attend(|| self.run_rows(&run, fingerprint));
-        let (summarised, counts) = (run.write_summary(), run.counts());
-        let kept = run.sync().and(summarised);
+        let (kept, counts) = (run.finish(), run.counts());
         self.report(counts, kept.is_ok());
         if let (Err(_), Err(problem)) = (&kept, &ran) {
             say(&problem.text);

@@ -167,10 +167,11 @@ impl Bench {
                 (_, verdict) => verdict,
             }
         };
-        let mut outcome = match &assignment.replay_of {
+        let mut step = || match &assignment.replay_of {
             Some(receipt) => worker.replay(receipt, &shared, &inputs, &mut supervisor),
             None => worker.step(&assignment.step, &shared, &inputs, &mut supervisor),
         };
+        let mut outcome = if has_calls { kernels::with_stack_for_commands(step) } else { step() };
         if room == Room::Gone || matches!(outcome, Err(Trouble::OutOfMemory)) {
             drop((worker, outcome, inputs));
             // The allocator would keep it all for a while, and other steps would be blamed for it.

@@ -66,6 +66,16 @@ fn common_files_keep_their_paths() {
 }
 
 #[test]
+fn many_small_files_reach_the_tool() {
+    in_every_venue(|user, venue| {
+        (0..100).for_each(|number| user.write(&format!("data/{number}"), format!("{number:60000}")));
+        user.write("data/empty", "");
+        user.ok(&format!("map habits.wasm {venue} --input runs.csv --with data -- cat data/{{seed}} data/empty"));
+        assert!((1..=3).all(|row| user.read(&format!("results/{row}.txt")) == format!("{row:60000}")));
+    });
+}
+
+#[test]
 fn no_file_replaces_another_of_the_same_name() {
     let user = scientist();
     user.write("samples/config", "own");

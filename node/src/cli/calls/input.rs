@@ -4,10 +4,12 @@ use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
 use std::path::Path;
+use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
 use files::Files;
-use language::value::Data;
+use language::Value;
+use language::value::{Data, StoredFile};
 use model::{BlobHash, FileRef};
 use serde::{Deserialize, Serialize};
 
@@ -62,6 +64,12 @@ impl Input {
     pub(super) fn data(&self) -> Result<Data, String> {
         let data = Data::of_stored(self.file, &Files::single(&self.path)).map_err(|cause| self.unreadable(cause));
         self.check().and(data)
+    }
+
+    /// A reference to the file, however small. That is for a call alone: a molecule must hold few bytes itself.
+    pub(super) fn data_on_disk(&self) -> Result<Data, String> {
+        let file = Value::File(Rc::new(StoredFile { reference: self.file, files: Files::single(&self.path) }));
+        self.check().map(|()| Data::of(&file).unwrap_or_default())
     }
 
     /// Its contents, of which `files` gets a copy if they are large.

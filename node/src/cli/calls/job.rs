@@ -14,11 +14,13 @@ use crate::cli::prepare::halted;
 use crate::cli::problem::{Problem, Result};
 use crate::control::{Client, JobStatus};
 
-/// Up to this many calls get a bucket each. More are dealt into about this many buckets.
+/// Up to this many calls get a bucket each. More are dealt into at most this many buckets, as far as they fit.
 const BUCKETS: u64 = 256;
 /// A node drops a second of a long call, once, to give each call of its bucket one of its own. So that this costs
 /// little, a bucket that is shared is shared by many.
 const CALLS_A_SHARED_BUCKET: (u64, u64) = (16, 4096);
+/// So many trivial calls take longer than a step's overhead. Buckets grow to that size once there are as many of them.
+const CALLS_WORTH_A_STEP: u64 = 64;
 /// A worker must fetch all of a bucket's files before it starts.
 const BYTES_A_BUCKET: u64 = 4 << 20;
 /// Buckets go to the node in batches of about this size, and are not held here for longer.
@@ -126,7 +128,8 @@ impl<'a> GridJob<'a> {
 
 fn calls_a_bucket(count: u64) -> u64 {
     let (fewest, most) = CALLS_A_SHARED_BUCKET;
-    if count <= BUCKETS { 1 } else { count.div_ceil(BUCKETS).clamp(fewest, most) }
+    let worth_a_step = count.div_ceil(CALLS_WORTH_A_STEP).min(CALLS_WORTH_A_STEP);
+    if count <= BUCKETS { 1 } else { count.div_ceil(BUCKETS).max(worth_a_step).clamp(fewest, most) }
 }
 
 /// The job with its rule and the common files, and no call yet.

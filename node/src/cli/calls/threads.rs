@@ -6,13 +6,14 @@ use std::thread;
 
 use files::Files;
 use kernels::{Call, ExternError, Meter, Poll};
-use language::value::Data;
+use language::value::{Data, INLINE_BYTES};
 use parking_lot::Mutex;
 
 use super::{Answer, Input, Request, Tool, program};
 use crate::cli::problem::{Problem, Result};
 
-const STACK_BYTES: usize = 16 << 20;
+/// Small files are read into memory only if they come to no more than this.
+const MOST_READ_BYTES: u64 = 4 << 20;
 
 pub struct Threads<'a> {
     pub tool: &'a Tool,
@@ -42,11 +43,11 @@ impl Threads<'_> {
         let must_stop = || has_failed.load(Relaxed) || (self.must_stop)();
         let work = || {
             let next = std::iter::from_fn(|| if must_stop() { None } else { requests.lock().next() });
-            self.work(next, deliver, &must_stop).inspect_err(|_| has_failed.store(true, Relaxed))
+            kernels::with_stack_for_commands(|| self.work(next, deliver, &must_stop))
+                .inspect_err(|_| has_failed.store(true, Relaxed))
         };
         thread::scope(|scope| {
-            let start =
-                |_| thread::Builder::new().name("calls".into()).stack_size(STACK_BYTES).spawn_scoped(scope, work);
+            let start = |_| thread::Builder::new().name("calls".into()).spawn_scoped(scope, work);
             let threads = (0..self.count).map(start).collect::<Result<Vec<_>, _>>();
             let threads = threads.inspect_err(|_| has_failed.store(true, Relaxed));
             let threads = threads.map_err(|cause| Problem::wrong(format!("cannot start a thread: {cause}")))?;
@@ -60,15 +61,15 @@ impl Threads<'_> {
         deliver: &dyn Fn(Answer) -> Result,
         must_stop: &dyn Fn() -> bool,
     ) -> Result {
-        let common = contents(&self.tool.common, Input::data).map_err(Problem::wrong)?;
-        // The small ones are in memory now, where they cannot change.
+        let common = contents(&self.tool.common, reader(&self.tool.common)).map_err(Problem::wrong)?;
+        // Those that are in memory now cannot change.
         let on_disk = self.tool.common.iter().zip(&common).filter(|(_, (_, data))| data.stored().is_some());
         let on_disk: Vec<_> = on_disk.map(|((_, input), _)| input).collect();
         let machine = sysinfo::System::host_name().unwrap_or_else(|_| "local".into());
         for request in requests {
             let (request, outputs) = (request?, Files::temporary_in(self.scratch));
             let mut answer = Answer { machine: machine.clone(), ..Answer::not_started(request.id, String::new()) };
-            match call_of(&request, Input::data) {
+            match call_of(&request, reader(&request.files)) {
                 Ok(mut call) => {
                     call.files.extend(common.iter().cloned());
                     if !self.attempt(call, request.repeat, &outputs, must_stop, &mut answer) {
@@ -113,6 +114,11 @@ impl Threads<'_> {
             }
         }
     }
+}
+
+fn reader(files: &[(String, Input)]) -> fn(&Input) -> Result<Data, String> {
+    let small = files.iter().map(|(_, input)| input.size()).filter(|&size| size <= INLINE_BYTES as u64);
+    if small.sum::<u64>() <= MOST_READ_BYTES { Input::data } else { Input::data_on_disk }
 }
 
 pub(super) fn contents(

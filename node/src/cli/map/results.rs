@@ -68,6 +68,8 @@ pub struct Results {
     /// By row.
     pub standings: Vec<Standing>,
     pub counts: Counts,
+    /// The folder held nothing, so each row's number is free without a look.
+    was_empty: bool,
     unsynced: Option<Vec<PathBuf>>,
     _lock: File,
 }
@@ -120,6 +122,7 @@ impl Results {
             let problem = format!("{} exists, and is not a sweep's", root.join(SUMMARY).display());
             return Err(Problem::wrong(problem).help(advice));
         }
+        let was_empty = fs::read_dir(root).is_ok_and(|mut entries| entries.next().is_none());
         let lock = File::create(root.join(LOCK)).map_err(Problem::file("write in", root))?;
         // Some network file systems have no locks, which is no reason to refuse to work on them.
         if let Err(TryLockError::WouldBlock) = lock.try_lock() {
@@ -127,7 +130,7 @@ impl Results {
         }
         let (index, earlier) = Index::open(root).map_err(Problem::file("open", &root.join(INDEX)))?;
         let (standings, counts) = (Vec::with_capacity(rows as usize), Counts { rows, ..Counts::default() });
-        let mut results = Self { folder, index, earlier, standings, counts, unsynced: None, _lock: lock };
+        let mut results = Self { folder, index, earlier, standings, counts, was_empty, unsynced: None, _lock: lock };
         // A sweep that was killed has left its own.
         _ = fs::remove_dir_all(results.scratch());
         fs::create_dir(results.scratch()).map_err(Problem::file("write in", root))?;
@@ -201,7 +204,7 @@ impl Results {
                 Some(name) if round == 0 => format!("{folder}{name}"),
                 Some(name) => format!("{folder}{name}~{}", round + 1),
             };
-            if self.is_free(&name) {
+            if self.was_empty && row.name.is_none() || self.is_free(&name) {
                 return (name, round == 0);
             }
             round += 1;
@@ -275,6 +278,9 @@ impl Results {
             }
         }
         let mut written = self.write(row, &mut entry, &contents);
+        if written.is_err() && take(&mut self.was_empty) {
+            written = self.write(row, &mut entry, &contents);
+        }
         // A name that this file system cannot take is one row's trouble. A full disk is every row's.
         if let Err(cause) = &written
             && matches!(cause.kind(), ErrorKind::AlreadyExists | ErrorKind::InvalidFilename | ErrorKind::NotADirectory)

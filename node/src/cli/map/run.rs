@@ -72,7 +72,17 @@ impl<'a> Run<'a> {
         failure.as_ref().map_or(Ok(()), |problem| Err(Problem::rendered(problem.status, &problem.text)))
     }
 
-    pub fn write_summary(&self) -> Result {
+    /// Writes the last summary while the last rows are synced.
+    pub fn finish(&self) -> Result {
+        let summarised = thread::scope(|scope| {
+            // The sync below gives its error.
+            scope.spawn(|| self.sync());
+            self.write_summary()
+        });
+        self.sync().and(summarised)
+    }
+
+    fn write_summary(&self) -> Result {
         let standings = self.results.lock().standings.clone();
         let rows = self.rows.lock().reopen()?;
         self.summary.write(rows, &standings)
