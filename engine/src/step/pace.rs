@@ -62,8 +62,9 @@ pub(crate) struct Pace {
 struct Discretion {
     least_work: u64,
     free_molecules: u64,
-    /// The work of a molecule, as far as earlier steps found out.
-    known_cost: u64,
+    /// Whether a reaction may be dropped for being longer than was known. That must happen only once, and only the free
+    /// molecules of a single bucket are sure to keep the cost that it reveals.
+    may_be_surprised: bool,
     work_after_write: u64,
 }
 
@@ -92,7 +93,7 @@ impl Pace {
         let discretion = Discretion {
             least_work,
             free_molecules: free().fold(0, |sum, meta| sum.saturating_add(meta.molecules)),
-            known_cost: free().map(|meta| meta.cost).max().unwrap_or(0),
+            may_be_surprised: step.spent.len() == 1 && free().map(|meta| meta.cost).max() == Some(0),
             // A shared bucket that changes all the time is no reason for short steps.
             work_after_write: WORK_AFTER_WRITE << (step.version / 16).min(6),
         };
@@ -103,7 +104,7 @@ impl Pace {
     pub fn of_solution(molecules: u64, slice: u64, max_reactions: u64) -> Self {
         let least_work = molecules.saturating_mul(WORK_A_MOLECULE);
         let discretion =
-            Discretion { least_work, free_molecules: molecules, known_cost: 0, work_after_write: u64::MAX };
+            Discretion { least_work, free_molecules: molecules, may_be_surprised: true, work_after_write: u64::MAX };
         Self { ways: 1, slice, budget: u64::MAX, max_reactions, discretion: Some(discretion) }
     }
 
@@ -191,7 +192,7 @@ impl Host for Watch<'_> {
                 // Work past the slice's end belongs to one reaction. Once that is known to be long, it is let finish.
                 let overrun = work.saturating_sub(self.slice_end);
                 let surprising =
-                    discretion.known_cost == 0 && overrun > discretion.least_work.max(50 * self.pace.slice);
+                    discretion.may_be_surprised && overrun > discretion.least_work.max(50 * self.pace.slice);
                 ways > 1 && self.others_wait && surprising && overrun < MOST_WORK_DROPPED
             }
             _ => false,

@@ -44,15 +44,15 @@ impl Readiness {
 /// Tries a sandbox now, for `doctor`.
 pub fn finding(has_consent: bool) -> Finding {
     let (severity, text, advice) = match sandbox::check() {
-        Ok(()) if has_consent => (Severity::Fine, "other members' native commands run here, in a sandbox", None),
+        Ok(()) if has_consent => (Severity::Fine, "Other members' native commands run here, in a sandbox.", None),
         Ok(()) => (
             Severity::Fine,
-            "native commands can run here, but only this node's own",
-            Some("`brownian config set native true` takes other members' too".into()),
+            "Native commands can run here, but only this node's own.",
+            Some("`brownian config set native true` takes other members' too.".into()),
         ),
         Err(why) => {
             let severity = if has_consent { Severity::Problem } else { Severity::Warning };
-            (severity, "no sandbox can be made here, so the node takes no native commands", Some(why))
+            (severity, "No sandbox can be made here, so this node takes no native commands.", Some(why + "."))
         }
     };
     Finding { severity, text: text.into(), advice }

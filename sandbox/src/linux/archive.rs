@@ -6,7 +6,7 @@
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::fs::{self, File, Metadata};
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -23,6 +23,8 @@ const PACK_BYTES: u64 = 1 << 20;
 const COMPRESSION_LEVEL: i32 = 3;
 /// More than the headers of any one entry take.
 const HEADER_BYTES: u64 = 64 << 10;
+
+const PROGRESS: &str = ".progress";
 
 /// What goes at an absolute path. A directory has no source, and a symbolic link is its own.
 pub type Listing = BTreeMap<PathBuf, Option<Source>>;
@@ -92,24 +94,41 @@ pub fn write(items: &[Item], files: &Files) -> io::Result<FileRef> {
     archive.into_inner()?.finish()?.finish()
 }
 
-/// Writes nothing outside `tree`, and no more than the layer has declared.
+/// Writes nothing outside `tree`, and no more than the layer has declared. It goes on where an earlier call for the
+/// same tree stopped, so that a worker whose steps keep being cancelled still gets to the end.
 pub fn unpack(layer: &Layer, files: &Files, tree: &Path, poll: Poll) -> io::Result<()> {
+    let progress = tree.join(PROGRESS);
+    let noted = fs::read_to_string(&progress).ok().and_then(|text| {
+        let (packs, room) = text.split_once(' ')?;
+        Some((packs.parse().ok()?, room.parse().ok()?))
+    });
+    let (done, mut room) = noted.unwrap_or((0, layer.bytes));
+    // A pack could have an entry of that name, so the note exists only while none is being unpacked.
+    _ = fs::remove_file(&progress);
+    for (index, pack) in layer.packs.iter().enumerate().skip(done) {
+        let note = format!("{index} {room}");
+        unpack_one(files.open(pack)?, tree, &mut room, poll).inspect_err(|_| {
+            _ = fs::remove_file(&progress);
+            _ = File::create_new(&progress).and_then(|mut file| file.write_all(note.as_bytes()));
+        })?;
+    }
+    Ok(())
+}
+
+fn unpack_one(pack: File, tree: &Path, room: &mut u64, poll: Poll) -> io::Result<()> {
     let damaged = |why: &str| io::Error::new(io::ErrorKind::InvalidData, format!("the job's files are damaged: {why}"));
-    let mut room = layer.bytes;
-    for pack in &layer.packs {
-        let allowed = Cell::new(HEADER_BYTES);
-        let mut archive = tar::Archive::new(Rationed(Polled(zstd::Decoder::new(files.open(pack)?)?, poll), &allowed));
-        for entry in archive.entries()? {
-            let mut entry = entry?;
-            room = room.checked_sub(disk_for(entry.size())).ok_or_else(|| damaged("they are larger than declared"))?;
-            allowed.set(entry.size().saturating_add(HEADER_BYTES));
-            let is_plain =
-                [EntryType::Regular, EntryType::Directory, EntryType::Symlink].contains(&entry.header().entry_type());
-            // A directory that the archive only implied would take disk that was not counted.
-            let has_parent = tree.join(entry.path()?).parent().is_some_and(Path::is_dir);
-            if !(is_plain && has_parent && entry.unpack_in(tree)?) {
-                return Err(damaged(&format!("{} cannot be unpacked", entry.path()?.display())));
-            }
+    let allowed = Cell::new(HEADER_BYTES);
+    let mut archive = tar::Archive::new(Rationed(Polled(zstd::Decoder::new(pack)?, poll), &allowed));
+    for entry in archive.entries()? {
+        let mut entry = entry?;
+        *room = room.checked_sub(disk_for(entry.size())).ok_or_else(|| damaged("they are larger than declared"))?;
+        allowed.set(entry.size().saturating_add(HEADER_BYTES));
+        let is_plain =
+            [EntryType::Regular, EntryType::Directory, EntryType::Symlink].contains(&entry.header().entry_type());
+        // A directory that the archive only implied would take disk that was not counted.
+        let has_parent = tree.join(entry.path()?).parent().is_some_and(Path::is_dir);
+        if !(is_plain && has_parent && entry.unpack_in(tree)?) {
+            return Err(damaged(&format!("{} cannot be unpacked", entry.path()?.display())));
         }
     }
     Ok(())
@@ -145,6 +164,30 @@ mod tests {
         }
         let pack = files.import_from(&zstd::encode_all(&archive.into_inner()?[..], 1)?[..])?;
         unpack(&Layer { roots: Vec::new(), packs: vec![pack], bytes }, &files, tree, &|| Ok(()))
+    }
+
+    #[test]
+    fn unpacking_goes_on_where_it_was_interrupted() {
+        let (folder, files) = (tempfile::tempdir().unwrap(), Files::temporary());
+        let (source, cache) = (folder.path().join("source"), super::super::cache::Cache(folder.path().join("cache")));
+        fs::write(&source, "text").unwrap();
+        let file = |number| {
+            (format!("/{number}").into(), Some(Source { path: source.clone(), file: source.metadata().unwrap() }))
+        };
+        let listing: Listing = (0..20).map(file).collect();
+        let packs = listing.iter().map(|item| write(&[item], &files).unwrap()).collect();
+        let layer = Layer { roots: Vec::new(), packs, bytes: 20 * BLOCK };
+        // No one attempt may read more than a few of the packs.
+        let attempt = |_| {
+            let polls = Cell::new(0);
+            let poll = || if polls.replace(polls.get() + 1) < 15 { Ok(()) } else { Err(io::ErrorKind::Other.into()) };
+            cache.get("key", &poll, |tree| unpack(&layer, &files, tree, &poll).map(|()| 1)).ok()
+        };
+        assert!(attempt(0).is_none());
+        let entry = (0..20).find_map(attempt).unwrap();
+        let texts: Vec<_> =
+            fs::read_dir(&entry.path).unwrap().map(|file| fs::read(file.unwrap().path()).unwrap()).collect();
+        assert_eq!(texts, [b"text"; 20]);
     }
 
     #[test]

@@ -18,6 +18,11 @@ const LABEL: &str = "label";
 /// Says that the contents have reached the disk. Without it, they are trusted only until the machine starts again.
 const SYNCED: &str = "synced";
 
+/// Holds the boot in which filling was interrupted. The next to fill the entry in that boot finds what was done.
+const INTERRUPTED: &str = "interrupted";
+/// How long an interrupted entry waits for that.
+const RESUMPTION_TIME: Duration = Duration::from_secs(60);
+
 static BOOT: LazyLock<String> =
     LazyLock::new(|| fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default());
 
@@ -63,6 +68,7 @@ pub fn remove_unless_locked(directory: &Path) -> bool {
 
 impl Cache {
     /// Unless the entry is there, `fill` makes it and returns its size. `poll` is called while another is doing that.
+    /// After `poll` has ended one `fill`, the next is given the directory as that left it.
     pub fn get(&self, key: &str, poll: Poll, mut fill: impl FnMut(&Path) -> io::Result<u64>) -> io::Result<Entry> {
         let entry = self.0.join(key);
         let path = entry.join(CONTENTS);
@@ -80,7 +86,13 @@ impl Cache {
                     return Ok(Entry { path, lock, is_transient: false });
                 }
                 if is_taken(lock.try_lock())? && is_current() && read_label(&entry).is_none() {
-                    let bytes = refill(&path, &mut fill).inspect_err(|_| _ = scratch::remove(&entry))?;
+                    let bytes = refill(&path, &mut fill).inspect_err(|_| {
+                        _ = if poll().is_err() {
+                            fs::write(entry.join(INTERRUPTED), &*BOOT)
+                        } else {
+                            scratch::remove(&entry)
+                        };
+                    })?;
                     fs::write(entry.join(LABEL), format!("{bytes} {}", *BOOT))?;
                     continue;
                 }
@@ -100,8 +112,9 @@ impl Cache {
         entries.sort_unstable();
         let mut total: u64 = entries.iter().filter_map(|(_, size, _)| *size).sum();
         let mut held = Holdings::default();
-        for (_, size, path) in entries {
-            if (size.is_none() || total > bytes) && remove_unless_locked(&path) {
+        for (changed, size, path) in entries {
+            let is_leftover = size.is_none() && changed.elapsed().is_ok_and(|age| age > RESUMPTION_TIME);
+            if (is_leftover || (size.is_some() && total > bytes)) && remove_unless_locked(&path) {
                 total -= size.unwrap_or(0);
             } else if File::open(&path).is_ok_and(|lock| lock.try_lock().is_ok()) {
                 held.unused += size.unwrap_or(0);
@@ -122,10 +135,13 @@ fn is_taken(lock: Result<(), fs::TryLockError>) -> io::Result<bool> {
 
 fn refill(contents: &Path, fill: impl FnOnce(&Path) -> io::Result<u64>) -> io::Result<u64> {
     _ = fs::remove_file(contents.with_file_name(SYNCED));
-    if contents.exists() {
+    let mark = contents.with_file_name(INTERRUPTED);
+    let goes_on = fs::read_to_string(&mark).is_ok_and(|boot| boot == *BOOT);
+    _ = fs::remove_file(mark);
+    if !goes_on && contents.exists() {
         scratch::remove(contents)?;
     }
-    fs::create_dir(contents)?;
+    fs::create_dir_all(contents)?;
     fs::set_permissions(contents, Permissions::from_mode(0o755))?;
     fill(contents)
 }

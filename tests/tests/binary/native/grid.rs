@@ -103,6 +103,14 @@ fn a_call_runs_at_the_lowest_priority_stops_for_a_pause_and_dies_with_its_node()
 }
 
 #[test]
+fn a_long_call_between_two_reactants_is_let_finish() {
+    let Grid { submitter, workers } = consenting(1);
+    workers[0].ok("config set threads 2");
+    script(&submitter, "tool", "sleep 4; echo slept");
+    assert_has(&submitter.ok("submit job.hocl --wait"), &["\"slept\""]);
+}
+
+#[test]
 fn withdrawing_consent_ends_a_running_call() {
     let Grid { submitter, workers } = consenting(1);
     let name = marker(&submitter);
