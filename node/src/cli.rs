@@ -43,6 +43,12 @@ use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use config::Dirs;
 use model::JobId;
 
+// What the dashboard shows as the commands do.
+pub(crate) use self::map::status::{SweepStatus, folder_of};
+pub(crate) use self::map::summary::{COLUMNS as SUMMARY_COLUMNS, SUMMARY};
+pub(crate) use self::members::{Names, state_of};
+pub(crate) use self::progress::{Census, time_left};
+pub(crate) use self::status::reasons_to_wait;
 use crate::control::Client;
 use problem::Result;
 

@@ -6,7 +6,9 @@
 mod api;
 mod download;
 mod guard;
+mod jobs;
 pub mod metrics;
+mod sweep;
 
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::PathBuf;
@@ -23,17 +25,24 @@ use tracing::warn;
 use self::guard::Secrets;
 use crate::control::Links;
 
-const SCRIPT: &str = "text/javascript; charset=utf-8";
-const FILES: [(&str, &str, &str); 9] = [
-    ("", "text/html; charset=utf-8", include_str!("dashboard/page/index.html")),
-    ("icon.svg", "image/svg+xml", include_str!("dashboard/page/icon.svg")),
-    ("style.css", "text/css; charset=utf-8", include_str!("dashboard/page/style.css")),
-    ("app.js", SCRIPT, include_str!("dashboard/page/app.js")),
-    ("chart.js", SCRIPT, include_str!("dashboard/page/chart.js")),
-    ("common.js", SCRIPT, include_str!("dashboard/page/common.js")),
-    ("jobs.js", SCRIPT, include_str!("dashboard/page/jobs.js")),
-    ("machine.js", SCRIPT, include_str!("dashboard/page/machine.js")),
-    ("settings.js", SCRIPT, include_str!("dashboard/page/settings.js")),
+macro_rules! page_files {
+    ($($name:literal),*) => { [$(($name, include_str!(concat!("dashboard/page/", $name)))),*] };
+}
+
+const FILES: [(&str, &str); 13] = page_files![
+    "index.html",
+    "icon.svg",
+    "style.css",
+    "app.js",
+    "card.js",
+    "chart.js",
+    "dom.js",
+    "fleet.js",
+    "jobs.js",
+    "machine.js",
+    "node.js",
+    "settings.js",
+    "words.js"
 ];
 
 pub struct Dashboard {
@@ -50,6 +59,7 @@ struct Site {
     port: u16,
     program: Option<PathBuf>,
     secrets: Secrets,
+    watch: Mutex<jobs::Watch>,
 }
 
 impl Dashboard {
@@ -75,7 +85,13 @@ impl Dashboard {
             .map_err(|cause| io::Error::other(format!("the dashboard cannot listen on port {port}: {cause}")))?;
         listener.set_nonblocking(true)?;
         let (port, secrets) = (listener.local_addr()?.port(), Secrets::new(&self.dirs)?);
-        let site = Arc::new(Site { dirs: self.dirs.clone(), port, program: self.program.clone(), secrets });
+        let site = Arc::new(Site {
+            dirs: self.dirs.clone(),
+            port,
+            program: self.program.clone(),
+            secrets,
+            watch: Mutex::default(),
+        });
         let (runtime, routes) = (tokio::runtime::Builder::new_current_thread().enable_all().build()?, routes(&site));
         thread::Builder::new().name("dashboard".into()).spawn(move || {
             let serving = async { axum::serve(tokio::net::TcpListener::from_std(listener)?, routes).await };
@@ -88,7 +104,13 @@ impl Dashboard {
 }
 
 fn routes(site: &Arc<Site>) -> Router {
-    let files = FILES.into_iter().fold(Router::new(), |routes, (name, kind, text)| {
+    let files = FILES.into_iter().fold(Router::new(), |routes, (name, text)| {
+        let (name, kind) = match name {
+            "index.html" => ("", "text/html; charset=utf-8"),
+            "icon.svg" => (name, "image/svg+xml"),
+            "style.css" => (name, "text/css; charset=utf-8"),
+            _ => (name, "text/javascript; charset=utf-8"),
+        };
         routes.route(&format!("/{{token}}/{name}"), get(move || async move { ([(CONTENT_TYPE, kind)], text) }))
     });
     files
@@ -97,6 +119,11 @@ fn routes(site: &Arc<Site>) -> Router {
         .route("/{token}/api/settings", get(api::settings).post(api::change_settings))
         .route("/{token}/api/jobs/{job}/result", get(download::result))
         .route("/{token}/api/jobs/{job}/failures", get(download::failures))
+        .route("/{token}/api/jobs/{job}/files", get(download::files))
+        .route("/{token}/api/jobs/{job}/file", get(download::file))
+        .route("/{token}/api/jobs/{job}/rows", get(download::rows))
+        .route("/{token}/api/jobs/{job}/order", post(api::order))
+        .route("/{token}/api/refuse", post(api::refuse))
         .route("/metrics", get(api::metrics))
         .layer(axum::middleware::from_fn_with_state(site.clone(), guard::check))
         .with_state(site.clone())

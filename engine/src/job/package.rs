@@ -26,6 +26,14 @@ struct Manifest {
     constants: Vec<(usize, Option<Bytes>)>,
 }
 
+impl super::Job {
+    /// The program alone, from a package's first blob. No constant is read and no kernel is compiled.
+    pub fn program_in(manifest: &[u8]) -> Result<language::Program, Trouble> {
+        let manifest: Manifest = cbor4ii::serde::from_slice(manifest).map_err(Trouble::damaged)?;
+        Ok(language::compile(&manifest.source_name, &manifest.source).map_err(Trouble::damaged)?.program)
+    }
+}
+
 impl Package {
     pub fn encode(&self) -> Vec<Bytes> {
         let inline = |bytes: &Bytes| bytes.len() <= INLINE_BYTES && model::attached_files(bytes).is_empty();

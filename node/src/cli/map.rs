@@ -12,7 +12,7 @@ mod rows;
 mod run;
 mod sources;
 pub(crate) mod status;
-mod summary;
+pub(crate) mod summary;
 mod sweep;
 mod template;
 mod venue;

@@ -20,7 +20,11 @@ pub struct Names(HashMap<PeerId, String>);
 
 impl Names {
     pub fn ask(client: &mut Client) -> Result<Self> {
-        Ok(Self(client.members()?.into_iter().map(|member| (member.id, member.name)).collect()))
+        Ok(Self::of(&client.members()?))
+    }
+
+    pub fn of(members: &[MemberInfo]) -> Self {
+        Self(members.iter().map(|member| (member.id, member.name.clone())).collect())
     }
 
     pub fn name(&self, id: PeerId) -> &str {
@@ -229,7 +233,7 @@ pub struct Members {
     node: NodeArgs,
 }
 
-fn state_of(member: &MemberInfo) -> &'static str {
+pub fn state_of(member: &MemberInfo) -> &'static str {
     match member.lapsed {
         Some(Distrust::Revoked) => "revoked",
         Some(_) => "lapsed",

@@ -59,6 +59,10 @@ impl Census {
         self.total
     }
 
+    pub fn tags(&self) -> impl Iterator<Item = (&str, u64)> {
+        self.tags.iter().map(|(tag, &count)| (tag.as_str(), count))
+    }
+
     pub fn with_tag(&self, tag: &str) -> u64 {
         self.tags.get(tag).copied().unwrap_or(0)
     }
@@ -79,7 +83,7 @@ struct Sample {
 }
 
 /// The time that a stock will last, given only if it has fallen all along, at much the same rate in both halves.
-fn time_left(history: &[(Duration, u64)]) -> Option<Duration> {
+pub fn time_left(history: &[(Duration, u64)]) -> Option<Duration> {
     let (first, middle, last) = (history.first()?, history.get(history.len() / 2)?, history.last()?);
     if last.0 - first.0 < STEADY_FOR || history.windows(2).any(|pair| pair[1].1 > pair[0].1) {
         return None;

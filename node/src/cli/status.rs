@@ -132,9 +132,7 @@ fn show_job(
             sheet.add("solution", [format!("{census} in {}, {}", count(job.buckets, "bucket"), ByteSize(job.bytes))]);
         }
         sheet.add("at work", [format!("{} of {}", job.peers_at_work, count(job.members.into(), "member"))]);
-        let obstacles = names.obstacles(job);
-        let why = if obstacles.is_empty() || job.state == JobState::Waiting { why_few_work(job) } else { None };
-        sheet.add("why", why.into_iter().chain(obstacles));
+        sheet.add("why", reasons_to_wait(job, names));
         sheet.add("keeper", job.keeper.map(|keeper| names.show(keeper)));
         let safety = if job.handed_over { "may leave" } else { "must stay: no other member holds all of the job" };
         sheet.add("submitter", [safety.into()]);
@@ -153,6 +151,13 @@ fn show_job(
 
 fn name_of(job: &JobStatus, rule: RuleId) -> &str {
     job.rule_names.get(rule.0 as usize).map_or("_", |name| name)
+}
+
+/// What holds a job up, a line for each cause.
+pub fn reasons_to_wait(job: &JobStatus, names: &Names) -> Vec<String> {
+    let obstacles = names.obstacles(job);
+    let why = if obstacles.is_empty() || job.state == JobState::Waiting { why_few_work(job) } else { None };
+    why.into_iter().chain(obstacles).collect()
 }
 
 /// Why at most one machine is busy, if that is so.

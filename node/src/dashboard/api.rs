@@ -1,22 +1,23 @@
-//! What the page asks of the node. `page/common.js` describes the answers' types.
+//! What the page asks of the node. `page/node.js` describes the answers' types.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::Json;
-use axum::extract::State;
+use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
-use config::Key;
+use config::{Key, SettingsFile};
+use model::trust::Rights;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::jobs::Selection;
 use super::{Site, metrics};
-use crate::control::{Client, Error, JobStatus, MemberInfo, PeerInfo};
+use crate::cli::state_of;
+use crate::control::{Client, Error, Limits, MemberInfo, NodeStatus, OtherVersion, PeerInfo};
 use crate::guest::{memory, settings};
-
-/// The page shows every job that has not ended, and this many of the latest that have.
-const ENDED_JOBS: usize = 50;
 
 pub struct Refusal(StatusCode, String);
 
@@ -43,24 +44,58 @@ pub async fn blocking<T: Send + 'static>(
     Ok(tokio::task::spawn_blocking(work).await.map_err(|error| Error::Io(error.into()))??)
 }
 
-pub async fn state(State(site): State<Arc<Site>>) -> Result<Json<Value>, Refusal> {
-    blocking(move || describe(&mut Client::connect(&site.dirs)?)).await.map(Json)
+pub async fn state(State(site): State<Arc<Site>>, Query(jobs): Query<Selection>) -> Result<Json<Value>, Refusal> {
+    blocking(move || describe(&site, &jobs)).await.map(Json)
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Order {
+    Cancel,
+    Resume,
+}
+
+pub async fn order(
+    State(site): State<Arc<Site>>,
+    Path((_, job)): Path<(String, String)>,
+    Json(order): Json<Order>,
+) -> Result<(), Refusal> {
+    blocking(move || {
+        let mut client = Client::connect(&site.dirs)?;
+        let job = client.find(&job)?;
+        match order {
+            Order::Cancel => client.cancel(job),
+            Order::Resume => client.resume(job, Limits::default()),
+        }
+    })
+    .await
+}
+
+#[derive(Deserialize)]
+pub struct Refuse {
+    submitter: String,
+    refuse: bool,
+}
+
+pub async fn refuse(State(site): State<Arc<Site>>, Json(choice): Json<Refuse>) -> Result<(), Refusal> {
+    blocking(move || Client::connect(&site.dirs)?.refuse(&choice.submitter, choice.refuse).map(drop)).await
 }
 
 pub async fn pause(State(site): State<Arc<Site>>, Json(paused): Json<bool>) -> Result<(), Refusal> {
     blocking(move || Client::connect(&site.dirs)?.pause(paused)).await
 }
 
-pub async fn settings(State(site): State<Arc<Site>>) -> Result<Json<Vec<settings::Entry>>, Refusal> {
-    let (entries, _) = blocking(move || settings::list_leniently(&site.dirs)).await?;
-    Ok(Json(entries.into_iter().filter(|entry| entry.is_live).collect()))
+pub async fn settings(State(site): State<Arc<Site>>) -> Result<Json<Value>, Refusal> {
+    let (mut entries, problem) = blocking(move || settings::list_leniently(&site.dirs)).await?;
+    entries.retain(|entry| entry.is_live);
+    Ok(Json(json!({ "settings": entries, "problem": problem })))
 }
 
-/// An empty text brings the default back.
+/// An empty text brings the default back. Answers with what is wrong with each value, and saves only if nothing is.
 pub async fn change_settings(
     State(site): State<Arc<Site>>,
     Json(changes): Json<BTreeMap<String, String>>,
-) -> Result<(), Refusal> {
+) -> Result<Json<BTreeMap<&'static str, String>>, Refusal> {
     let find = |name: &str| match Key::find(name)? {
         key if key.is_live() => Ok(key),
         key => Err(format!("{} can be changed only with `brownian config`", key.name)),
@@ -68,7 +103,15 @@ pub async fn change_settings(
     blocking(move || {
         let changes: Result<Vec<_>, _> =
             changes.iter().map(|(name, text)| Ok((find(name)?, Some(&text[..])))).collect();
-        settings::change(&site.dirs, &changes.map_err(Error::Invalid)?).map(drop)
+        let changes = changes.map_err(Error::Invalid)?;
+        let mut trial = SettingsFile::open(&site.dirs).map_err(|error| Error::Invalid(error.to_string()))?;
+        let problems =
+            changes.iter().filter_map(|&(key, text)| Some((key.name, trial.set(key, text).err()?.to_string())));
+        let problems: BTreeMap<_, _> = problems.collect();
+        if problems.is_empty() {
+            settings::change(&site.dirs, &changes)?;
+        }
+        Ok(Json(problems))
     })
     .await
 }
@@ -78,58 +121,57 @@ pub async fn metrics(State(site): State<Arc<Site>>) -> Result<impl IntoResponse,
     Ok(([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text))
 }
 
-fn describe(client: &mut Client) -> Result<Value, Error> {
+fn describe(site: &Site, selection: &Selection) -> Result<Value, Error> {
+    let client = &mut Client::connect(&site.dirs)?;
     let (node, peers, members) = (client.status()?, client.peers()?, client.members()?);
-    let (ended, live): (Vec<_>, Vec<_>) = client.jobs()?.into_iter().rev().partition(|job| job.state.has_ended());
+    let (jobs, more_jobs) = site.watch.lock().list((client, &site.dirs), (&node, &members), selection)?;
+    let unlisted = node.other_versions.iter().filter(|other| members.iter().all(|member| member.id != other.id));
+    let members =
+        members.iter().map(|member| describe_member(member, &peers, &node)).chain(unlisted.map(describe_unlisted));
     Ok(json!({
         "node": {
             "id": node.id.to_string(),
-            "name": node.name,
             "activity": node.activity,
             "paused": node.paused,
-            "threads": node.threads,
             "running": node.running.iter().map(ToString::to_string).collect::<Vec<_>>(),
             "reactions": node.reactions,
-            "steps": node.steps,
             "sent": node.bytes_sent,
             "received": node.bytes_received,
             "disk": node.disk_bytes,
             "memory": memory::Watch::default().resident(),
+            "given": node.given,
         },
-        "members": members.iter().map(|member| describe_member(member, &peers)).collect::<Vec<_>>(),
-        "jobs": live.iter().chain(ended.iter().take(ENDED_JOBS)).map(describe_job).collect::<Vec<_>>(),
+        "members": members.collect::<Vec<_>>(),
+        "jobs": jobs,
+        "moreJobs": more_jobs,
     }))
 }
 
-fn describe_member(member: &MemberInfo, peers: &[PeerInfo]) -> Value {
+fn describe_member(member: &MemberInfo, peers: &[PeerInfo], node: &NodeStatus) -> Value {
     let peer = peers.iter().find(|peer| peer.id == member.id);
+    let state = match (state_of(member), member.activity) {
+        ("up" | "this node", Some(activity)) => activity.to_string(),
+        ("this node", None) => "up".into(),
+        ("away", _) => "gone".into(),
+        (state, _) => state.into(),
+    };
     json!({
         "id": member.id.to_string(),
         "name": member.name,
-        "up": member.up || member.is_me,
+        "up": member.up,
+        "state": state,
+        "lastSeen": member.last_seen,
+        "machine": member.machine,
         "route": peer.map(|peer| peer.route),
         "roundTripMs": peer.and_then(|peer| peer.round_trip_ms),
         "reactions": member.credit.reactions,
-        "millis": member.credit.millis,
-        "banned": member.credit.banned,
+        "cpuMs": member.credit.cpu_millis,
+        "submits": member.lapsed.is_none() && member.standing.rights.contains(Rights::SUBMIT),
+        "refused": node.refused.contains(&member.id),
     })
 }
 
-fn describe_job(job: &JobStatus) -> Value {
-    let shares = job.peers.iter().map(|(id, share)| json!({ "id": id.to_string(), "reactions": share.reactions }));
-    json!({
-        "id": job.id.to_string(),
-        "name": job.name,
-        "owner": job.submitter.to_string(),
-        "state": job.state.to_string(),
-        "ended": job.state.has_ended(),
-        "ageMs": job.age_ms,
-        "reactions": job.tally.reactions(),
-        "molecules": job.molecules,
-        "peersAtWork": job.peers_at_work,
-        "failure": job.failure.as_ref().map(|failure| &failure.message),
-        "failures": job.tally.failures,
-        "trouble": job.obstacles.values().next().map(ToString::to_string),
-        "shares": shares.collect::<Vec<_>>(),
-    })
+/// A member of another version whose certificate this node has never had.
+fn describe_unlisted(member: &OtherVersion) -> Value {
+    json!({ "id": member.id.to_string(), "name": member.name, "up": false, "state": "other version" })
 }

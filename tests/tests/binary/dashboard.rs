@@ -77,7 +77,10 @@ fn it_changes_only_live_settings_and_all_of_them_or_none() {
     let node = Node::new(1, "");
     let page = Page::open(&node);
     assert_has(&page.ask("api/settings", r#"{"listen": "/ip4/127.0.0.1/tcp/1"}"#), &["400", "brownian config"]);
-    assert_has(&page.ask("api/settings", r#"{"disk": "1 GB", "threads": "x"}"#), &["400", "whole number"]);
+    assert_has(
+        &page.ask("api/settings", r#"{"disk": "1 GB", "threads": "x"}"#),
+        &[r#"{"threads":"threads takes a whole number"#],
+    );
     node.run("config get disk").prints("20 GB\n");
     assert_eq!(status(&page.ask("api/settings", r#"{"threads": "4"}"#)), "200");
     assert_eq!(node.ask("status --json")["threads"], 4);
@@ -90,10 +93,23 @@ fn a_result_downloads_under_a_harmless_name() {
     let (page, jobs) = (Page::open(&node), node.ask("jobs --json"));
     let job = jobs[0]["id"].as_str().unwrap();
     let response = page.ask(&format!("api/jobs/{job}/result"), "");
-    assert_has(&response, &[&format!("filename=\"----a--b-{}.txt\"", &job[..8])]);
+    assert_has(&response, &[&format!("filename*=UTF-8''%2D%2D%2D%2Da%2D%2Db%2D{}%2Etxt", &job[..8])]);
     assert_eq!(response.split_once("\r\n\r\n").unwrap().1, sum_of_squares(100));
     assert_has(&page.ask(&format!("api/jobs/{job}/result?format=csv"), ""), &["Sum,100,338350"]);
     assert_has(&page.ask("api/jobs/--help/result", ""), &["400", "knows no job"]);
+}
+
+#[test]
+fn a_file_of_a_result_downloads_and_no_other_file_does() {
+    let node = Node::new(1, "");
+    node.write("files.hocl", r#"< File:"plots/a b.txt":"drawn", Total:3 >"#);
+    node.ok("submit files.hocl --wait");
+    let page = Page::open(&node);
+    assert_has(&page.ask("api/jobs/files/files", ""), &[r#"{"name":"plots/a b.txt","bytes":5}"#, "Total.csv"]);
+    assert!(page.ask("api/jobs/files/file?name=plots/a+b.txt", "").ends_with("\r\n\r\ndrawn"));
+    for name in ["../node.key", "plots", "", &node.path("files.hocl").display().to_string()] {
+        assert_has(&page.ask(&format!("api/jobs/files/file?name={name}"), ""), &["400", "no file"]);
+    }
 }
 
 #[test]

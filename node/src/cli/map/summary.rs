@@ -13,7 +13,7 @@ use crate::cli::problem::{Problem, Result};
 use crate::cli::words::shortened;
 
 pub const SUMMARY: &str = "summary.csv";
-const COLUMNS: [&str; 10] = [
+pub const COLUMNS: [&str; 10] = [
     "status",
     "output",
     "output_file",

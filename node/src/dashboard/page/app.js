@@ -1,48 +1,54 @@
 // Asks the node for its state once a second while the page can be seen, and hands it to the views.
 
-import { ask, explain, find, write } from "./common.js";
-import { showGrid } from "./jobs.js";
-import { showMachine } from "./machine.js";
-import { startSettings } from "./settings.js";
+import { find, show } from "./dom.js";
+import { showFleet } from "./fleet.js";
+import { jobsQuery, showJobs } from "./jobs.js";
+import { showMachine, showSilence } from "./machine.js";
+import { PATIENCE_MS, ask, explain, news, showRefusal } from "./node.js";
+import { refreshSettings } from "./settings.js";
 
 const PERIOD_MS = 1000;
+const VIEWS = ["#machine", "#grid", "#fleet"];
 
-const pause = /** @type {HTMLButtonElement} */ (find("#pause"));
-let isPaused = false;
+/** Counts the requests for the state, so that a slow answer never replaces a later one. */
+let asked = 0;
 
 function showView() {
-  const view = location.hash === "#grid" ? "#grid" : "#machine";
-  for (const link of document.querySelectorAll("a")) {
+  const view = VIEWS.includes(location.hash) ? location.hash : "#machine";
+  for (const link of find("nav").querySelectorAll("a")) {
     link.ariaCurrent = String(link.hash === view);
     find(link.hash).hidden = link.hash !== view;
   }
+  document.body.style.minHeight = "";
   scrollTo(0, 0);
 }
 
-/** @param {string} text */
-function showTrouble(text) {
-  write(find("#trouble"), text);
-  find("#trouble").hidden = !text;
-  document.body.classList.toggle("offline", Boolean(text));
-  pause.disabled = Boolean(text);
-}
-
 async function refresh() {
-  const state = /** @type {import("./common.js").State} */ (await (await ask("state")).json());
-  isPaused = state.node.paused;
-  showMachine(state);
-  showGrid(state);
+  const turn = ++asked;
+  let silence = "";
+  try {
+    const response = await ask(`state?${jobsQuery()}`, { patienceMs: PATIENCE_MS });
+    const state = /** @type {import("./node.js").State} */ (await response.json());
+    if (turn !== asked) return;
+    showMachine(state);
+    showJobs(state);
+    showFleet(state);
+    if (!find("#machine").hidden) await refreshSettings();
+  } catch (error) {
+    silence = `${explain(error)} What this page shows is out of date.`;
+    showSilence();
+  }
+  show(find("#silence"), silence);
+  document.body.classList.toggle("offline", Boolean(silence));
 }
 
 async function poll() {
-  if (!document.hidden) showTrouble(await refresh().then(() => "", explain));
+  if (!document.hidden) await refresh();
   setTimeout(poll, PERIOD_MS);
 }
 
-pause.addEventListener("click", async () => {
-  showTrouble(await ask("pause", !isPaused).then(refresh).then(() => "", explain));
-});
+find("#refusal button").addEventListener("click", () => showRefusal(""));
+news.addEventListener("changed", refresh);
 addEventListener("hashchange", showView);
 showView();
-startSettings();
 poll();

@@ -1,21 +1,29 @@
 // The volunteer's view: what this machine does, and what it has given.
 
 import { Chart } from "./chart.js";
-import { count, duration, find, make, nameOf, size, write } from "./common.js";
+import { List, find, fromTemplate, write } from "./dom.js";
+import { onPress, tell } from "./node.js";
+import { count, counted, date, duration, nameOf, size } from "./words.js";
 
 const charts = find("#machine-charts");
 const threads = new Chart(charts, "Threads at work");
 const reactions = new Chart(charts, "Reactions a second");
 const traffic = new Chart(charts, "Network", (bytes) => `${size(bytes)}/s`);
+const figures = new List(find("#figures"), () => ({ element: fromTemplate("#figure") }));
+let isPaused = false;
 
-/** @param {[label: string, value: string, note: string]} texts */
-function figure([label, value, note]) {
-  return make("div", "", make("dt", "", label), make("dd", "", value), make("dd", "", note));
+onPress(find("#pause"), () => tell("pause", !isPaused));
+
+export function showSilence() {
+  write(find("#activity"), "It is not known what the node is doing.");
+  write(find("#running"), "");
+  find("#light").className = "light";
 }
 
-/** @param {import("./common.js").State} state */
+/** @param {import("./node.js").State} state */
 export function showMachine(state) {
   const { node, members, jobs } = state;
+  isPaused = node.paused;
   write(find("#whoami"), nameOf(state, node.id));
   write(find("#activity"), node.activity.replace(/; `brownian unpause`.*/, "."));
   write(find("#pause"), node.paused ? "Unpause" : "Pause");
@@ -26,16 +34,18 @@ export function showMachine(state) {
   const company = `${others} other ${others === 1 ? "member is" : "members are"} up`;
   write(find("#running"), here.map((job) => `${job.name}, for ${nameOf(state, job.owner)}`).join("; ") || company);
 
-  const given = members.find((member) => member.id === node.id)?.millis ?? 0;
-  const all = members.reduce((sum, member) => sum + member.millis, 0);
-  find("#figures").replaceChildren(
-    figure(["Time given", duration(given), `${Math.round((100 * given) / (all || 1))}% of all members'`]),
-    figure(["Reactions", count(node.reactions), `in ${count(node.steps)} steps`]),
-    figure(["Memory", size(node.memory), "for the whole node"]),
-    figure(["Disk", size(node.disk), "of jobs' data"]),
-    figure(["Sent", size(node.sent), `and ${size(node.received)} received`]),
-  );
+  const since = node.given.since === null ? "in all" : `since ${date(node.given.since)}`;
+  const texts = [
+    ["CPU time given", duration(node.given.cpu_ms), since],
+    ["Reactions", count(node.given.reactions), `in ${counted(node.given.steps, "finished step")}, since then`],
+    ["Memory", size(node.memory), "now, for the whole node"],
+    ["Disk", size(node.disk), "now, for jobs' data"],
+    ["Sent", size(node.sent), `and ${size(node.received)} received, since the node started`],
+  ];
+  figures.show(texts, ([label]) => label ?? "", ({ element }, figure) => {
+    figure.forEach((text, place) => write(find(`:nth-child(${place + 1})`, element), text));
+  });
   threads.add(node.running.length);
-  reactions.addRate(node.reactions);
+  reactions.addRate(node.reactions, node.running.length === 0);
   traffic.addRate(node.sent + node.received);
 }
