@@ -53,6 +53,8 @@ pub struct Job {
     pub ended: Option<Arc<Archive>>,
     /// The state that the host was last told of.
     pub announced: Option<JobState>,
+    /// The next deadline of an open job that waits for molecules, and has no step here.
+    pub rests_until: Option<Duration>,
     keeper: Option<keep::Keeper>,
     steward: Option<steward::Steward>,
     follower: follow::Follower,
@@ -86,6 +88,7 @@ impl Job {
             disk: save::Disk::new(world.now),
             ended: None,
             announced: None,
+            rests_until: None,
             keeper: None,
             follower: follow::Follower::new(world.now),
             supply: supply::Supply::default(),

@@ -16,8 +16,8 @@ use crate::job::Job;
 use crate::pace::seconds;
 use crate::world::{Awaited, World};
 use crate::{
-    Action, Contribution, Entry, Event, FetchOutcome, JobStatus, Obstacle, Response, StepOutcome, StepRecord,
-    StepUnderWay, Token, Trust,
+    Action, Contribution, Entry, Event, FetchOutcome, Gossip, JobState, JobStatus, Obstacle, Response, StepOutcome,
+    StepRecord, StepUnderWay, Token, Trust,
 };
 use archive::Shelved;
 use door::Door;
@@ -35,6 +35,16 @@ pub struct Member {
     attachment: Attachment,
     stop_by: Option<Duration>,
     halved_at: Duration,
+}
+
+/// Which of the open jobs that wait for molecules an event can concern. Each such job has a heartbeat, so advancing all of
+/// them at every beat would cost the square of their number.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Audience {
+    All,
+    /// Those whose deadline has come.
+    Due,
+    DueAnd(JobId),
 }
 
 impl Member {
@@ -59,8 +69,13 @@ impl Member {
             return self.route(event);
         }
         self.world.wake = None;
+        let audience = match &event {
+            Event::Tick => Audience::Due,
+            Event::Gossip { gossip: Gossip::Seal { seal, .. }, .. } => Audience::DueAnd(seal.job),
+            _ => Audience::All,
+        };
         self.route(event);
-        self.advance();
+        self.advance_for(audience);
     }
 
     /// The job that an event is about, which the host must [restore](Self::restore) first if it has unloaded it.
@@ -297,18 +312,35 @@ impl Member {
     }
 
     fn advance(&mut self) {
-        self.world.load_elsewhere = self.jobs.values().map(Job::load).sum();
+        self.advance_for(Audience::All);
+    }
+
+    fn advance_for(&mut self, audience: Audience) {
+        let mut concerned = Vec::new();
+        for (&id, job) in &self.jobs {
+            let may_rest = audience != Audience::All && audience != Audience::DueAnd(id);
+            if !(may_rest && job.rests_until.is_some_and(|time| !self.world.due(time))) {
+                concerned.push(id);
+            }
+        }
+        // A job that rests has no step, so only these can hold threads.
+        let mut loaded: Vec<_> = concerned.iter().copied().filter(|id| self.jobs[id].load().reserved > 0).collect();
+        self.world.load_elsewhere = loaded.iter().map(|id| self.jobs[id].load()).sum();
         self.attachment.advance(&mut self.world);
-        let order = self.fair_order();
         let mut starved = false;
-        for id in order {
-            let loads = self.jobs.iter().filter(|(other, _)| **other != id).map(|(_, job)| job.load());
+        for id in self.fair_order(concerned) {
+            loaded.retain(|other| *other != id);
+            let loads = loaded.iter().filter_map(|other| self.jobs.get(other)).map(Job::load);
             self.world.load_elsewhere = loads.chain([self.attachment.tasks.load()]).sum();
             let Some(job) = self.jobs.get_mut(&id) else { continue };
             if starved && job.yield_a_thread() {
                 starved = false;
             }
+            let others_wake = self.world.wake.take();
             job.advance(&mut self.world);
+            let wake = self.world.wake;
+            self.world.wake = wake.into_iter().chain(others_wake).min();
+            loaded.extend((job.load().reserved > 0).then_some(id));
             starved |= job.is_starved(&self.world);
             if let Some(archive) = job.ended.take() {
                 self.shelve(archive);
@@ -321,6 +353,7 @@ impl Member {
                 continue;
             }
             let state = job.state();
+            job.rests_until = wake.filter(|_| state == JobState::Waiting && job.load().reserved == 0);
             if job.announced.replace(state) != Some(state) {
                 self.world.act(Action::Changed { job: id, state });
             }
@@ -335,18 +368,19 @@ impl Member {
 
     /// A free thread goes to the submitter who has had the least of this machine lately. Among that submitter's
     /// jobs it goes to the highest priority, and then to the job that has had the least.
-    fn fair_order(&mut self) -> Vec<JobId> {
+    fn fair_order(&mut self, among: Vec<JobId>) -> Vec<JobId> {
         if self.jobs.len() < 2 {
-            return self.jobs.keys().copied().collect();
+            return among;
         }
         let halvings = ((self.world.now - self.halved_at).as_secs() / HALF_LIFE.as_secs()).min(30) as u32;
         if halvings > 0 {
             self.halved_at = self.world.now;
+            self.jobs.values_mut().for_each(|job| *job.used() /= 1 << halvings);
         }
         let mut by_submitter = BTreeMap::<PeerId, Duration>::new();
         let mut order = Vec::new();
-        for job in self.jobs.values_mut() {
-            *job.used() /= 1 << halvings;
+        for id in among {
+            let Some(job) = self.jobs.get_mut(&id) else { continue };
             // Steps under way count already, or one job would take every thread that frees at once.
             let used = *job.used() + seconds(job.load().reserved.min(self.world.capacity.threads.max(1)).into());
             *by_submitter.entry(job.spec.submitter).or_default() += used;
