@@ -1,6 +1,7 @@
 //! Brownian's seeded simulator, network scenarios and benchmarks.
 
 mod bench;
+mod crowd;
 mod scale;
 mod scenario;
 mod simulate;
@@ -19,6 +20,8 @@ enum Command {
     Simulate(simulate::Args),
     /// Measure simulated grids of up to a thousand peers
     Scale(scale::Args),
+    /// Measure what real volunteers cost, idle, as their number grows (Linux)
+    Crowd(crowd::Args),
     /// Repeat the capture experiments of Obrovac's thesis
     Thesis(thesis::Args),
     /// Run real nodes in network namespaces (needs root)
@@ -31,6 +34,7 @@ fn main() -> anyhow::Result<()> {
     match Command::parse() {
         Command::Simulate(args) => simulate::run(args),
         Command::Scale(args) => scale::run(args),
+        Command::Crowd(args) => crowd::run(args),
         Command::Thesis(args) => thesis::run(args),
         Command::Scenario(args) => scenario::run(args),
         Command::Bench(args) => bench::run(args),

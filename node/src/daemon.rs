@@ -5,6 +5,7 @@
 //! one bounded channel, the [`Handle`].
 
 mod allowance;
+mod copies;
 mod cpu;
 mod disk;
 mod errands;
@@ -47,8 +48,9 @@ use self::server::Server;
 pub use self::tap::Tap;
 use crate::control;
 
-/// Enough for a commit, a save and some reads at once; more would only make the disk seek.
-const DISK_THREADS: usize = 6;
+/// Enough for a commit, a save and some reads at once, beside the two that wait on copies of results. More would only
+/// make the disk seek.
+const DISK_THREADS: usize = 8;
 
 /// Why a node could not start.
 #[derive(Debug, thiserror::Error)]

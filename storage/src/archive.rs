@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use model::{BlobHash, JobId};
 use serde::Serialize;
@@ -43,6 +44,10 @@ impl Store {
 
     pub fn archived<T: DeserializeOwned>(&self, job: JobId) -> Option<T> {
         load::<T>(self.archive_path(job)).map(|(description, _)| description)
+    }
+
+    pub fn archived_at(&self, job: JobId) -> Option<SystemTime> {
+        fs::metadata(self.archive_path(job)).ok()?.modified().ok()
     }
 
     pub fn forget(&self, job: JobId) {

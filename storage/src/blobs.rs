@@ -14,7 +14,7 @@ use crate::store::delete;
 use crate::{Error, Store};
 
 /// Blobs up to this size live in their records, which fit a Kademlia packet.
-pub(crate) const MAX_INLINE: u64 = 8 * 1024;
+pub const MAX_INLINE: u64 = 8 * 1024;
 /// Those are also kept in memory, so past this total even small blobs get files.
 const MAX_INLINE_TOTAL: u64 = 4 << 20;
 
@@ -165,6 +165,13 @@ impl Store {
 
     pub fn held_by(&self, job: JobId) -> Vec<BlobHash> {
         self.0.index.lock().held_by(Holder::Job(job))
+    }
+
+    /// The size of a stored blob together with its files.
+    pub fn whole_size(&self, hash: BlobHash) -> Option<u64> {
+        let index = self.0.index.lock();
+        let blob = &index.get(&hash)?.stored;
+        Some(blob.bytes + blob.files.iter().filter_map(|file| Some(index.get(file)?.stored.bytes)).sum::<u64>())
     }
 
     /// A blob's bytes if they are at hand without touching the disk.

@@ -67,6 +67,8 @@ pub struct Index {
     pub bytes: u64,
     pub needed_bytes: u64,
     pub inline_bytes: u64,
+    /// The size of the copies of other members' results, which have no entries here.
+    pub copy_bytes: u64,
     /// The room promised to downloads.
     pub reserved: u64,
     /// The length of each download that broke off, and that nothing has taken up again.

@@ -1,4 +1,5 @@
-//! The store as Kademlia sees it: each blob is a record under its hash, with no publisher and no expiry.
+//! The store as Kademlia sees it: each blob is a record under its hash, and each copy of a result has its submitter's
+//! signed record under the job's id.
 
 use std::borrow::Cow;
 use std::{iter, vec};
@@ -7,7 +8,7 @@ use bytes::Bytes;
 use libp2p::PeerId;
 use libp2p::kad::store::{self, RecordStore};
 use libp2p::kad::{ProviderRecord, Record, RecordKey};
-use model::BlobHash;
+use model::{BlobHash, JobId};
 use serde::{Deserialize, Serialize};
 
 use crate::Store;
@@ -33,6 +34,11 @@ impl BucketRecord {
     }
 }
 
+/// A job's id is shorter than a blob's hash, so the two kinds of key never meet.
+pub fn result_key(job: JobId) -> RecordKey {
+    RecordKey::new(&job.0)
+}
+
 fn hash_of(key: &RecordKey) -> Option<BlobHash> {
     key.as_ref().try_into().ok().map(BlobHash)
 }
@@ -48,6 +54,9 @@ impl RecordStore for Store {
     type ProvidedIter<'a> = iter::Empty<Cow<'a, ProviderRecord>>;
 
     fn get(&self, key: &RecordKey) -> Option<Cow<'_, Record>> {
+        if let Ok(job) = key.as_ref().try_into().map(JobId) {
+            return Some(Cow::Owned(Record::new(key.clone(), self.copy_record(job)?.into())));
+        }
         let hash = hash_of(key)?;
         record(hash, self.0.index.lock().get(&hash)?)
     }

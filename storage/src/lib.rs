@@ -5,7 +5,8 @@
 //! - `records/`, a sled database: the protocols' records, and a record for each blob, which Kademlia serves;
 //! - `blobs/`, large blobs and the files attached to blobs, named by their hash, because sled never gives such space back;
 //! - `downloads/`, what has arrived so far of those that are being fetched, and `scratch/`, what steps are writing;
-//! - `results/`, a file for each result, which outlives a database that will not open.
+//! - `results/`, a file for each result, which outlives a database that will not open;
+//! - `copies/`, a directory for each result that is kept for another member.
 //!
 //! Changes are made in memory, so most calls never block, and [`Store::commit`] writes them as one atomic batch. A blob
 //! lives while a job or a result holds it, or a [`Pin`] does, and its files live as long. Files that a later job may want stay
@@ -13,6 +14,7 @@
 
 mod archive;
 mod blobs;
+mod copies;
 mod database;
 mod download;
 pub mod format;
@@ -28,9 +30,10 @@ mod tests;
 use std::io;
 use std::path::{Path, PathBuf};
 
-pub use blobs::Pin;
+pub use blobs::{MAX_INLINE, Pin};
+pub use copies::NewCopy;
 pub use download::Download;
-pub use kademlia::BucketRecord;
+pub use kademlia::{BucketRecord, result_key};
 use model::BlobHash;
 pub use store::{Durability, Store};
 

@@ -28,12 +28,13 @@ impl Store {
         self.0.index.lock().budget = budget;
     }
 
-    /// The size of all blobs and files together, cached ones included.
+    /// The size of all blobs and files together, cached ones and copies included.
     pub fn bytes(&self) -> u64 {
-        self.0.index.lock().bytes
+        let index = self.0.index.lock();
+        index.bytes + index.copy_bytes
     }
 
-    /// What is left of the budget, if there is one. Cached files count as free, since they give way.
+    /// What is left of the budget, if there is one. Cached files and copies count as free, since they give way.
     pub fn room(&self) -> Option<u64> {
         let index = self.0.index.lock();
         Some(index.budget?.saturating_sub(index.needed_bytes).saturating_sub(index.reserved))
@@ -47,7 +48,7 @@ impl Store {
         if let Some(budget) = index.budget.filter(|&budget| index.needed_bytes.saturating_add(reserved) > budget) {
             return Err(Error::OverBudget(budget));
         }
-        let unneeded = index.bytes - index.needed_bytes;
+        let unneeded = index.bytes - index.needed_bytes + index.copy_bytes;
         if free.is_some_and(|free| bytes > free.saturating_add(unneeded)) || reserved == u64::MAX {
             return Err(Error::at(&self.0.blobs)(ErrorKind::StorageFull.into()));
         }
@@ -55,7 +56,7 @@ impl Store {
         Ok(Reservation { store: self.clone(), bytes })
     }
 
-    fn free_on_disk(&self) -> Option<u64> {
+    pub(crate) fn free_on_disk(&self) -> Option<u64> {
         Some(fs4::available_space(&self.0.blobs).ok()?.saturating_sub(SPARED_BYTES))
     }
 
@@ -63,8 +64,9 @@ impl Store {
     pub fn clear_room(&self) {
         let is_over = || {
             let index = self.0.index.lock();
-            let (reserved, is_needless) = (index.reserved, index.bytes > index.needed_bytes);
-            let taken = index.bytes.saturating_add(reserved).saturating_add(index.broken_off.values().sum());
+            let (reserved, stored) = (index.reserved, index.bytes + index.copy_bytes);
+            let is_needless = stored > index.needed_bytes;
+            let taken = stored.saturating_add(reserved).saturating_add(index.broken_off.values().sum());
             let is_over_budget = index.budget.is_some_and(|budget| taken > budget);
             drop(index);
             is_over_budget || (is_needless && reserved > SMALL_BYTES && self.free_on_disk() < Some(reserved))
@@ -77,9 +79,10 @@ impl Store {
             self.drop_broken_off();
         }
         while is_over() {
-            let Some(file) = self.0.index.lock().evict() else { return };
+            let Some(file) = self.0.index.lock().evict() else { break };
             self.sweep(file);
         }
+        self.evict_copies(is_over);
     }
 
     /// Deletes the downloads that broke off, and that nothing has taken up again.

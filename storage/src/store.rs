@@ -11,6 +11,7 @@ use model::BlobHash;
 use parking_lot::Mutex;
 use tracing::warn;
 
+use crate::copies::Copies;
 use crate::database::{Changes, Database};
 use crate::index::{Holder, Index};
 use crate::{Error, format, sync};
@@ -34,6 +35,7 @@ pub(crate) struct Shared {
     pub downloads: PathBuf,
     pub scratch: PathBuf,
     pub results: PathBuf,
+    pub copies: Copies,
     pub index: Mutex<Index>,
     /// Held for the whole of a commit, so batches land in order. Readers of records do not wait for it.
     committing: Mutex<()>,
@@ -65,10 +67,20 @@ impl Store {
             format::save(&version, &(), durability)?;
         }
         let database = Database::open(dir.join("records"), durability)?.into();
-        let (index, committing) = (Mutex::default(), Mutex::default());
-        let store =
-            Self(Arc::new(Shared { blobs, downloads, scratch, results, index, committing, database, durability }));
+        let (index, committing, copies) = (Mutex::default(), Mutex::default(), Copies::at(dir.join("copies")));
+        let store = Self(Arc::new(Shared {
+            blobs,
+            downloads,
+            scratch,
+            results,
+            copies,
+            index,
+            committing,
+            database,
+            durability,
+        }));
         store.recover()?;
+        store.recover_copies()?;
         Ok(store)
     }
 

@@ -8,6 +8,7 @@ use model::{BlobHash, JobId};
 use super::*;
 
 mod attached;
+mod copies;
 
 const JOB: JobId = JobId([1; 20]);
 const OTHER: JobId = JobId([2; 20]);

@@ -1,6 +1,6 @@
 //! What one member knows of the grid's members and revocations. Rosters only grow, so merging them converges.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -156,9 +156,28 @@ impl Roster {
 
     /// What members pass on to each other: all but the holders of public tickets.
     pub fn shared(&self) -> Entries {
-        let mut entries = self.entries();
-        entries.credentials.retain(|credential| !credential.claims().public);
+        Entries {
+            credentials: self.all().filter(|credential| !credential.claims().public).cloned().collect(),
+            revocations: self.revocations.values().copied().collect(),
+        }
+    }
+
+    /// What a holder of a public ticket is told: the privately invited members, and the revocations that concern them.
+    /// None of that grows with the number of such holders.
+    pub fn shared_with_volunteers(&self) -> Entries {
+        let mut entries = self.shared();
+        let named: BTreeSet<_> =
+            entries.credentials.iter().flat_map(Credential::grants).map(|grant| grant.subject).collect();
+        entries.revocations.retain(|revocation| named.contains(&revocation.subject));
         entries
+    }
+
+    /// Drops all that is known of holders of public tickets, other than `me`.
+    pub fn forget_volunteers(&mut self, me: PeerId) {
+        self.credentials.retain(|peer, by_source| *peer == me || by_source.values().any(|it| !it.claims().public));
+        self.public_members = self.all().filter(|credential| credential.claims().public).count();
+        let named: BTreeSet<_> = self.all().flat_map(Credential::grants).map(|grant| grant.subject).collect();
+        self.revocations.retain(|(subject, _), _| named.contains(subject));
     }
 
     /// Equal for two rosters exactly when they would share the same entries.

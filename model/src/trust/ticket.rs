@@ -98,6 +98,14 @@ impl Ticket {
         self.chain.sponsors()
     }
 
+    /// The lasting credential of one of the ticket's sponsors, which is part of the ticket. It holds even if the ticket
+    /// has expired, so a sponsor that has lost all but its key can return.
+    pub fn credential_of_sponsor(&self, sponsor: PeerId, now: u64) -> Option<Credential> {
+        let last = self.chain.grants().position(|grant| grant.is_member() && grant.subject == sponsor)?;
+        let credential = Credential { grid: self.grid(), links: self.chain.links[..=last].to_vec() };
+        credential.verify(self.grid(), now).is_ok().then_some(credential)
+    }
+
     /// Certifies `member`, provisionally.
     pub fn redeem(&self, member: PeerId, now: u64) -> Result<Credential, TicketError> {
         let ticket = self.chain.grants().next_back().ok_or(TicketError::Damaged)?;

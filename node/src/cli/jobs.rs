@@ -24,7 +24,8 @@ pub struct Jobs {
 impl Jobs {
     pub fn run(self) -> Result {
         let mut client = self.node.connect()?;
-        let (jobs, names) = (client.jobs()?, Names::ask(&mut client)?);
+        let (mut jobs, names) = ([client.jobs()?, client.kept_jobs()?].concat(), Names::ask(&mut client)?);
+        jobs.sort_by_key(|job| (job.submitted, job.nonce));
         if self.json {
             return print_json(&jobs.iter().map(|job| job_json(job, &names)).collect::<Vec<_>>());
         }

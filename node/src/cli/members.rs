@@ -247,7 +247,7 @@ pub fn state_of(member: &MemberInfo) -> &'static str {
 
 impl Members {
     pub fn run(self) -> Result {
-        let members = self.node.connect()?.members()?;
+        let members = self.node.connect()?.all_members()?;
         if self.json {
             let members = members.iter().map(|member| {
                 let fields = json!({

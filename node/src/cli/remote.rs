@@ -60,7 +60,10 @@ pub fn collect(client: &mut Client, id: JobId, job: Option<Job>, partial: bool) 
         contents = job.worker()?.read(&inputs.collect::<Result<Vec<_>>>()?)?;
     }
     let at_work = match status.state {
-        JobState::OutOfReactions | JobState::OutOfTime => client.view(id)?.1.rules_at_work(),
+        // A result that came from another member has no state to look at.
+        JobState::OutOfReactions | JobState::OutOfTime => {
+            client.view(id).map_or(Vec::new(), |(_, state)| state.rules_at_work())
+        }
         _ => Vec::new(),
     };
     Ok(Outcome {

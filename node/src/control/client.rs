@@ -36,6 +36,11 @@ impl Client {
         self.call(Request::Members)
     }
 
+    /// As [`Self::members`], with the volunteers that only other members have met.
+    pub fn all_members(&mut self) -> Result<Vec<MemberInfo>, Error> {
+        self.call(Request::AllMembers)
+    }
+
     pub fn invite(&mut self, terms: Terms) -> Result<Invited, Error> {
         self.call(Request::Invite(terms))
     }
@@ -73,6 +78,11 @@ impl Client {
     /// The oldest first.
     pub fn jobs(&mut self) -> Result<Vec<JobStatus>, Error> {
         self.call(Request::Jobs)
+    }
+
+    /// The jobs that this node does not know, but whose results other members keep and would give it.
+    pub fn kept_jobs(&mut self) -> Result<Vec<JobStatus>, Error> {
+        self.call(Request::KeptJobs)
     }
 
     /// By the start of its id, or else the latest with that name.
@@ -161,7 +171,7 @@ impl Client {
         self.call_with(Request::Inject { job, buckets, blobs: blobs.len(), files }, blobs)
     }
 
-    /// Deletes an ended job's result from this node.
+    /// Deletes an ended job's result from this node and, if the job is its own, from the grid.
     pub fn forget(&mut self, job: JobId) -> Result<(), Error> {
         self.call(Request::Forget(job))
     }

@@ -13,6 +13,7 @@ pub enum Request {
     Status,
     Peers,
     Members,
+    AllMembers,
     Invite(Terms),
     Revoke(String),
     Refuse {
@@ -24,6 +25,7 @@ pub enum Request {
     Reload(Vec<String>),
     Dashboard,
     Jobs,
+    KeptJobs,
     Find(String),
     Job(JobId),
     /// Followed by a frame for each blob. The node takes the blobs' files from the directory `files`.

@@ -162,6 +162,7 @@ impl Host {
     pub(super) fn watch_room(&mut self) {
         self.share_disk(SHARING_DELAY);
         if self.store.room().zip(self.allowance.disk).is_some_and(|(free, disk)| protocol::is_disk_low(free, disk)) {
+            self.give_up_copy();
             self.feed(Event::DiskLow);
         }
     }
@@ -178,6 +179,7 @@ impl Host {
                 }
                 if error.is_lack_of_space() {
                     self.disk.is_short = true;
+                    self.give_up_copy();
                     self.share_disk(Duration::ZERO);
                     self.feed(Event::DiskLow);
                 }

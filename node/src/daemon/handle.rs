@@ -1,9 +1,12 @@
 //! How other threads reach the one that owns the node.
 
-use std::sync::mpsc::{SyncSender, sync_channel};
+use std::sync::mpsc::{Receiver, SyncSender, channel, sync_channel};
+use std::time::{Duration, Instant};
 
+use model::PeerId;
 use tokio::sync::mpsc;
 
+use super::network::{Request, Response};
 use super::{Allowance, Host};
 use crate::control::{NodeStatus, Objection};
 
@@ -54,6 +57,15 @@ impl Handle {
         answered.recv().unwrap_or_else(|_| Err(Objection::Refused("the node has stopped".into())))
     }
 
+    /// Asks these members at once, and returns the answers that come within `patience`.
+    pub(super) fn survey(&self, requests: Vec<(PeerId, Request)>, patience: Duration) -> Vec<(PeerId, Response)> {
+        let (sender, answers) = channel();
+        self.tell(move |host| {
+            requests.into_iter().for_each(|(to, request)| host.network.survey(to, request, sender.clone()))
+        });
+        arrivals(answers, patience).collect()
+    }
+
     /// Runs `work` on the blocking pool, then `finish` on the owner's thread.
     pub(super) fn offload<T: Send + 'static>(
         &self,
@@ -66,4 +78,10 @@ impl Handle {
             handle.tell(|host| finish(host, outcome));
         });
     }
+}
+
+/// What comes until every sender is dropped, or `patience` runs out.
+pub(super) fn arrivals<T>(receiver: Receiver<T>, patience: Duration) -> impl Iterator<Item = T> {
+    let end = Instant::now() + patience;
+    std::iter::from_fn(move || receiver.recv_timeout(end.saturating_duration_since(Instant::now())).ok())
 }

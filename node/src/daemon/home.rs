@@ -90,7 +90,8 @@ impl Home {
             loaded => loaded?,
         };
         let is_member = |roster: &Roster, grid| roster.grid() == grid && roster.standing(&me, now).is_ok();
-        let credential = match join.map(|ticket| (ticket.grid(), ticket.redeem(me, now))) {
+        let redeem = |ticket: &Ticket| ticket.credential_of_sponsor(me, now).map_or_else(|| ticket.redeem(me, now), Ok);
+        let credential = match join.map(|ticket| (ticket.grid(), redeem(ticket))) {
             // A service passes the same ticket at every start.
             Some((grid, Err(TicketError::Expired))) if roster.as_ref().is_some_and(|known| is_member(known, grid)) => {
                 None

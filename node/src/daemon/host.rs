@@ -14,6 +14,7 @@ use storage::Store;
 use tokio::sync::mpsc;
 use tracing::{info, warn};
 
+use super::copies::Copies;
 use super::disk::Disk;
 use super::given::Account;
 use super::handle::Call;
@@ -46,6 +47,7 @@ pub struct Host {
     pub account: Account,
     pub results: Results,
     pub shelf: Shelf,
+    pub copies: Copies,
     /// Clients to wake when a job's state changes.
     pub watchers: Vec<(JobId, Weak<SyncSender<()>>)>,
     pub tap: Option<Arc<dyn Tap>>,
@@ -72,9 +74,12 @@ impl Trust for Credentials {
     }
 
     fn clearance(&self, peer: &PeerId) -> Clearance {
-        let Ok(standing) = self.gate.lock().standing(peer) else { return Clearance::default() };
+        let gate = self.gate.lock();
+        let Ok(standing) = gate.standing(peer) else { return Clearance::default() };
+        let site = gate.room.places.get(peer).map_or(0, |place| place.site);
+        drop(gate);
         let refused = if self.home.choices.lock().refused.contains(peer) { Rights::SUBMIT } else { Rights::NONE };
-        Clearance { rights: standing.rights.without(refused), trusted: !standing.public, site: 0 }
+        Clearance { rights: standing.rights.without(refused), trusted: !standing.public, site }
     }
 
     fn may_revoke(&self, sponsor: &PeerId, member: &PeerId) -> bool {
@@ -111,6 +116,7 @@ impl Host {
             disk: Disk::default(),
             results: Results::default(),
             shelf: Shelf::default(),
+            copies: Copies::default(),
             watchers: Vec::new(),
             tap: None,
             started: unix_time(),
@@ -174,14 +180,25 @@ impl Host {
 
     fn on_network(&mut self, event: network::Event) {
         match event {
-            network::Event::Up(peer) => self.feed(Event::PeerUp(peer)),
-            network::Event::Down(peer) => self.feed(Event::PeerDown(peer)),
+            network::Event::Up(peer) => {
+                self.review_copies_after(peer, true);
+                self.feed(Event::PeerUp(peer));
+            }
+            network::Event::Down(peer) => {
+                self.review_copies_after(peer, false);
+                self.feed(Event::PeerDown(peer));
+            }
             network::Event::Request { from, request: Request::Job(request), channel } => {
                 let token = self.token();
                 self.channels.insert(token, channel);
                 self.feed(Event::Request { token, from, request });
             }
-            network::Event::Request { request: Request::Piece(piece), channel, .. } => self.serve_piece(piece, channel),
+            network::Event::Request { from, request: Request::Piece(piece), channel } => {
+                self.serve_piece(from, piece, channel)
+            }
+            network::Event::Request { from, request: Request::Copies(ask), channel } => {
+                self.on_copy_request(from, ask, channel)
+            }
             network::Event::Request { from, request: Request::Route { hash, avoid }, channel } => {
                 self.serve_route(from, hash, &avoid, channel);
             }
@@ -207,6 +224,7 @@ impl Host {
             network::Event::PresenceWanted => {
                 self.count_time_given();
                 self.report_presence();
+                self.tend_copies();
             }
             network::Event::Learned => self.disk.save_membership_soon(),
         }

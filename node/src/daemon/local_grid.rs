@@ -7,6 +7,7 @@ use config::{Dirs, Settings};
 use storage::Durability;
 use tempfile::TempDir;
 
+use super::network::allow_open_files;
 use super::{Daemon, Error, Hooks};
 use crate::control::{self, Client, Terms};
 
@@ -31,8 +32,8 @@ impl LocalGrid {
         if !(1..=MAX_NODES).contains(&size) {
             return Err(Error::Settings(format!("a throw-away grid has from 1 to {MAX_NODES} nodes, not {size}")));
         }
-        #[cfg(unix)]
-        allow_open_files((2 * size * (size + 16)) as u64);
+        // The usual soft limit would stop at about thirty nodes. If it cannot be raised, they fail to meet.
+        allow_open_files(2 * size * (size + 16));
         let dir = tempfile::Builder::new().prefix("brownian-").tempdir()?;
         let start = |number: usize, ticket| {
             let settings =
@@ -69,16 +70,5 @@ impl LocalGrid {
 impl Drop for LocalGrid {
     fn drop(&mut self) {
         self.nodes.iter().for_each(|node| node.handle.tell(super::Host::halt));
-    }
-}
-
-/// The usual soft limit would stop at about thirty nodes. If it cannot be raised, they fail to meet.
-#[cfg(unix)]
-fn allow_open_files(count: u64) {
-    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-    let files = getrlimit(Resource::Nofile);
-    let wanted = Some(count.min(files.maximum.unwrap_or(u64::MAX)));
-    if files.current.is_some_and(|current| Some(current) < wanted) {
-        _ = setrlimit(Resource::Nofile, Rlimit { current: wanted, ..files });
     }
 }

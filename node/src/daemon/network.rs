@@ -1,9 +1,11 @@
 //! The swarm, and all that keeps this node in touch with its grid.
 //!
-//! [`Network`] is the swarm's one owner. It finds members, keeps a connection to each, and shares the roster with them.
+//! [`Network`] is the swarm's one owner. It finds the privately invited members, keeps a connection to each, and shares
+//! the roster with them. A holder of a public ticket, called a volunteer here, keeps only a few (see [`attachment`]).
 //! To the rest of the daemon it is a stream of [`Event`]s about authenticated members.
 
 mod address;
+mod attachment;
 mod behaviour;
 mod book;
 mod codec;
@@ -12,6 +14,7 @@ mod discovery;
 mod dns;
 mod doctor;
 mod exchange;
+mod filters;
 mod gate;
 mod gossip;
 mod link;
@@ -22,9 +25,12 @@ mod presence;
 mod probe;
 mod reach;
 mod rendezvous;
+mod room;
+mod survey;
 #[cfg(test)]
 mod tests;
 mod transport;
+mod volunteers;
 mod wire;
 
 use std::collections::{HashMap, VecDeque};
@@ -45,11 +51,14 @@ use storage::{BucketRecord, Store};
 use tokio::sync::{mpsc, watch};
 use tracing::debug;
 
+pub use self::address::swarm_id;
 use self::behaviour::{Behaviour, BehaviourEvent, DoorEvent, GridEvent, LanesEvent, NatEvent};
 pub use self::book::Book;
 pub use self::exchange::Channel;
 pub use self::gate::Gate;
 pub use self::meter::Meter;
+pub use self::room::allow_open_files;
+pub use self::volunteers::Volunteer;
 use self::wire::Lane;
 pub use self::wire::{PIECE_BYTES, PIECES_AT_ONCE, Piece, Purpose, Request, Response};
 use super::Error;
@@ -98,14 +107,18 @@ pub struct Network {
     links: HashMap<PeerId, link::Link>,
     outbox: outbox::Outbox,
     discovery: discovery::Discovery,
+    attachment: attachment::Attachment,
     reach: reach::Reach,
     presence: presence::OwnPresence,
     subscriptions: gossip::Subscriptions,
     checkup: doctor::Checkup,
+    surveys: survey::Surveys,
     events: VecDeque<Event>,
     /// Requests that failed at once. They are reported with the next chores, so a caller that retries does not spin.
     unsent: Vec<Purpose>,
     next_chores: Instant,
+    membership_chores: membership::Chores,
+    volunteers_unsaved_since: Option<Instant>,
     rendezvous: mpsc::Receiver<rendezvous::Report>,
     announced: watch::Sender<Vec<libp2p::Multiaddr>>,
 }
@@ -122,12 +135,18 @@ impl Network {
         let keypair = Keypair::ed25519_from_bytes(key.to_bytes()).map_err(std::io::Error::other)?;
         let me = keypair.public().to_peer_id();
         let grid = roster.grid();
-        let gate = Arc::new(Mutex::new(Gate::new(roster, key.id(), &settings.name).ok_or(Error::NoCredential)?));
+        let gate = Arc::new(Mutex::new(Gate::new(roster, key.id(), &settings).ok_or(Error::NoCredential)?));
         let meter = Arc::new(Meter::new(&settings));
 
         let (circuit_transport, circuits) = relay::client::new(me);
         let open = transport::open(&keypair, OptionalTransport::some(circuit_transport))?;
-        let behaviour = Behaviour::new(&keypair, &settings, store, circuits)?;
+        let mut behaviour = Behaviour::new(&keypair, &settings, store, circuits)?;
+        let tiers = gate.clone();
+        behaviour.grid.gossip.excludes = Box::new(move |peer| {
+            let gate = tiers.lock();
+            gate.is_volunteer()
+                || !address::member_id(peer).is_some_and(|peer| gate.standing(&peer).is_ok_and(|it| !it.public))
+        });
         // Connections to members are kept until a ping fails.
         let config = swarm::Config::with_tokio_executor().with_idle_connection_timeout(Duration::from_secs(1 << 30));
         // Members speak the same protocols, so a request need not wait a round trip to hear that its own is known.
@@ -148,16 +167,21 @@ impl Network {
             book,
             links: HashMap::new(),
             outbox: Default::default(),
+            attachment: Default::default(),
             reach: Default::default(),
             presence: Default::default(),
             subscriptions: Default::default(),
             checkup: Default::default(),
+            surveys: Default::default(),
             events: VecDeque::new(),
             unsent: Vec::new(),
             next_chores: Instant::now(),
+            membership_chores: Default::default(),
+            volunteers_unsaved_since: None,
             rendezvous,
             announced,
         };
+        network.set_volunteers_apart();
         network.listen().await?;
         Ok(network)
     }
@@ -182,10 +206,21 @@ impl Network {
         self.tend_membership(now);
         self.prune_connections(now);
         self.tend_presence(now);
-        self.tend_probes(now);
-        self.reserve_relays(now);
-        let next_dial = self.discover(now);
+        self.hear_refusals(now);
+        let next_dial = if self.is_volunteer() {
+            self.tend_attachment(now)
+        } else {
+            self.swarm.behaviour_mut().door.dials.only = None;
+            self.tend_probes(now);
+            self.reserve_relays(now);
+            self.discover(now)
+        };
         self.next_chores = next_dial.unwrap_or(now + CHORE_PERIOD).clamp(now + CHORE_GAP, now + CHORE_PERIOD);
+    }
+
+    /// Whether this node holds a public ticket and no other.
+    fn is_volunteer(&self) -> bool {
+        self.gate.lock().is_volunteer()
     }
 
     fn do_chores_soon(&mut self) {
@@ -199,12 +234,14 @@ impl Network {
                 self.discovery.on_dial_ended(connection_id, Ok(peer_id));
                 self.on_dial_back_ended(connection_id, true);
                 self.on_connected(peer_id, connection_id, &endpoint);
+                self.end_attempt(address::member_id(&peer_id));
             }
             SwarmEvent::ConnectionClosed { peer_id, connection_id, cause, .. } => {
                 debug!("a connection to {peer_id} closed: {cause:?}");
                 self.on_closed(peer_id, connection_id);
             }
-            SwarmEvent::OutgoingConnectionError { connection_id, error, .. } => {
+            SwarmEvent::OutgoingConnectionError { connection_id, error, peer_id } => {
+                peer_id.as_ref().and_then(address::member_id).into_iter().for_each(|peer| self.on_dial_failed(peer));
                 debug!("a dial failed: {error}");
                 self.discovery.on_dial_ended(connection_id, Err(&error));
                 self.on_dial_back_ended(connection_id, false);

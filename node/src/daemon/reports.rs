@@ -10,7 +10,7 @@ use protocol::{JobStatus, Obstacle, Refusal};
 
 use super::Host;
 use super::results::objection;
-use super::shelf::Whereabouts;
+use super::shelf::{Listing, Whereabouts};
 use crate::control::{Finding, MemberInfo, NodeStatus, Objection, Severity};
 
 impl Host {
@@ -60,6 +60,11 @@ impl Host {
             {
                 member.describe()
             }
+            _ if self.network.peers().is_empty()
+                && let Some(why) = self.network.lack_of_room() =>
+            {
+                format!("{why}; it will try again")
+            }
             _ if has_company && self.network.peers().is_empty() => {
                 "no other member can be reached; `brownian doctor` says why".into()
             }
@@ -70,6 +75,9 @@ impl Host {
             _ => match (self.member.own_obstacle(), self.refused_names()) {
                 (Some(Obstacle::Refused) | None, Some(names)) => {
                     format!("it refuses the jobs of {names}, and no other job needs it just now")
+                }
+                (None, _) if let Some(why) = self.network.lack_of_room() => {
+                    format!("no job that it hears of needs it, and {why}")
                 }
                 (obstacle, _) => obstacle.map_or("no job needs it just now".into(), |obstacle| obstacle.to_string()),
             },
@@ -128,21 +136,22 @@ impl Host {
     pub(super) fn job(&self, job: JobId) -> Result<JobStatus, Objection> {
         self.whereabouts(job).and_then(|found| found.read(&self.store)).ok_or_else(|| objection(Refusal::UnknownJob))
     }
+}
 
-    pub(super) fn find_job(&self, text: &str) -> Result<JobId, Objection> {
-        let (text, jobs) = (text.trim(), self.listings());
-        let prefix = text.to_ascii_lowercase();
-        let mut by_id = jobs.iter().filter(|(id, _)| !text.is_empty() && id.to_string().starts_with(&prefix));
-        // A whole name is a surer sign than the start of an id, and this node's own jobs come before others'.
-        let named = jobs.iter().filter(|(_, job)| *job.name == *text && text.parse::<JobId>().is_err());
-        match (named.max_by_key(|(_, job)| job.submitter == self.home.key.id()), by_id.next(), by_id.count()) {
-            (Some(job), ..) | (None, Some(job), 0) => Ok(job.0),
-            (None, Some(_), more) => {
-                Err(Objection::Invalid(format!("`{text}` fits {} jobs; give more of the id", more + 1)))
-            }
-            (None, None, _) => {
-                Err(Objection::Invalid(format!("this node knows no job `{text}`; `brownian jobs` lists them")))
-            }
+/// By its name, or by the start of its id.
+pub(super) fn find_job(text: &str, jobs: &[(JobId, Listing)], me: PeerId) -> Result<JobId, Objection> {
+    let text = text.trim();
+    let prefix = text.to_ascii_lowercase();
+    let mut by_id = jobs.iter().filter(|(id, _)| !text.is_empty() && id.to_string().starts_with(&prefix));
+    // A whole name is a surer sign than the start of an id, and this node's own jobs come before others'.
+    let named = jobs.iter().filter(|(_, job)| *job.name == *text && text.parse::<JobId>().is_err());
+    match (named.max_by_key(|(_, job)| job.submitter == me), by_id.next(), by_id.count()) {
+        (Some(job), ..) | (None, Some(job), 0) => Ok(job.0),
+        (None, Some(_), more) => {
+            Err(Objection::Invalid(format!("`{text}` fits {} jobs; give more of the id", more + 1)))
+        }
+        (None, None, _) => {
+            Err(Objection::Invalid(format!("this node knows no job `{text}`; `brownian jobs` lists them")))
         }
     }
 }

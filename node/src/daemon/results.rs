@@ -117,7 +117,7 @@ impl Host {
         }
     }
 
-    fn archive(&mut self, result: JobResult, pins: Vec<Pin>) {
+    pub(super) fn archive(&mut self, result: JobResult, pins: Vec<Pin>) {
         let (job, store) = (result.status.id, self.store.clone());
         self.results.writing.insert(job);
         let write = move || (store.archive(job, &result, &blobs_of(&result)).map(|()| result), pins);
@@ -126,6 +126,7 @@ impl Host {
             match written {
                 Ok(result) if is_wanted => {
                     host.shelf.note_archived(&result.status);
+                    host.publish_result(&result);
                     host.review_result(job);
                 }
                 Ok(_) => host.store.forget(job),

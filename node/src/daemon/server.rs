@@ -1,6 +1,8 @@
 //! The node's end of the control socket: a thread for each client.
 
 mod finished;
+mod kept;
+mod volunteers;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -12,14 +14,14 @@ use std::{io, thread};
 use bytes::Bytes;
 use files::Files;
 use model::{BlobHash, JobId, JobSpec, Made, PeerId};
-use protocol::{Command, JobState, Refusal, Reply};
+use protocol::{Command, Refusal, Reply};
 use serde::Serialize;
 use storage::{Pin, Store};
 use tracing::{debug, warn};
 
 use super::results::objection;
 use super::{Errands, Handle, Host};
-use crate::control::{Finding, JobResult, Objection, Request, Revoked, Update, frame, socket};
+use crate::control::{Finding, Objection, Request, Update, frame, socket};
 
 const PROGRESS_PERIOD: Duration = Duration::from_millis(100);
 const CHECKUP_TIME: Duration = Duration::from_secs(5);
@@ -107,6 +109,7 @@ impl Session {
             Request::Status => self.answer(|host| Ok(host.status())),
             Request::Peers => self.answer(|host| Ok(host.network.peers())),
             Request::Members => self.answer(|host| Ok(host.members())),
+            Request::AllMembers => self.reply(self.all_members()),
             Request::Invite(terms) => self.answer(move |host| host.network.invite(terms)),
             Request::Revoke(whom) => self.reply(self.revoke(whom)),
             Request::Refuse { submitter, refuse } => self.reply(self.refuse(submitter, refuse)),
@@ -122,8 +125,9 @@ impl Session {
                     jobs.map(|jobs| jobs.into_iter().filter_map(|job| job.read(&self.store)).collect::<Vec<_>>()),
                 )
             }
-            Request::Find(text) => self.answer(move |host| host.find_job(&text)),
-            Request::Job(job) => self.answer(move |host| host.job(job)),
+            Request::KeptJobs => self.reply(self.kept_jobs()),
+            Request::Find(text) => self.reply(self.find(&text)),
+            Request::Job(job) => self.reply(self.job(job)),
             Request::View(job) => self.answer(move |host| {
                 host.recall(job);
                 let spec = host.member.spec(job).map(Arc::unwrap_or_clone).ok_or_else(unknown)?;
@@ -243,26 +247,12 @@ impl Session {
     fn wait(&self, job: JobId) -> io::Result<()> {
         let (_wake, woken) = self.watch(job);
         loop {
-            match self.handle.ask(move |host| host.job(job)) {
+            match self.job(job) {
                 Ok(status) if !status.state.has_ended() => self.reply(Ok(Update::Progress(status)))?,
                 outcome => return self.reply(outcome.map(Update::Final)),
             }
             _ = woken.recv_timeout(PROGRESS_PERIOD);
         }
-    }
-
-    fn result(&mut self, job: JobId, partial: bool) -> Result<JobResult, Objection> {
-        let (result, pins) = self.handle.ask_later(move |host, answer| match host.job(job) {
-            Ok(status) if partial || status.state == JobState::Done => {
-                host.collect(job, move |_, result| _ = answer.send(result))
-            }
-            status => {
-                let why = status.map(|status| format!("the job is {}, so it has only a partial result", status.state));
-                _ = answer.send(why.and_then(|why| Err(refused(why))));
-            }
-        })?;
-        self.pins = pins;
-        Ok(result)
     }
 
     fn blob(&mut self, hash: BlobHash) -> Result<Bytes, Objection> {
@@ -278,19 +268,6 @@ impl Session {
         })?;
         self.last_blob = Some(pin);
         self.store.read(hash).map_err(|error| self.disk_failed(error))
-    }
-
-    fn forget(&self, job: JobId) -> Result<(), Objection> {
-        self.handle.ask_later(move |host, answer| host.forget_job(job, move |done| _ = answer.send(done)))?;
-        // On a full disk the first try fails, but deletes the job's blobs, which makes room for the second.
-        self.store.flush().or_else(|_| self.store.flush()).map_err(|error| self.disk_failed(error))
-    }
-
-    fn revoke(&self, whom: String) -> Result<Revoked, Objection> {
-        let revoke =
-            move |host: &mut Host| Ok((host.network.revoke(&whom)?, host.home.clone(), host.network.gate.clone()));
-        let (revoked, home, gate) = self.handle.ask(revoke)?;
-        home.save_roster(&gate).map(|()| revoked).map_err(|error| self.disk_failed(error))
     }
 
     fn refuse(&self, submitter: String, refuse: bool) -> Result<PeerId, Objection> {

@@ -1,7 +1,9 @@
 //! Real nodes on loopback, driven through their control sockets.
 
+mod copies;
 mod faults;
 mod membership;
+mod volunteers;
 
 use std::net::TcpListener;
 use std::time::{Duration, Instant};

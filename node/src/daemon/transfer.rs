@@ -9,6 +9,7 @@ mod route;
 mod serve;
 
 use std::collections::{HashMap, HashSet};
+use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
 use model::{Blob, BlobHash, FileRef, JobId, PeerId};
@@ -29,6 +30,8 @@ enum Waiter {
     Job(Token, JobId),
     /// Gets the blob, or `None` if it did not come.
     Client(ClientWaiter),
+    /// For a copy of another member's result. It gets the blob, or is dropped.
+    Copy(Sender<Pin>),
 }
 
 type ClientWaiter = Box<dyn FnOnce(&mut Host, Option<Pin>)>;
@@ -62,6 +65,14 @@ impl Host {
         self.fetch(blob, from, Waiter::Job(token, job));
     }
 
+    pub(super) fn fetch_for_client(&mut self, blob: Blob, from: PeerId, pins: Sender<Pin>) {
+        self.fetch(blob, from, Waiter::Client(Box::new(move |_, pin| _ = pin.map(|pin| pins.send(pin).is_ok()))));
+    }
+
+    pub(super) fn fetch_for_copy(&mut self, blob: Blob, from: PeerId, pins: Sender<Pin>) {
+        self.fetch(blob, from, Waiter::Copy(pins));
+    }
+
     /// For a blob whose holders are not known.
     pub(super) fn fetch_from_anyone(&mut self, hash: BlobHash, waiter: ClientWaiter) {
         if let Some(pin) = self.store.pin(hash) {
@@ -84,7 +95,14 @@ impl Host {
 
     /// Gives up the fetches that only this job wanted.
     pub(super) fn stop_fetching(&mut self, job: JobId) {
-        let is_its = |waiter: &mut Waiter| matches!(waiter, Waiter::Job(_, wanting) if *wanting == job);
+        self.dismiss_waiters(|waiter| matches!(waiter, Waiter::Job(_, wanting) if *wanting == job));
+    }
+
+    pub(super) fn stop_fetching_copy(&mut self) {
+        self.dismiss_waiters(|waiter| matches!(waiter, Waiter::Copy(_)));
+    }
+
+    fn dismiss_waiters(&mut self, is_its: impl Fn(&mut Waiter) -> bool + Copy) {
         let fetches = self.transfers.fetches.values_mut();
         let waiters: Vec<_> =
             fetches.flat_map(|fetch| fetch.waiters.extract_if(.., is_its).collect::<Vec<_>>()).collect();
@@ -266,6 +284,7 @@ impl Host {
         let (token, job) = match waiter {
             Waiter::Job(token, job) => (token, job),
             Waiter::Client(waiter) => return waiter(self, pin),
+            Waiter::Copy(pins) => return pin.into_iter().for_each(|pin| _ = pins.send(pin)),
         };
         let pin = pin.filter(|pin| self.store.hold(job, pin.hash()));
         if let (Some(pin), Some(spec)) = (&pin, self.member.spec(job)) {

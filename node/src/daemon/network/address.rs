@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use libp2p::Multiaddr;
+use libp2p::core::ConnectedPoint;
 use libp2p::identity::{PublicKey, ed25519};
 use libp2p::multiaddr::Protocol;
 use model::PeerId;
@@ -30,6 +31,26 @@ pub fn ip(address: &Multiaddr) -> Option<IpAddr> {
         Protocol::Ip6(ip) => Some(ip.into()),
         _ => None,
     }
+}
+
+/// Equal for the hosts that one party commonly has: an IPv4 address, or an IPv6 /64. A relayed peer has its relay's, since
+/// it could hide any number of others there. 0 for a name.
+pub fn site(address: &Multiaddr) -> u64 {
+    match ip(address).map(|ip| ip.to_canonical()) {
+        // No IPv6 host has an address under these prefixes, which are multicast.
+        Some(IpAddr::V4(ip)) => 0xffff_ffff << 32 | u64::from(ip.to_bits()),
+        Some(IpAddr::V6(ip)) => ((ip.to_bits() >> 64) as u64).max(1),
+        None => 0,
+    }
+}
+
+/// The address that a connection comes from or goes to. For a relayed one, that is its relay's.
+pub fn remote_address(endpoint: &ConnectedPoint) -> Multiaddr {
+    let (address, _) = split_peer(match endpoint {
+        ConnectedPoint::Listener { local_addr, .. } if endpoint.is_relayed() => local_addr.clone(),
+        _ => endpoint.get_remote_address().clone(),
+    });
+    address
 }
 
 pub fn is_relayed(address: &Multiaddr) -> bool {
@@ -91,6 +112,16 @@ mod tests {
         let member = model::trust::SecretKey::from_bytes([7; 32]).id();
         let peer = libp2p::identity::Keypair::ed25519_from_bytes([7; 32]).unwrap().public().to_peer_id();
         assert_eq!((member_id(&peer), swarm_id(&member)), (Some(member), Some(peer)));
+    }
+
+    #[test]
+    fn a_site_is_one_ipv4_address_or_one_ipv6_network() {
+        let site = |host: &str| site(&format!("{host}/tcp/1").parse().unwrap());
+        assert_eq!(site("/ip4/192.0.2.1"), site("/ip6/::ffff:192.0.2.1"));
+        assert_eq!(site("/ip6/2001:db8:0:1::1"), site("/ip6/2001:db8:0:1:ffff::2"));
+        let apart =
+            ["/ip4/192.0.2.1", "/ip4/192.0.2.2", "/ip6/2001:db8:0:1::1", "/ip6/2001:db8:0:2::1", "/ip6/::1", "/dns/a"];
+        assert_eq!(std::collections::BTreeSet::from(apart.map(site)).len(), apart.len());
     }
 
     #[test]

@@ -11,10 +11,12 @@ use libp2p::request_response::{self, ProtocolSupport};
 use libp2p::swarm::NetworkBehaviour;
 use libp2p::swarm::behaviour::toggle::Toggle;
 use libp2p::{StreamProtocol, dcutr, gossipsub, identify, kad, mdns, ping, relay, upnp};
+use protocol::tiers::{MOST_ATTACHED, VOLUNTEER_LINKS};
 use storage::Store;
 use tracing::warn;
 
 use super::codec::Codec;
+use super::filters::{DialFilter, PeerFilter};
 use super::gossip;
 use super::wire::Lane;
 
@@ -40,6 +42,7 @@ pub struct Behaviour {
 #[derive(NetworkBehaviour)]
 pub struct Door {
     pub limits: connection_limits::Behaviour,
+    pub dials: DialFilter,
     pub mdns: Toggle<mdns::tokio::Behaviour>,
     pub upnp: Toggle<upnp::tokio::Behaviour>,
 }
@@ -58,7 +61,8 @@ pub struct Grid {
     pub ping: ping::Behaviour,
     pub identify: identify::Behaviour,
     pub kademlia: kad::Behaviour<Store>,
-    pub gossip: gossipsub::Behaviour,
+    /// Only among privately invited members.
+    pub gossip: PeerFilter<gossipsub::Behaviour>,
 }
 
 /// How members behind routers are reached.
@@ -92,6 +96,7 @@ impl Behaviour {
         Ok(Self {
             door: Door {
                 limits: connection_limits::Behaviour::new(limits),
+                dials: DialFilter::default(),
                 mdns: mdns.into(),
                 upnp: settings.upnp.then(Default::default).into(),
             },
@@ -105,7 +110,7 @@ impl Behaviour {
                 ping: ping::Behaviour::new(ping::Config::new().with_interval(PING_PERIOD).with_timeout(PING_TIMEOUT)),
                 identify: identify::Behaviour::new(identify),
                 kademlia: kademlia(me, store),
-                gossip: gossip::behaviour(key).map_err(io::Error::other)?,
+                gossip: PeerFilter::new(gossip::behaviour(key).map_err(io::Error::other)?),
             },
             nat: Nat {
                 relay: relay(me, settings),
@@ -148,11 +153,13 @@ fn kademlia(me: libp2p::PeerId, store: Store) -> kad::Behaviour<Store> {
 
 /// Circuits carry job data, so they last and have no quota; the meter caps their rate.
 fn relay(me: libp2p::PeerId, settings: &Settings) -> relay::Behaviour {
+    // Volunteers reach a member that is behind a router through its relay.
+    let volunteers = MOST_ATTACHED * VOLUNTEER_LINKS;
     let config = relay::Config {
         max_reservations: settings.max_peers,
         reservation_rate_limiters: Vec::new(),
-        max_circuits: settings.max_peers.saturating_mul(16),
-        max_circuits_per_peer: settings.max_peers,
+        max_circuits: settings.max_peers.saturating_mul(16).saturating_add(volunteers),
+        max_circuits_per_peer: settings.max_peers.saturating_add(volunteers),
         max_circuit_duration: Duration::from_secs(7 * 24 * 3600),
         max_circuit_bytes: 0,
         circuit_src_rate_limiters: Vec::new(),

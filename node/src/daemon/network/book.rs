@@ -12,7 +12,7 @@ use crate::control::Machine;
 const MAX_ADDRESSES: usize = 16;
 const MAX_CONTACTS: usize = 4096;
 /// A peer that was only heard of, perhaps of another grid, is dropped after this many dials.
-const DIALS_FOR_A_RUMOUR: u32 = 8;
+pub const DIALS_FOR_A_RUMOUR: u32 = 8;
 const FIRST_DELAY: Duration = Duration::from_millis(100);
 
 /// When to try again: at once, then at doubling delays.
@@ -42,6 +42,10 @@ impl Backoff {
         self.next
     }
 
+    pub fn postpone(&mut self, until: Instant) {
+        self.next = self.next.max(Some(until));
+    }
+
     /// Tries again soon, unless the last try was only just made.
     pub fn hurry(&mut self, now: Instant) {
         *self = Self { tries: 0, next: self.next.map(|next| next.min(now + FIRST_DELAY)) };
@@ -64,7 +68,7 @@ pub struct Contact {
 
 impl Contact {
     /// A member that was here a moment ago is probably restarting; one that has been gone for days, or that keeps
-    /// hanging up because it has no room, is not.
+    /// hanging up, is not.
     pub fn longest_delay(&self, unix_time: u64) -> Duration {
         let away = self.seen.map_or(0, |seen| unix_time.saturating_sub(seen));
         Duration::from_secs((away / 60).max((self.backoff.tries / 8).into()).clamp(3, 300))
@@ -74,6 +78,9 @@ impl Contact {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Book {
     pub contacts: HashMap<PeerId, Contact>,
+    /// The holders of public tickets that have linked to this node. They are never dialled, so they have no addresses.
+    #[serde(default)]
+    pub volunteers: HashMap<PeerId, Contact>,
     /// The addresses in the ticket that this node joined with.
     pub ticket: Vec<Multiaddr>,
     /// The port that the node chose for itself, so that others find it there after a restart.
@@ -81,6 +88,14 @@ pub struct Book {
 }
 
 impl Book {
+    pub fn contact(&self, peer: &PeerId) -> Option<&Contact> {
+        self.contacts.get(peer).or_else(|| self.volunteers.get(peer))
+    }
+
+    pub fn contact_mut(&mut self, peer: &PeerId) -> Option<&mut Contact> {
+        self.contacts.get_mut(peer).or_else(|| self.volunteers.get_mut(peer))
+    }
+
     /// Puts `addresses` ahead of those known, and says whether any was new.
     pub fn learn(&mut self, peer: PeerId, mut addresses: Vec<Multiaddr>, now: Instant) -> bool {
         if self.contacts.len() >= MAX_CONTACTS

@@ -20,6 +20,11 @@ const GO_PUBLIC: &str = "On a machine with a public address, run `brownian node 
                          --join TICKET` with port 7407 open: it becomes the grid's bootstrap peer and relay. At home, \
                          forward that port, or pass --upnp.";
 
+const AS_A_VOLUNTEER: &str =
+    "This node holds a public ticket, so it connects to two members at most, and needs no open port.";
+/// A peer that found no room dials again within five minutes or so.
+const TURNING_AWAY_REMEMBERED: Duration = Duration::from_secs(400);
+
 /// Each member that was asked the time, with its round trip and its clock's error once it has answered.
 #[derive(Default)]
 pub struct Checkup(HashMap<PeerId, Option<(Duration, u64)>>);
@@ -64,7 +69,8 @@ impl Network {
         }
         let connected = |peer: Option<_>| peer.is_some_and(|peer| self.swarm.is_connected(&peer));
         self.checkup.0.values().all(Option::is_some)
-            && self.discovery.seeds.iter().all(|seed| seed.failure.is_some() || connected(seed.peer))
+            && (self.is_volunteer() && !self.links.is_empty()
+                || self.discovery.seeds.iter().all(|seed| seed.failure.is_some() || connected(seed.peer)))
     }
 
     pub fn findings(&self) -> Vec<Finding> {
@@ -78,9 +84,10 @@ impl Network {
                           its keys, jobs and results stay.";
             finding(Problem, format!("{}.", member.describe()), advice)
         }));
+        findings.extend(self.judge_room());
         findings.extend(self.judge_bootstrap());
         findings.extend(self.judge_members());
-        findings.push(self.judge_reach());
+        findings.push(if self.is_volunteer() { finding(Fine, AS_A_VOLUNTEER, "") } else { self.judge_reach() });
         if let Some(failure) = self.reach.upnp_failure {
             findings.push(finding(
                 Warning,
@@ -118,16 +125,54 @@ impl Network {
         }
     }
 
+    /// Says which members have no room for this node. A volunteer that has a link does not mind.
+    pub fn lack_of_room(&self) -> Option<String> {
+        let full: Vec<_> = self.gate.lock().full_members.keys().copied().collect();
+        let first = full.first().filter(|_| self.links.is_empty() || !self.is_volunteer())?;
+        Some(match full.len() - 1 {
+            0 => format!("{} has no room for another connection", self.label(*first)),
+            more => format!("{} and {more} more have no room for another connection", self.label(*first)),
+        })
+    }
+
+    fn judge_room(&self) -> Vec<Finding> {
+        let severity = if self.links.is_empty() { Problem } else { Warning };
+        let advice = match self.is_volunteer() {
+            true => {
+                "This node keeps trying, at least every few minutes. The grid takes more volunteers once more of its members may keep."
+            }
+            false => "Raise `max-peers` there. This node keeps trying, at least every few minutes.",
+        };
+        let mut findings = Vec::from_iter(self.lack_of_room().map(|why| finding(severity, format!("{why}."), advice)));
+        let room = &self.gate.lock().room;
+        let [members, volunteers] =
+            room.turned_away.map(|at| at.is_some_and(|at| at.elapsed() < TURNING_AWAY_REMEMBERED));
+        if members {
+            let text = format!("This node has turned members away, because `max-peers` is {}.", room.max_peers);
+            findings.push(finding(Warning, text, "Raise `max-peers`, and restart the node."));
+        }
+        if volunteers {
+            let text =
+                format!("This node has turned volunteers away, because it has room for {}.", room.volunteer_places());
+            let advice = "Run more members that may keep, each with a hard limit of at least 2048 open files.";
+            findings.push(finding(Warning, text, advice));
+        }
+        findings
+    }
+
     fn judge_bootstrap(&self) -> impl Iterator<Item = Finding> {
-        self.discovery.seeds.iter().map(|seed| {
+        // A volunteer leaves its bootstrap peers once it has a link.
+        let is_needed = self.links.is_empty() || !self.is_volunteer();
+        self.discovery.seeds.iter().filter(move |seed| is_needed && seed.rest.is_none()).map(|seed| {
             let address = &seed.addresses[0];
             if seed.peer.is_some_and(|peer| self.swarm.is_connected(&peer)) {
                 return finding(Fine, format!("The bootstrap peer at {address} is connected."), "");
             }
             let why = seed.failure.as_deref().unwrap_or("no answer");
-            let advice = match why.contains("wire version") {
-                true => remedy(Refusal::Foreign),
-                false => "Check that it is running at that address, and that no firewall drops the port.",
+            let advice = match why {
+                _ if why.contains("wire version") => remedy(Refusal::Foreign),
+                _ if why.ends_with(&Refusal::Volunteer.to_string()) => "Name a privately invited member instead.",
+                _ => "Check that it is running at that address, and that no firewall drops the port.",
             };
             let severity = if self.links.is_empty() { Problem } else { Warning };
             finding(severity, format!("The bootstrap peer at {address} cannot be reached: {why}."), advice)
@@ -162,7 +207,7 @@ impl Network {
                 findings.push(finding(Warning, text, "Set the wrong one."));
             }
         }
-        if findings.is_empty() && self.other_versions().is_empty() {
+        if findings.is_empty() && self.other_versions().is_empty() && self.lack_of_room().is_none() {
             findings.push(
                 match self.members().iter().filter(|member| !member.is_me && member.lapsed.is_none()).count() {
                     0 => finding(

@@ -81,6 +81,9 @@ impl Network {
 
     /// Ends a request, even one that was never sent.
     pub(super) fn on_outcome(&mut self, purpose: Purpose, response: Option<Response>) {
+        if let Purpose::Survey(number) = purpose {
+            return self.surveys.on_outcome(number, response);
+        }
         if let Purpose::Probe = purpose {
             let arrived = if let Some(Response::DialledBack { arrived }) = response { Some(arrived) } else { None };
             self.reach.probes.on_outcome(arrived, Instant::now());
@@ -120,9 +123,13 @@ impl Network {
     pub(super) fn on_kademlia(&mut self, event: kad::Event) {
         let kad::Event::OutboundQueryProgressed { id, result, step, .. } = event else { return };
         let result = match result {
+            QueryResult::GetRecord(result) if self.surveys.searches.contains_key(&id) => {
+                return self.on_records(id, result, step.last);
+            }
             QueryResult::GetRecord(result) => result,
             // In a small grid each newcomer has every member refresh all its buckets, and no setting stops that.
             QueryResult::Bootstrap(_) => return self.finish_query(id),
+            QueryResult::GetClosestPeers(_) => return self.on_lookup_ended(id),
             _ => return,
         };
         let found = match result {
@@ -140,7 +147,7 @@ impl Network {
         }
     }
 
-    fn finish_query(&mut self, id: kad::QueryId) {
+    pub(super) fn finish_query(&mut self, id: kad::QueryId) {
         if let Some(mut query) = self.swarm.behaviour_mut().grid.kademlia.query_mut(&id) {
             query.finish();
         }

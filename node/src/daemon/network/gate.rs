@@ -6,6 +6,8 @@ pub(super) mod handshake;
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
+use config::Settings;
+use libp2p::Multiaddr;
 use model::PeerId;
 use model::trust::{Credential, Distrust, GridId, Rights, Roster, Standing};
 use serde::{Deserialize, Serialize};
@@ -13,6 +15,7 @@ use tracing::{debug, info, warn};
 
 pub use self::handshake::{WIRE_VERSION, admit};
 use super::link::label;
+use super::room::{Place, Rest, Room, Vacancy};
 use crate::control::OtherVersion;
 use crate::daemon::unix_time;
 
@@ -42,7 +45,14 @@ pub enum Refusal {
     NoRights,
     #[error("it misbehaved a moment ago")]
     Shunned,
+    #[error("there is no room for another connection")]
+    Full,
+    #[error("a holder of a public ticket connects only to the members that it chooses")]
+    Volunteer,
 }
+
+/// Members that may keep, each with some of its addresses.
+pub type Referrals = Vec<(PeerId, Vec<Multiaddr>)>;
 
 /// What the handshakes share with the swarm's owner.
 pub struct Gate {
@@ -54,6 +64,14 @@ pub struct Gate {
     pub shunned: HashMap<PeerId, Instant>,
     /// Why a member last turned this node away.
     pub rebuff: Option<Refusal>,
+    pub room: Room,
+    /// The members that had no room for this node.
+    pub full_members: BTreeMap<PeerId, Rest>,
+    /// Where a peer that finds no room here may try instead, and where this node was last told to.
+    pub referrals: Referrals,
+    pub referrals_heard: Referrals,
+    /// Peers that were dialled and proved to be volunteers, whose addresses are to be forgotten.
+    pub volunteers_dialled: Vec<PeerId>,
     /// Members that speak another wire version, and when each was last heard.
     other_versions: BTreeMap<PeerId, (OtherVersion, Instant)>,
     logged: HashMap<PeerId, Refusal>,
@@ -61,11 +79,65 @@ pub struct Gate {
 
 impl Gate {
     /// `None` if the roster has no credential for `me`.
-    pub fn new(roster: Roster, me: PeerId, name: &str) -> Option<Self> {
+    pub fn new(roster: Roster, me: PeerId, settings: &Settings) -> Option<Self> {
         let credential = roster.credential(&me, unix_time())?.clone();
-        let greeting = Greeting { credential, name: name.into(), incarnation: fastrand::u64(..) };
+        let greeting = Greeting { credential, name: settings.name.clone(), incarnation: fastrand::u64(..) };
         let (admitted, shunned, other_versions, logged) = Default::default();
-        Some(Self { roster, greeting, admitted, shunned, rebuff: None, other_versions, logged })
+        let (full_members, referrals, referrals_heard, volunteers_dialled) = Default::default();
+        let room = Room::new(settings.max_peers);
+        Some(Self {
+            roster,
+            greeting,
+            admitted,
+            shunned,
+            rebuff: None,
+            room,
+            full_members,
+            referrals,
+            referrals_heard,
+            volunteers_dialled,
+            other_versions,
+            logged,
+        })
+    }
+
+    /// Whether this node holds a public ticket and no other.
+    pub fn is_volunteer(&self) -> bool {
+        self.greeting.credential.claims().public
+    }
+
+    /// Whether the peer is known to have a private invitation.
+    pub fn is_invited(&self, peer: &PeerId) -> bool {
+        match self.roster.standing(peer, unix_time()) {
+            Err(Distrust::Unknown) => self.greeting.credential.sponsors().any(|sponsor| sponsor == *peer),
+            standing => standing.is_ok_and(|standing| !standing.public),
+        }
+    }
+
+    /// Whether a member that had no room should still be left alone.
+    pub fn is_resting(&self, peer: &PeerId, now: Instant) -> bool {
+        self.full_members.get(peer).is_some_and(|rest| now < rest.until)
+    }
+
+    /// The credential of any member, whether or not the roster had room for it.
+    pub fn credential(&self, peer: &PeerId) -> Option<&Credential> {
+        self.roster.credential(peer, unix_time()).or_else(|| Some(&self.admitted.get(peer)?.0.credential))
+    }
+
+    /// Whether the peer may have a link, and which volunteer must then leave.
+    pub fn find_place(&mut self, peer: &PeerId, place: &Place, dialled_out: bool) -> Result<Option<PeerId>, Refusal> {
+        if self.is_volunteer() {
+            let is_unasked = !dialled_out && !self.room.places.is_empty() && !self.room.places.contains_key(peer);
+            return if place.is_volunteer || is_unasked { Err(Refusal::Volunteer) } else { Ok(None) };
+        }
+        match self.room.vacancy(peer, place) {
+            Vacancy::Free => Ok(None),
+            Vacancy::InPlaceOf(volunteer) => Ok(Some(volunteer)),
+            Vacancy::None => {
+                self.room.turned_away[usize::from(place.is_volunteer)] = Some(Instant::now());
+                Err(Refusal::Full)
+            }
+        }
     }
 
     fn identity(&self) -> (GridId, PeerId) {
@@ -118,11 +190,17 @@ impl Gate {
 
     /// The members that may revoke `member`, the founder first.
     pub fn revokers_of(&self, member: &PeerId) -> Vec<PeerId> {
-        let sponsors = self.roster.credential(member, unix_time()).into_iter().flat_map(Credential::sponsors);
+        let sponsors = self.credential(member).into_iter().flat_map(Credential::sponsors);
         sponsors.filter(|sponsor| self.standing(sponsor).is_ok_and(|it| it.rights.contains(Rights::INVITE))).collect()
     }
 
-    fn judge(&mut self, peer: PeerId, mut greeting: Greeting) -> Result<Standing, Refusal> {
+    fn judge(
+        &mut self,
+        peer: PeerId,
+        mut greeting: Greeting,
+        site: u64,
+        dialled_out: bool,
+    ) -> Result<Standing, Refusal> {
         if self.shunned.get(&peer).is_some_and(|&until| Instant::now() < until) {
             return Err(Refusal::Shunned);
         }
@@ -130,6 +208,7 @@ impl Gate {
         if Rights::INVITE.contains(standing.rights) {
             return Err(Refusal::NoRights);
         }
+        self.find_place(&peer, &Place { is_volunteer: standing.public, site, since: Instant::now() }, dialled_out)?;
         greeting.name = printable(&greeting.name);
         self.other_versions.remove(&peer);
         self.admitted.insert(peer, (greeting, Instant::now()));
@@ -149,7 +228,15 @@ impl Gate {
     }
 
     fn note_rebuff(&mut self, peer: PeerId, refusal: Refusal) {
-        if self.rebuff.replace(refusal) != Some(refusal) {
+        if refusal == Refusal::Volunteer {
+            self.volunteers_dialled.push(peer);
+        } else if refusal == Refusal::Full {
+            let earlier = self.full_members.get(&peer).copied();
+            if earlier.is_none() {
+                info!("{peer:.12} has no room for this node, which will try again later");
+            }
+            self.full_members.insert(peer, Rest::after(earlier, Instant::now()));
+        } else if self.rebuff.replace(refusal) != Some(refusal) {
             warn!("{peer:.12} refused this node: {refusal}");
         }
     }

@@ -65,7 +65,7 @@ fn topic_scores() -> gossipsub::TopicScoreParams {
 impl Network {
     pub fn subscribe(&mut self, job: JobId) {
         self.subscriptions.insert(job);
-        if let Err(error) = self.swarm.behaviour_mut().grid.gossip.subscribe(&topic(job)) {
+        if let Err(error) = self.swarm.behaviour_mut().grid.gossip.inner.subscribe(&topic(job)) {
             debug!("no gossip for job {job:?}: {error}");
         }
     }
@@ -73,7 +73,7 @@ impl Network {
     pub fn unsubscribe(&mut self, job: JobId) {
         self.subscriptions.remove(&job);
         if !self.subscriptions.iter().any(|other| topic_number(*other) == topic_number(job)) {
-            self.swarm.behaviour_mut().grid.gossip.unsubscribe(&topic(job));
+            self.swarm.behaviour_mut().grid.gossip.inner.unsubscribe(&topic(job));
         }
     }
 
@@ -82,7 +82,7 @@ impl Network {
         let topic = topic(gossip.job()).hash();
         // Publishing signs the message before it looks for listeners.
         if self.subscribers(&topic).next().is_some()
-            && let Err(error) = self.swarm.behaviour_mut().grid.gossip.publish(topic, gossip.encode())
+            && let Err(error) = self.swarm.behaviour_mut().grid.gossip.inner.publish(topic, gossip.encode())
         {
             debug!("gossip was not sent: {error}");
         }
@@ -111,12 +111,12 @@ impl Network {
             // Whoever passed it on may know a member that this node has yet to hear of.
             _ => MessageAcceptance::Ignore,
         };
-        let gossip = &mut self.swarm.behaviour_mut().grid.gossip;
+        let gossip = &mut self.swarm.behaviour_mut().grid.gossip.inner;
         gossip.report_message_validation_result(&message_id, &propagation_source, verdict);
     }
 
     fn subscribers(&self, topic: &TopicHash) -> impl Iterator<Item = &libp2p::PeerId> {
-        let peers = self.swarm.behaviour().grid.gossip.all_peers();
+        let peers = self.swarm.behaviour().grid.gossip.inner.all_peers();
         peers.filter(move |(_, topics)| topics.contains(&topic)).map(|(peer, _)| peer)
     }
 }

@@ -10,9 +10,11 @@ use model::PeerId;
 use model::trust::{Entries, Standing};
 use tracing::{debug, info};
 
-use super::address::{ip, member_id, split_peer};
+use super::address::{member_id, remote_address, site};
 use super::conduct::Conduct;
+use super::gate::Greeting;
 use super::presence::Presences;
+use super::room::Place;
 use super::{Event, Network};
 use crate::control::{PeerInfo, Route};
 use crate::daemon::unix_time;
@@ -22,8 +24,7 @@ const RELAYED_GRACE: Duration = Duration::from_secs(2);
 /// A spare direct connection stays long enough for pings to find out whether the older one is dead.
 const SPARE_GRACE: Duration = Duration::from_secs(30);
 /// A link that broke sooner is redialled no faster than before.
-const STEADY: Duration = Duration::from_secs(5);
-const PUBLIC_MEMBERS_PER_ADDRESS: usize = 64;
+pub const STEADY: Duration = Duration::from_secs(5);
 
 pub struct Connection {
     pub address: Multiaddr,
@@ -43,7 +44,7 @@ pub struct Link {
     pub presences: Presences,
     round_trip: Option<Duration>,
     incarnation: u64,
-    since: Instant,
+    pub since: Instant,
 }
 
 impl Link {
@@ -62,17 +63,18 @@ impl Network {
 
     pub(super) fn on_connected(&mut self, swarm_id: libp2p::PeerId, id: ConnectionId, endpoint: &ConnectedPoint) {
         let now = Instant::now();
-        let (address, _) = split_peer(match endpoint {
-            ConnectedPoint::Listener { local_addr, .. } if endpoint.is_relayed() => local_addr.clone(),
-            _ => endpoint.get_remote_address().clone(),
-        });
+        let (address, dialled_out) = (remote_address(endpoint), endpoint.is_dialer());
         let admitted = member_id(&swarm_id).and_then(|peer| {
             let gate = self.gate.lock();
             Some((peer, gate.admitted.get(&peer)?.0.clone(), gate.standing(&peer).ok()?))
         });
-        let welcome =
-            admitted.filter(|(peer, _, standing)| self.links.contains_key(peer) || self.has_room(standing, &address));
-        let Some((peer, greeting, standing)) = welcome else {
+        // Handshakes that ran together may all have been promised the last place.
+        let welcome = admitted.and_then(|(peer, greeting, standing)| {
+            let place = Place { is_volunteer: standing.public, site: site(&address), since: now };
+            let displaced = self.gate.lock().find_place(&peer, &place, dialled_out).ok()?;
+            Some((peer, greeting, standing, place, displaced))
+        });
+        let Some((peer, greeting, standing, place, displaced)) = welcome else {
             debug!("no room for {swarm_id}, or its membership has just ended");
             self.swarm.close_connection(id);
             return;
@@ -80,7 +82,7 @@ impl Network {
         if self.links.get(&peer).is_some_and(|link| link.incarnation != greeting.incarnation) {
             // Every protocol must see a restarted peer go and come, so the new connection goes too.
             self.cut(peer);
-            return self.book.contacts.entry(peer).or_default().backoff.hurry(now);
+            return self.book.contacts.get_mut(&peer).into_iter().for_each(|contact| contact.backoff.hurry(now));
         }
         let is_new = !self.links.contains_key(&peer);
         let link = self.links.entry(peer).or_insert_with(|| Link {
@@ -100,32 +102,39 @@ impl Network {
             Some(Route::Relayed | Route::Punched) if !announced => Route::Punched,
             _ => Route::Direct,
         };
-        let dialled_out = endpoint.is_dialer();
         link.connections
             .insert(id, Connection { address: address.clone(), route, dialled_out, observed: None, since: now });
-        self.book.learn(peer, Vec::from_iter((dialled_out && route == Route::Direct).then_some(address)), now);
+        if !standing.public {
+            self.book.learn(peer, Vec::from_iter((dialled_out && route == Route::Direct).then_some(address)), now);
+        }
         if is_new {
-            info!("{} is up", label(peer, &greeting.name));
-            let contact = self.book.contacts.entry(peer).or_default();
-            (contact.name, contact.seen) = (greeting.name, Some(unix_time()));
-            self.gate.lock().rebuff = None;
-            self.events.extend([Event::Up(peer), Event::Learned]);
-            self.merge(Entries { credentials: vec![greeting.credential], revocations: Vec::new() });
-            self.pull_roster(peer);
-            if self.links.len() == 1 {
-                self.look_around();
-            }
+            displaced.into_iter().for_each(|volunteer| self.cut(volunteer));
+            self.on_linked(peer, swarm_id, greeting, place);
         }
     }
 
-    /// Anyone can mint members of an open grid, so they never get every place, nor one address many of them.
-    fn has_room(&self, standing: &Standing, address: &Multiaddr) -> bool {
-        let public = || self.links.values().filter(|link| link.standing.public);
-        let beside = |link: &&Link| link.connections.values().any(|other| ip(&other.address) == ip(address));
-        self.links.len() < self.settings.max_peers
-            && (!standing.public
-                || (public().count() * 4 < self.settings.max_peers * 3
-                    && public().filter(beside).count() < PUBLIC_MEMBERS_PER_ADDRESS))
+    fn on_linked(&mut self, peer: PeerId, swarm_id: libp2p::PeerId, greeting: Greeting, place: Place) {
+        info!("{} is up", label(peer, &greeting.name));
+        let mut gate = self.gate.lock();
+        gate.room.places.insert(peer, place);
+        gate.full_members.remove(&peer);
+        gate.rebuff = None;
+        let is_first = gate.room.members() == 1;
+        drop(gate);
+        self.events.push_back(Event::Up(peer));
+        if place.is_volunteer {
+            self.swarm.behaviour_mut().grid.kademlia.remove_peer(&swarm_id);
+            return self.remember_volunteer(greeting, Some(unix_time()));
+        }
+        self.book.volunteers.remove(&peer);
+        let contact = self.book.contacts.entry(peer).or_default();
+        (contact.name, contact.seen) = (greeting.name, Some(unix_time()));
+        self.events.push_back(Event::Learned);
+        self.merge(Entries { credentials: vec![greeting.credential], revocations: Vec::new() });
+        self.pull_roster(peer);
+        if is_first {
+            self.look_around();
+        }
     }
 
     pub(super) fn on_closed(&mut self, swarm_id: libp2p::PeerId, id: ConnectionId) {
@@ -148,7 +157,8 @@ impl Network {
 
     fn unlink(&mut self, peer: PeerId) -> Option<Link> {
         let link = self.links.remove(&peer)?;
-        if let Some(contact) = self.book.contacts.get_mut(&peer) {
+        self.gate.lock().room.places.remove(&peer);
+        if let Some(contact) = self.book.contact_mut(&peer) {
             info!("{} is down", label(peer, &contact.name));
             contact.seen = Some(unix_time());
             if link.since.elapsed() > STEADY {
@@ -184,12 +194,12 @@ impl Network {
     }
 
     pub fn label(&self, peer: PeerId) -> String {
-        label(peer, self.book.contacts.get(&peer).map_or("", |contact| &contact.name))
+        label(peer, self.book.contact(&peer).map_or("", |contact| &contact.name))
     }
 
     pub fn peers(&self) -> Vec<PeerInfo> {
         let describe = |(&id, link): (&PeerId, &Link)| {
-            let ((_, best), contact) = (link.best()?, self.book.contacts.get(&id).cloned().unwrap_or_default());
+            let ((_, best), contact) = (link.best()?, self.book.contact(&id).cloned().unwrap_or_default());
             let others = contact.addresses.iter().filter(|address| **address != best.address);
             let addresses = [&best.address].into_iter().chain(others).map(Multiaddr::to_string).collect();
             let round_trip_ms = link.round_trip.map(|time| time.as_secs_f64() * 1000.0);

@@ -1,14 +1,16 @@
 //! Keeping the roster in step with the other members', and acting on it: inviting, confirming and revoking.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use libp2p::Multiaddr;
 use libp2p::multiaddr::Protocol;
+use libp2p::{Multiaddr, kad};
 use model::PeerId;
 use model::trust::{Distrust, Entries, Invitation, Revocation, Rights, SecretKey, Ticket};
 use tracing::info;
 
 use super::address::{Scope, is_public, scope};
+use super::gate::Gate;
 use super::{Channel, Event, Network, Purpose, Request, Response};
 use crate::control::{Invited, MemberInfo, Objection, OtherVersion, Revoked, Terms};
 use crate::daemon::unix_time;
@@ -16,19 +18,38 @@ use crate::daemon::unix_time;
 /// A greeting is kept this long for a connection that the swarm has yet to report.
 const GREETING_GRACE: Duration = Duration::from_secs(30);
 /// News is pushed when it is made, so comparing rosters this often only repairs what was lost.
-const CHORES_BETWEEN_COMPARISONS: u32 = 60;
+const BETWEEN_COMPARISONS: Duration = Duration::from_secs(60);
+/// Memberships end on a whole second, and looking at each of a thousand links is too slow to do at every join.
+const BETWEEN_REVIEWS: Duration = Duration::from_millis(900);
 const OWN_ADDRESSES_IN_A_TICKET: usize = 6;
 const OTHER_ADDRESSES_IN_A_TICKET: usize = 4;
 /// Shorter starts of an id are too easy to type for the wrong member.
 const SHORTEST_PREFIX: usize = 4;
 
+#[derive(Default)]
+pub struct Chores {
+    review_at: Option<Instant>,
+    compare_at: Option<Instant>,
+}
+
+/// The part of the roster that passes over a link, with its digest.
+fn shared_part(gate: &Gate, has_volunteer_at_an_end: bool) -> ([u8; 32], Entries) {
+    if has_volunteer_at_an_end {
+        let entries = gate.roster.shared_with_volunteers();
+        (blake3::hash(&model::canonical_bytes(&entries)).into(), entries)
+    } else {
+        (gate.roster.digest(), gate.roster.shared())
+    }
+}
+
 impl Network {
     pub(super) fn on_membership_request(&mut self, from: PeerId, request: Request, channel: Channel) {
         let response = match request {
             Request::Roster(digest) => {
-                let roster = &self.gate.lock().roster;
-                Response::Roster(if roster.digest() == digest { Entries::default() } else { roster.shared() })
+                let (own, entries) = shared_part(&self.gate.lock(), !self.is_vouched_for(from));
+                Response::Roster(if own == digest { Entries::default() } else { entries })
             }
+            Request::Volunteers if self.is_vouched_for(from) => Response::Volunteers(self.volunteers()),
             // Checking signatures is slow, so strangers do not get to bring any.
             Request::News(entries) if self.is_vouched_for(from) => {
                 self.merge(entries);
@@ -51,7 +72,8 @@ impl Network {
 
     pub(super) fn pull_roster(&mut self, peer: PeerId) {
         if self.is_vouched_for(peer) {
-            let digest = self.gate.lock().roster.digest();
+            let is_volunteer = self.is_volunteer();
+            let (digest, _) = shared_part(&self.gate.lock(), is_volunteer);
             self.request(peer, Request::Roster(digest), Purpose::Roster);
         }
     }
@@ -65,14 +87,30 @@ impl Network {
             return;
         }
         let news = Entries { revocations: added.revocations, ..gate.roster.confirm(&self.key, now) };
+        let was_volunteer = gate.is_volunteer();
         if let Some(best) = gate.roster.credential(&me, now).cloned() {
             gate.greeting.credential = best;
         }
+        let is_volunteer = gate.is_volunteer();
         drop(gate);
         self.events.push_back(Event::Learned);
         self.enforce_roster();
-        if !news.is_empty() {
-            for peer in self.links.keys().copied().collect::<Vec<_>>() {
+        self.do_chores_soon();
+        if is_volunteer != was_volunteer {
+            // What a connection may carry is settled when it is made.
+            self.links.keys().copied().collect::<Vec<_>>().into_iter().for_each(|peer| self.cut(peer));
+        } else if !news.is_empty() && !is_volunteer {
+            self.spread(news);
+        }
+    }
+
+    /// Volunteers hear nothing that is only about other volunteers.
+    fn spread(&mut self, news: Entries) {
+        let (mut for_volunteers, shown) = (news.clone(), self.gate.lock().roster.shared_with_volunteers().revocations);
+        for_volunteers.revocations.retain(|revocation| shown.contains(revocation));
+        for peer in self.links.keys().copied().collect::<Vec<_>>() {
+            let news = if self.is_vouched_for(peer) { &news } else { &for_volunteers };
+            if !news.is_empty() {
                 self.request(peer, Request::News(news.clone()), Purpose::Notice);
             }
         }
@@ -87,7 +125,9 @@ impl Network {
             match (standing, self.links.get_mut(&peer)) {
                 (Ok(standing), Some(link)) => {
                     let old = std::mem::replace(&mut link.standing, standing);
-                    if (old.rights, old.public) != (standing.rights, standing.public) {
+                    if old.public != standing.public {
+                        self.cut(peer);
+                    } else if old.rights != standing.rights {
                         self.events.push_back(Event::Up(peer));
                     }
                 }
@@ -96,7 +136,7 @@ impl Network {
                     self.swarm.behaviour_mut().grid.kademlia.remove_peer(&link.swarm_id);
                     self.cut(peer);
                     // It may come back with a new ticket, but then it dials.
-                    self.book.contacts.entry(peer).or_default().addresses.clear();
+                    self.book.contacts.entry(peer).and_modify(|contact| contact.addresses.clear());
                 }
                 (_, None) => {}
             }
@@ -104,15 +144,25 @@ impl Network {
     }
 
     pub(super) fn tend_membership(&mut self, now: Instant) {
+        let mode = if self.is_volunteer() { kad::Mode::Client } else { kad::Mode::Server };
+        if self.swarm.behaviour().grid.kademlia.mode() != mode {
+            self.swarm.behaviour_mut().grid.kademlia.set_mode(Some(mode));
+        }
+        if self.membership_chores.review_at.is_some_and(|due| now < due) {
+            return;
+        }
+        self.membership_chores.review_at = Some(now + BETWEEN_REVIEWS);
         self.enforce_roster();
+        self.save_volunteers(now);
         let mut gate = self.gate.lock();
         gate.admitted.retain(|peer, (_, since)| self.links.contains_key(peer) || now < *since + GREETING_GRACE);
         gate.shunned.retain(|_, until| now < *until);
         drop(gate);
-        if fastrand::u32(..CHORES_BETWEEN_COMPARISONS) == 0
-            && let Some(&peer) = fastrand::choice(self.links.keys())
-        {
-            self.pull_roster(peer);
+        let next = now + BETWEEN_COMPARISONS.mul_f64(0.75 + fastrand::f64() / 2.0);
+        if now >= *self.membership_chores.compare_at.get_or_insert(next) {
+            self.membership_chores.compare_at = Some(next);
+            let invited: Vec<_> = self.links.keys().copied().filter(|peer| self.is_vouched_for(*peer)).collect();
+            fastrand::choice(invited).into_iter().for_each(|peer| self.pull_roster(peer));
         }
     }
 
@@ -161,7 +211,7 @@ impl Network {
     pub fn members(&self) -> Vec<MemberInfo> {
         let (gate, me) = (self.gate.lock(), self.key.id());
         let describe = |id| {
-            let (credential, contact) = (gate.roster.credential(&id, unix_time())?, self.book.contacts.get(&id));
+            let (credential, contact) = (gate.credential(&id)?, self.book.contact(&id));
             let up = id == me || self.links.contains_key(&id);
             let name = if id == me { Some(&self.settings.name) } else { contact.map(|contact| &contact.name) };
             let heard = self.links.get(&id).and_then(|link| link.presences.heard.as_ref());
@@ -183,14 +233,15 @@ impl Network {
                 credit: Default::default(),
             })
         };
-        gate.roster.members().filter_map(describe).collect()
+        let known: BTreeSet<_> = gate.roster.members().chain(gate.admitted.keys().copied()).collect();
+        known.into_iter().filter_map(describe).collect()
     }
 
     /// The members that are up, but speak another wire version.
     pub fn other_versions(&self) -> Vec<OtherVersion> {
         let mut members: Vec<_> = self.gate.lock().other_versions().cloned().collect();
         for member in members.iter_mut().filter(|member| member.name.is_empty()) {
-            member.name = self.book.contacts.get(&member.id).map(|contact| contact.name.clone()).unwrap_or_default();
+            member.name = self.book.contact(&member.id).map(|contact| contact.name.clone()).unwrap_or_default();
         }
         members
     }
@@ -201,7 +252,7 @@ impl Network {
         let has_id = |member: &MemberInfo| starts_with(member.id, text);
         let (by_id, others): (Vec<_>, Vec<_>) = self.members().into_iter().partition(has_id);
         // Members choose their own names, so a name never stands in for an id.
-        let named = others.into_iter().filter(|member| !text.is_empty() && member.name.eq_ignore_ascii_case(text));
+        let named = others.into_iter().filter(|member| fits(member, text));
         let mut found = if by_id.is_empty() { named.collect() } else { by_id };
         match (found.pop(), found.len()) {
             (Some(member), 0) => Ok(member),
@@ -247,6 +298,11 @@ impl Network {
         let ended = before.iter().filter(|old| old.lapsed.is_none() || Some(old.id) == member).map(|old| old.id);
         Ok(Revoked { members: ended.filter(|id| gate.standing(id) == Err(Distrust::Revoked)).collect(), ticket })
     }
+}
+
+/// Whether `text` is the member's name, or the start of its id.
+pub(super) fn fits(member: &MemberInfo, text: &str) -> bool {
+    starts_with(member.id, text) || (!text.is_empty() && member.name.eq_ignore_ascii_case(text))
 }
 
 fn starts_with(id: PeerId, text: &str) -> bool {

@@ -66,8 +66,9 @@ impl Network {
         let machine =
             Machine { platform: printable(&machine.platform), version: printable(&machine.version), ..machine };
         link.presences.heard = Some((serial, Presence { activity, machine: machine.clone() }));
-        if let Some(contact) = self.book.contacts.get_mut(&from)
+        if let Some(contact) = self.book.contact_mut(&from)
             && contact.machine.replace(machine).is_none()
+            && !link.standing.public
         {
             self.events.push_back(Event::Learned);
         }

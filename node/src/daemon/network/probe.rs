@@ -147,7 +147,9 @@ impl Network {
         let is_own = |link: &&Link| {
             let mut direct = link.connections.values().filter(|connection| !is_relayed(&connection.address));
             // Only a plain TCP or QUIC address has a twin.
-            over_other_transport(&address).is_some() && direct.any(|connection| ip(&connection.address) == ip(&address))
+            !link.standing.public
+                && over_other_transport(&address).is_some()
+                && direct.any(|connection| ip(&connection.address) == ip(&address))
         };
         let is_busy = self.reach.probes.dial_backs.values().any(|(peer, _)| *peer == from);
         let Some(link) = self.links.get(&from).filter(is_own).filter(|_| !is_busy) else {

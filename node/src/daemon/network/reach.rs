@@ -125,6 +125,7 @@ impl Network {
                 // The machine may have just found its network again.
                 let now = Instant::now();
                 self.book.contacts.values_mut().for_each(|contact| contact.backoff.hurry(now));
+                self.attachment.backoffs.values_mut().for_each(|backoff| backoff.hurry(now));
                 self.look_around();
             }
             SwarmEvent::ExpiredListenAddr { address, .. } if !is_relayed(&address) => {
@@ -145,7 +146,7 @@ impl Network {
             }
             _ => return,
         }
-        self.announced.send_replace(self.addresses());
+        self.announce();
     }
 
     /// The public addresses are those that the settings name, that the router has mapped, or that a probe has confirmed.
@@ -170,11 +171,16 @@ impl Network {
         }
         self.reach.public = public;
         self.offer_relay();
-        self.announced.send_replace(self.addresses());
+        self.announce();
+    }
+
+    /// Has the rendezvous name this node's addresses, unless it is a volunteer, which nobody dials.
+    fn announce(&self) {
+        self.announced.send_replace(if self.is_volunteer() { Vec::new() } else { self.addresses() });
     }
 
     fn offer_relay(&mut self) {
-        let offered = self.settings.relay && !self.reach.public.is_empty();
+        let offered = self.settings.relay && !self.is_volunteer() && !self.reach.public.is_empty();
         let status = if offered { relay::Status::Enable } else { relay::Status::Disable };
         self.swarm.behaviour_mut().nat.relay.set_status(Some(status));
         self.reach.retellings = RETELLING_DELAYS.map(|delay| Instant::now() + delay).into();
@@ -204,7 +210,7 @@ impl Network {
             // A relay behind this node's own firewall is of no use to those outside it.
             let is_inside = connection.seen_from_outside().is_none();
             let is_seed = self.discovery.seeds.iter().any(|seed| seed.peer == Some(link.swarm_id));
-            (is_inside, link.standing.public, !is_seed, fastrand::u32(..))
+            (is_inside, !is_seed, fastrand::u32(..))
         });
         let Some((&peer, link, connection)) = best else { return };
         if self.reach.reservations.is_due(now, BETWEEN_RESERVATIONS) {

@@ -422,3 +422,33 @@ fn a_member_is_dialled_back_only_at_its_own_host() {
         assert!(third_party.accept().is_err());
     });
 }
+
+impl super::Network {
+    /// The peers in the address book and in Kademlia's routing table.
+    pub fn dialable(&mut self) -> BTreeSet<model::PeerId> {
+        let booked = self.book.contacts.iter().filter(|(_, contact)| !contact.addresses.is_empty());
+        let mut peers: BTreeSet<_> = booked.map(|(peer, _)| *peer).collect();
+        for bucket in self.swarm.behaviour_mut().grid.kademlia.kbuckets() {
+            peers.extend(bucket.iter().filter_map(|entry| member_id(entry.node.key.preimage())));
+        }
+        peers
+    }
+}
+
+#[test]
+fn a_volunteer_is_told_of_no_gossip() {
+    let target = Target::start(None);
+    let ticket: Ticket = target.daemon.client().unwrap().invite(Terms::public()).unwrap().ticket.parse().unwrap();
+    let address = target.address("tcp");
+    block_on(async {
+        let (mut swarm, _dir) = visitor(10, ticket.redeem(key(10).id(), unix_time()).ok());
+        swarm.dial(address).unwrap();
+        loop {
+            if let SwarmEvent::Behaviour(BehaviourEvent::Grid(GridEvent::Gossip(event))) =
+                swarm.select_next_some().await
+            {
+                break assert!(matches!(event, gossipsub::Event::GossipsubNotSupported { .. }), "{event:?}");
+            }
+        }
+    });
+}

@@ -38,8 +38,7 @@ pub fn open(key: &Keypair, circuits: OptionalTransport<relay::client::Transport>
 /// Lets only members through, and meters them.
 pub fn gated(open: Connections, gate: Arc<Mutex<Gate>>, meter: Arc<Meter>) -> Connections {
     open.and_then(move |(peer, muxer), endpoint| async move {
-        let (standing, inner) =
-            timeout(HANDSHAKE_TIMEOUT, gate::admit(gate, peer, muxer, endpoint.is_dialer())).await??;
+        let (standing, inner) = timeout(HANDSHAKE_TIMEOUT, gate::admit(gate, peer, muxer, &endpoint)).await??;
         let volunteer = standing.public.then(|| meter.volunteer(peer));
         // A relayed connection runs inside a stream that is metered already.
         let muxer =

@@ -8,7 +8,9 @@ use model::trust::Entries;
 use model::{BlobHash, PeerId};
 use serde::{Deserialize, Serialize};
 
+use super::Volunteer;
 use crate::control::Presence;
+use crate::daemon::copies;
 
 /// The largest piece. With its framing it fits the window with which a yamux stream starts, so it takes one round trip.
 pub const PIECE_BYTES: u64 = 240 * 1024;
@@ -38,6 +40,7 @@ pub enum Request {
     /// Asks for the roster, unless it has this digest.
     Roster(#[serde(with = "serde_bytes")] [u8; 32]),
     News(Entries),
+    Volunteers,
     Time,
     Presence {
         serial: u64,
@@ -45,6 +48,7 @@ pub enum Request {
     },
     /// Asks to be dialled at this address.
     DialBack(Multiaddr),
+    Copies(copies::Ask),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -58,11 +62,13 @@ pub enum Response {
     Absent,
     Route(Option<PeerId>),
     Roster(Entries),
+    Volunteers(Vec<Volunteer>),
     Time(u64),
     DialledBack {
         arrived: bool,
     },
     Noted,
+    Copies(copies::Answer),
 }
 
 /// Why a request was sent, and so who gets its answer.
@@ -83,13 +89,15 @@ pub enum Purpose {
     Presence,
     Probe,
     Notice,
+    /// A thread waits for the answer under this number.
+    Survey(u64),
 }
 
 /// Each has streams of its own, so bulk data never keeps a receipt waiting.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Lane {
     Capture,
-    /// Receipts, seals and termination.
+    /// Receipts, seals, termination and the records of results.
     Ledger,
     Blobs,
     Membership,
@@ -99,11 +107,14 @@ impl Request {
     pub fn lane(&self) -> Lane {
         match self {
             Self::Job(request) if request.is_capture() => Lane::Capture,
-            Self::Job(_) => Lane::Ledger,
+            Self::Job(_) | Self::Copies(_) => Lane::Ledger,
             Self::Piece(_) | Self::Route { .. } | Self::Doubt(_) => Lane::Blobs,
-            Self::Roster(_) | Self::News(_) | Self::Time | Self::Presence { .. } | Self::DialBack(_) => {
-                Lane::Membership
-            }
+            Self::Roster(_)
+            | Self::News(_)
+            | Self::Volunteers
+            | Self::Time
+            | Self::Presence { .. }
+            | Self::DialBack(_) => Lane::Membership,
         }
     }
 }

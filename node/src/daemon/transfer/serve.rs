@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use model::trust::Rights;
 use model::{BlobHash, PeerId};
 
 use crate::daemon::Host;
@@ -20,13 +21,17 @@ pub struct Uploads {
     /// The members that have asked for a route to each file, in the order of their first asking.
     chains: HashMap<BlobHash, Vec<PeerId>>,
     /// Requests for pieces that are still on their way here.
-    followers: Vec<(Piece, Channel, Instant)>,
+    followers: Vec<(PeerId, Piece, Channel, Instant)>,
     is_checking: bool,
 }
 
 impl Host {
     /// Names the nearest member before the asker in the file's chain. Nobody follows a later member, so no circle forms.
     pub(in crate::daemon) fn serve_route(&mut self, asker: PeerId, hash: BlobHash, avoid: &[PeerId], channel: Channel) {
+        // A stranger has no link to other members, and could hold up or spoil the copies of all who followed it.
+        if !self.is_trusted_to(&asker, Rights::NONE) {
+            return self.network.respond(channel, Response::Route(None));
+        }
         let chains = &mut self.transfers.uploads.chains;
         if chains.len() == MOST_CHAINS {
             chains.clear();
@@ -34,16 +39,14 @@ impl Host {
         let chain = chains.entry(hash).or_default();
         let place = chain.iter().position(|&peer| peer == asker).unwrap_or(chain.len());
         let via = chain[..place].iter().rev().copied().find(|peer| !avoid.contains(peer) && self.network.is_up(peer));
-        // A stranger could hold up or spoil the copies of all who followed it.
-        let is_trusted = self.network.gate.lock().standing(&asker).is_ok_and(|standing| !standing.public);
-        if place == chain.len() && is_trusted && place < LONGEST_CHAIN {
+        if place == chain.len() && place < LONGEST_CHAIN {
             chain.push(asker);
         }
         self.network.respond(channel, Response::Route(via));
     }
 
     /// Pieces go out unchecked. The receiver checks the whole, and says so if it is wrong.
-    pub(in crate::daemon) fn serve_piece(&mut self, piece: Piece, channel: Channel) {
+    pub(in crate::daemon) fn serve_piece(&mut self, asker: PeerId, piece: Piece, channel: Channel) {
         let range = piece.offset..piece.offset.saturating_add(piece.length.min(PIECE_BYTES));
         if self.tap.as_ref().is_some_and(|tap| !tap.serves(piece.hash)) {
             return self.network.respond(channel, Response::Absent);
@@ -55,11 +58,14 @@ impl Host {
         let followers = &mut self.transfers.uploads.followers;
         let is_on_its_way = self.transfers.downloads.written(&piece.hash).is_some_and(|written| written < range.end);
         if is_on_its_way && followers.len() < MOST_FOLLOWERS {
-            return followers.push((piece, channel, Instant::now()));
+            return followers.push((asker, piece, channel, Instant::now()));
         }
-        let store = self.store.clone();
+        let (store, sees_copies) = (self.store.clone(), self.is_trusted_to(&asker, Rights::NONE));
         self.handle.offload(
-            move || store.read_piece(piece.hash, range),
+            move || match store.read_piece(piece.hash, range.clone()) {
+                Err(storage::Error::Missing(_)) if sees_copies => store.read_copy_piece(piece.hash, range),
+                read => read,
+            },
             |host, read| {
                 let read = read.inspect_err(|error| host.on_read_error(error));
                 host.network.respond(channel, read.map_or(Response::Absent, Response::Piece));
@@ -70,17 +76,17 @@ impl Host {
     /// Serves the requests that waited for a download, now that it has moved on or ended.
     pub(super) fn answer_followers(&mut self, hash: BlobHash) {
         let written = self.transfers.downloads.written(&hash).unwrap_or(u64::MAX);
-        let is_due = |(piece, ..): &mut (Piece, _, _)| {
+        let is_due = |(_, piece, ..): &mut (_, Piece, _, _)| {
             piece.hash == hash && piece.offset.saturating_add(piece.length) <= written
         };
-        for (piece, channel, _) in self.transfers.uploads.followers.extract_if(.., is_due).collect::<Vec<_>>() {
-            self.serve_piece(piece, channel);
+        for (asker, piece, channel, _) in self.transfers.uploads.followers.extract_if(.., is_due).collect::<Vec<_>>() {
+            self.serve_piece(asker, piece, channel);
         }
     }
 
     pub(super) fn dismiss_followers(&mut self, now: Instant) {
         let rate = self.transfers.downloads.rate;
-        for (_, channel, _) in
+        for (_, _, channel, _) in
             self.transfers.uploads.followers.extract_if(.., |(.., since)| *since + LONGEST_WAIT <= now)
         {
             self.network.respond(channel, Response::Coming { rate });
@@ -92,7 +98,10 @@ impl Host {
         if !std::mem::replace(&mut self.transfers.uploads.is_checking, true) {
             let store = self.store.clone();
             self.handle.offload(
-                move || store.verify(hash).err(),
+                move || {
+                    store.verify_copies(hash);
+                    store.verify(hash).err()
+                },
                 |host, error| {
                     host.transfers.uploads.is_checking = false;
                     error.inspect(|error| host.on_read_error(error));

@@ -11,13 +11,14 @@ use std::time::Duration;
 
 use futures::future::poll_fn;
 use futures::{AsyncReadExt, AsyncWriteExt};
+use libp2p::core::ConnectedPoint;
 use libp2p::core::muxing::{StreamMuxerBox, StreamMuxerExt, SubstreamBox};
 use model::PeerId;
 use model::trust::{Distrust, GridId, Standing};
 use parking_lot::Mutex;
 
 use super::{Gate, Greeting, Refusal};
-use crate::daemon::network::address::member_id;
+use crate::daemon::network::address::{member_id, remote_address, site};
 
 /// The version of everything on the wire.
 pub const WIRE_VERSION: u32 = protocol::WIRE_VERSION as u32;
@@ -59,10 +60,11 @@ pub async fn admit(
     gate: Arc<Mutex<Gate>>,
     peer: libp2p::PeerId,
     muxer: StreamMuxerBox,
-    dialled_out: bool,
+    endpoint: &ConnectedPoint,
 ) -> io::Result<(Standing, StreamMuxerBox)> {
     let peer = member_id(&peer).ok_or_else(|| io::Error::other("the peer's key is not ed25519"))?;
-    let mut handshake = Handshake { gate, peer, dialled_out, channel: Streams::new(muxer) };
+    let (dialled_out, site) = (endpoint.is_dialer(), site(&remote_address(endpoint)));
+    let mut handshake = Handshake { gate, peer, dialled_out, site, channel: Streams::new(muxer) };
     handshake.exchange_openings().await?;
     let standing = handshake.exchange_greetings().await?;
     Ok((standing, handshake.channel.muxer))
@@ -72,6 +74,7 @@ struct Handshake {
     gate: Arc<Mutex<Gate>>,
     peer: PeerId,
     dialled_out: bool,
+    site: u64,
     channel: Streams,
 }
 
@@ -114,9 +117,14 @@ impl Handshake {
             self.channel.say(&own).await?;
         }
         let verdict = match decode(&self.channel.hear().await?) {
-            Some(Ok(theirs)) => self.gate.lock().judge(self.peer, theirs),
+            Some(Ok(theirs)) => self.gate.lock().judge(self.peer, theirs, self.site, self.dialled_out),
             Some(Err(refusal)) => {
                 self.gate.lock().note_rebuff(self.peer, refusal);
+                if refusal == Refusal::Full
+                    && let Ok(Ok(referrals)) = self.channel.hear().await.map(|bytes| cbor4ii::serde::from_slice(&bytes))
+                {
+                    self.gate.lock().referrals_heard = referrals;
+                }
                 return Err(io::Error::other(format!("it refused this node: {refusal}")));
             }
             None => Err(Refusal::Foreign),
@@ -133,6 +141,10 @@ impl Handshake {
         self.gate.lock().log_refusal(self.peer, refusal);
         if !self.dialled_out {
             self.channel.say(answer).await?;
+            if refusal == Refusal::Full {
+                let referrals = model::canonical_bytes(&self.gate.lock().referrals);
+                self.channel.say(&referrals).await?;
+            }
             let hung_up = driving(&mut self.channel.muxer, std::future::pending::<io::Result<()>>());
             drop(tokio::time::timeout(LINGER, hung_up).await);
         }
