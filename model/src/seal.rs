@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{JobId, PeerId};
 
-/// A place on a line of ledger entries. The digest covers every entry before it, so it fixes the state there.
+/// A place on a chain of ledger entries. The digest covers every entry before it, so it fixes the state there.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Position {
     pub length: u64,
@@ -42,7 +42,7 @@ pub struct Seal {
     /// Counts one authority's seals.
     pub number: u64,
     pub head: Position,
-    /// The work done on this line, by which two keepers decide who goes on.
+    /// The work done on this chain, by which two keepers decide who goes on.
     pub work: u64,
     /// How long the job has run, by its keepers' clocks.
     pub age_ms: u64,

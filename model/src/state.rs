@@ -18,10 +18,12 @@ const VERSIONS_KEPT: usize = 256;
 pub enum Rejection {
     #[error("bucket {0} is spent, or not made yet")]
     NotLive(BucketId),
-    #[error("shared bucket {0} is not on its solution's chain")]
-    NotOnChain(BucketId),
+    #[error("shared bucket {0} is not among its solution's latest versions")]
+    UnknownShared(BucketId),
     #[error("it read a shared bucket that is too old")]
     Stale,
+    #[error("bucket {0} was made under a newer shared bucket than the step read")]
+    NewerInput(BucketId),
     #[error("it was injected before")]
     Repeated,
     #[error("it is malformed: {0}")]
@@ -37,7 +39,7 @@ pub struct Applied {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-struct Chain {
+struct Versions {
     version: u32,
     /// The latest shared buckets, newest first.
     shared: VecDeque<BucketId>,
@@ -47,7 +49,8 @@ struct Chain {
 pub struct State {
     profile: Arc<Profile>,
     live: BTreeMap<BucketId, Meta>,
-    chains: BTreeMap<SolutionId, Chain>,
+    #[serde(rename = "chains")]
+    versions: BTreeMap<SolutionId, Versions>,
     injected: BTreeSet<u64>,
     tally: Tally,
     failure: Option<Failure>,
@@ -61,7 +64,7 @@ impl State {
         let mut state = Self {
             profile: spec.profile.clone(),
             live: BTreeMap::new(),
-            chains: BTreeMap::new(),
+            versions: BTreeMap::new(),
             injected: BTreeSet::new(),
             tally: Tally::default(),
             failure: None,
@@ -96,7 +99,7 @@ impl State {
 
     /// A solution's current shared bucket.
     pub fn shared(&self, solution: SolutionId) -> Option<&Meta> {
-        self.get(*self.chains.get(&solution)?.shared.front()?)
+        self.get(*self.versions.get(&solution)?.shared.front()?)
     }
 
     pub fn tally(&self) -> &Tally {
@@ -113,7 +116,7 @@ impl State {
         self.failure = None;
     }
 
-    pub fn has_injected(&self, nonce: u64) -> bool {
+    fn has_injected(&self, nonce: u64) -> bool {
         self.injected.contains(&nonce)
     }
 
@@ -125,7 +128,7 @@ impl State {
         let dropped = step.plan.carried.iter().filter(|_| receipt.carried_to.is_none());
         let spent = step.spent.iter().chain(replaced).chain(dropped).filter_map(|id| self.live.remove(id)).collect();
         match step.plan.kind {
-            StepKind::Fold | StepKind::HandOn => drop(self.chains.remove(&SolutionId(step.spent.first().copied()))),
+            StepKind::Fold | StepKind::HandOn => drop(self.versions.remove(&SolutionId(step.spent.first().copied()))),
             StepKind::Inject { nonce } => drop(self.injected.insert(nonce)),
             _ => {}
         }
@@ -160,7 +163,8 @@ impl State {
             return ensure(!self.has_injected(nonce), Rejection::Repeated);
         }
         ensure(writes <= 1, Rejection::Malformed("two shared buckets for one solution"))?;
-        // It would come last among the steps of its version, and yet before one of them that spends its partner.
+        // A step that changes the shared bucket comes last among the steps of its version. A step that reads a partner
+        // must come before whichever of them spends that partner. No step can do both.
         let may_write = writes == 0 || step.plan.read.is_empty();
         ensure(may_write, Rejection::Malformed("it reads a partner and changes the shared bucket"))?;
         self.check_step(step)?;
@@ -175,11 +179,11 @@ impl State {
         let distinct = step.spent.iter().collect::<BTreeSet<_>>().len();
         ensure(distinct > 0 && distinct == spent.len(), Rejection::Malformed("it spends nothing, or a bucket twice"))?;
 
-        let read = self.chains.get(&step.solution).and_then(|chain| {
-            let age = chain.version.checked_sub(step.version)?;
-            chain.shared.get(age as usize)
+        let read = self.versions.get(&step.solution).and_then(|versions| {
+            let age = versions.version.checked_sub(step.version)?;
+            versions.shared.get(age as usize)
         });
-        ensure(read == Some(&step.shared), Rejection::NotOnChain(step.shared))?;
+        ensure(read == Some(&step.shared), Rejection::UnknownShared(step.shared))?;
 
         self.check_partners(step)?;
 
@@ -192,7 +196,7 @@ impl State {
             ensure(fitting, Rejection::Malformed("it spends a bucket of the wrong role"))?;
             // A hand-on that has not applied yet may still bring the bucket here.
             ensure(meta.solution == step.solution, Rejection::NotLive(meta.id))?;
-            ensure(meta.version <= step.version, Rejection::Stale)?;
+            ensure(meta.version <= step.version, Rejection::NewerInput(meta.id))?;
         }
         if folds { self.check_fold(inner, &folded, &step.plan.carried) } else { Ok(()) }
     }
@@ -242,10 +246,10 @@ impl State {
     fn admit(&mut self, made: Vec<Meta>) {
         for meta in made {
             if meta.role == Role::Shared {
-                let chain = self.chains.entry(meta.solution).or_default();
-                chain.version = meta.version;
-                chain.shared.push_front(meta.id);
-                chain.shared.truncate(VERSIONS_KEPT);
+                let versions = self.versions.entry(meta.solution).or_default();
+                versions.version = meta.version;
+                versions.shared.push_front(meta.id);
+                versions.shared.truncate(VERSIONS_KEPT);
             }
             self.live.insert(meta.id, meta);
         }

@@ -52,9 +52,9 @@ fn an_old_shared_bucket_may_be_read_but_not_changed() {
     let second_writer = receipt((first(0), 0), &[first(2)], &[Role::Shared]);
     assert_eq!(apply(&mut state, &second_writer), Err(Rejection::Stale));
     let newer_input = receipt((first(0), 0), &[written[1]], &[]);
-    assert_eq!(apply(&mut state, &newer_input), Err(Rejection::Stale));
+    assert!(matches!(apply(&mut state, &newer_input), Err(Rejection::NewerInput(_))));
     let other_chain = receipt((first(3), 1), &[first(2)], &[]);
-    assert_eq!(apply(&mut state, &other_chain), Err(Rejection::NotOnChain(first(3))));
+    assert_eq!(apply(&mut state, &other_chain), Err(Rejection::UnknownShared(first(3))));
     assert_eq!(apply(&mut state, &receipt((first(0), 0), &[first(2)], &[])), Ok(Vec::new()));
 }
 

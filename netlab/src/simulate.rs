@@ -4,6 +4,7 @@ pub mod census;
 mod checker;
 mod faults;
 pub mod grid;
+mod guards;
 mod journal;
 pub mod programs;
 #[cfg(test)]
@@ -46,6 +47,12 @@ const COVERAGE: &[&str] = &[
     "plan: read partners",
     "plan: split",
     "plan: undo a reading",
+    "receipts rejected: an injection is repeated",
+    "receipts rejected: an input is newer than the step",
+    "receipts rejected: an input is not live",
+    "receipts rejected: malformed",
+    "receipts rejected: the shared bucket has been replaced",
+    "receipts rejected: the shared bucket is unknown",
     "steps confirmed",
     "steps of attached members",
     "steps of strangers",

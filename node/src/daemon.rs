@@ -8,7 +8,7 @@ mod allowance;
 mod copies;
 mod cpu;
 mod disk;
-mod errands;
+mod frontend;
 mod given;
 mod handle;
 mod home;
@@ -39,7 +39,7 @@ use model::trust::{Ticket, TicketError};
 use storage::Durability;
 
 pub use self::allowance::Allowance;
-pub use self::errands::Errands;
+pub use self::frontend::Frontend;
 pub use self::handle::Handle;
 use self::home::Home;
 use self::host::Host;
@@ -80,7 +80,7 @@ pub enum Error {
 #[derive(Default)]
 struct Hooks {
     tap: Option<Arc<dyn Tap>>,
-    errands: Option<Arc<dyn Errands>>,
+    frontend: Option<Arc<dyn Frontend>>,
 }
 
 /// Dropping it stops the node at once.
@@ -113,9 +113,9 @@ impl Daemon {
         dirs: &Dirs,
         settings: Settings,
         join: Option<Ticket>,
-        errands: Arc<dyn Errands>,
+        frontend: Arc<dyn Frontend>,
     ) -> Result<Self, Error> {
-        Self::launch(dirs, settings, join, Durability::PowerLoss, Hooks { errands: Some(errands), tap: None })
+        Self::launch(dirs, settings, join, Durability::PowerLoss, Hooks { frontend: Some(frontend), tap: None })
     }
 
     /// Founds or joins a grid as a start would, and starts nothing.
@@ -129,7 +129,7 @@ impl Daemon {
         join: Option<Ticket>,
         tap: Arc<dyn Tap>,
     ) -> Result<Self, Error> {
-        Self::launch(dirs, settings, join, Durability::PowerLoss, Hooks { tap: Some(tap), errands: None })
+        Self::launch(dirs, settings, join, Durability::PowerLoss, Hooks { tap: Some(tap), frontend: None })
     }
 
     fn launch(
@@ -137,7 +137,7 @@ impl Daemon {
         settings: Settings,
         join: Option<Ticket>,
         durability: Durability,
-        Hooks { tap, errands }: Hooks,
+        Hooks { tap, frontend }: Hooks,
     ) -> Result<Self, Error> {
         settings.validate().map_err(Error::Settings)?;
         let (home, membership) = Home::open(&dirs.data, join.as_ref(), durability)?;
@@ -148,7 +148,7 @@ impl Daemon {
         let (own_handle, data_dir) = (handle.clone(), dirs.data.clone());
         let thread = thread::Builder::new().name("node".into()).spawn(move || {
             let start = Host::start(home.clone(), membership, settings, own_handle.clone());
-            let serve = |host: Host| Ok((Server::start(data_dir, own_handle, host.store.clone(), errands)?, host));
+            let serve = |host: Host| Ok((Server::start(data_dir, own_handle, host.store.clone(), frontend)?, host));
             match runtime.block_on(start).and_then(serve) {
                 Ok((server, mut host)) => {
                     host.tap = tap;

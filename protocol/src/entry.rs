@@ -125,7 +125,7 @@ pub struct Seat {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Deed {
+pub enum Statement {
     Step(Report),
     Order(u64, Order),
     /// Members came, changed or left.
@@ -163,7 +163,7 @@ pub enum Deed {
     },
     /// The signer replayed a step, and this stranger had returned another receipt. No such receipt is in the ledger.
     Banned(PeerId),
-    /// The signer reacted the result, which [`Book::fingerprint`](crate::Book::fingerprint) names, once more.
+    /// The signer reacted the result, which [`Projection::fingerprint`](crate::Projection::fingerprint) names, once more.
     Probed {
         result: EntryId,
         inert: bool,
@@ -173,7 +173,8 @@ pub enum Deed {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Entry {
     signer: PeerId,
-    deed: Deed,
+    #[serde(rename = "deed")]
+    statement: Statement,
     signature: Signature,
     #[serde(skip)]
     id: OnceLock<EntryId>,
@@ -182,14 +183,14 @@ pub struct Entry {
 }
 
 impl Entry {
-    pub fn new(job: JobId, signer: PeerId, deed: Deed, trust: &dyn Trust) -> Arc<Self> {
-        let id = EntryId::of(&(signer, &deed));
+    pub fn new(job: JobId, signer: PeerId, statement: Statement, trust: &dyn Trust) -> Arc<Self> {
+        let id = EntryId::of(&(signer, &statement));
         let signature = trust.sign(ENTRY_PURPOSE, &[job.0, id.0].concat());
-        Arc::new(Self { signer, deed, signature, id: id.into(), receipt_id: OnceLock::new() })
+        Arc::new(Self { signer, statement, signature, id: id.into(), receipt_id: OnceLock::new() })
     }
 
     pub fn id(&self) -> EntryId {
-        *self.id.get_or_init(|| EntryId::of(&(self.signer, &self.deed)))
+        *self.id.get_or_init(|| EntryId::of(&(self.signer, &self.statement)))
     }
 
     pub fn signer(&self) -> PeerId {
@@ -201,29 +202,29 @@ impl Entry {
         self.report().and_then(|report| report.delegate).map_or(self.signer, |delegate| delegate.worker)
     }
 
-    pub fn deed(&self) -> &Deed {
-        &self.deed
+    pub fn statement(&self) -> &Statement {
+        &self.statement
     }
 
     pub fn report(&self) -> Option<&Report> {
-        match &self.deed {
-            Deed::Step(report) => Some(report),
+        match &self.statement {
+            Statement::Step(report) => Some(report),
             _ => None,
         }
     }
 
     /// The run of the job that the entry is for, unless it holds for any.
     pub(crate) fn run(&self) -> Option<u32> {
-        match self.deed {
-            Deed::Step(Report { run, .. }) | Deed::Cancel { run } => Some(run),
+        match self.statement {
+            Statement::Step(Report { run, .. }) | Statement::Cancel { run } => Some(run),
             _ => None,
         }
     }
 
     /// The receipt of a step or an injection.
     pub fn receipt(&self) -> Option<(ReceiptId, &Arc<Receipt>)> {
-        match &self.deed {
-            Deed::Step(Report { receipt, .. }) | Deed::Order(_, Order::Inject(receipt)) => {
+        match &self.statement {
+            Statement::Step(Report { receipt, .. }) | Statement::Order(_, Order::Inject(receipt)) => {
                 Some((*self.receipt_id.get_or_init(|| receipt.id()), receipt))
             }
             _ => None,
@@ -232,9 +233,9 @@ impl Entry {
 
     /// A bound on its encoded size, near enough to keep messages within their limits.
     pub(crate) fn weight(&self) -> usize {
-        let items = match &self.deed {
-            Deed::Seats(seats) => seats.len() * 64,
-            Deed::Copied { buckets, .. } => buckets.len() * 32,
+        let items = match &self.statement {
+            Statement::Seats(seats) => seats.len() * 64,
+            Statement::Copied { buckets, .. } => buckets.len() * 32,
             _ => self.receipt().map_or(0, |(_, receipt)| {
                 let made = receipt.made.iter().map(|made| &made.description);
                 let outputs = made.map(|made| {
@@ -253,24 +254,24 @@ impl Entry {
         let clearance = trust.clearance(&self.signer);
         let submits = self.signer == spec.submitter;
         let keeps = submits || (clearance.trusted && clearance.rights.contains(Rights::KEEP));
-        match &self.deed {
-            Deed::Step(report) => {
+        match &self.statement {
+            Statement::Step(report) => {
                 (keeps || (clearance.trusted && clearance.rights.contains(Rights::WORK)))
                     && report.places.len() <= MOST_PLACES
                     && report.places.first() == Some(&self.signer)
                     && report.receipt.step.keep_going == spec.options.keep_going
                     && !matches!(report.receipt.step.plan.kind, StepKind::Inject { .. })
             }
-            Deed::Order(..) | Deed::Checkpoint(_) | Deed::Engine(_) => submits,
-            Deed::Obstacle(obstacle) => {
+            Statement::Order(..) | Statement::Checkpoint(_) | Statement::Engine(_) => submits,
+            Statement::Obstacle(obstacle) => {
                 clearance.rights != Rights::NONE && obstacle.as_ref().is_none_or(Obstacle::is_well_formed)
             }
-            Deed::Cancel { .. } => trust.may_revoke(&self.signer, &spec.submitter),
-            Deed::Audit(_) => clearance.rights != Rights::NONE,
-            Deed::Copied { .. } | Deed::Upheld { .. } | Deed::Probed { .. } => keeps,
-            Deed::Refuted { .. } | Deed::Banned(_) => submits || clearance.trusted,
+            Statement::Cancel { .. } => trust.may_revoke(&self.signer, &spec.submitter),
+            Statement::Audit(_) => clearance.rights != Rights::NONE,
+            Statement::Copied { .. } | Statement::Upheld { .. } | Statement::Probed { .. } => keeps,
+            Statement::Refuted { .. } | Statement::Banned(_) => submits || clearance.trusted,
             // A keeper writes these itself.
-            Deed::Seats(_) | Deed::Halt(_) => false,
+            Statement::Seats(_) | Statement::Halt(_) => false,
         }
     }
 

@@ -8,19 +8,19 @@ mod choose;
 mod claims;
 mod copies;
 mod delegate;
+mod fetch;
 mod fitness;
 mod follow;
 mod keep;
 mod memory;
 mod oversight;
 mod report;
+mod role;
 mod room;
-mod roster;
 mod save;
+mod seating;
 mod steps;
-mod steward;
-mod supply;
-mod sync;
+mod submitter;
 mod workforce;
 
 use std::collections::BTreeSet;
@@ -33,8 +33,10 @@ use crate::capture::{self, Capture, Standing};
 use crate::ledger::Ledger;
 use crate::pace::{self, millis};
 use crate::world::{Awaited, World};
-use crate::{Action, Archive, Ask, Deed, Entry, Gossip, JobState, Response, Signed, Snapshot, Token};
+use crate::{Action, Archive, Ask, Entry, Gossip, JobState, Response, Signed, Snapshot, Statement, Token};
 pub use audit::checked_share;
+use follow::Follower;
+use role::Role;
 pub use room::is_disk_low;
 pub use save::Saved;
 
@@ -52,13 +54,12 @@ pub struct Job {
     /// Set once the submitter has the last state on disk.
     pub ended: Option<Arc<Archive>>,
     /// The state that the host was last told of.
-    pub announced: Option<JobState>,
+    pub reported: Option<JobState>,
     /// The next deadline of an open job that waits for molecules, and has no step here.
     pub rests_until: Option<Duration>,
-    keeper: Option<keep::Keeper>,
-    steward: Option<steward::Steward>,
-    follower: follow::Follower,
-    supply: supply::Supply,
+    role: Role,
+    submitter: Option<submitter::Submitter>,
+    fetcher: fetch::Fetcher,
     copies: copies::Copies,
     claims: claims::Claims,
     chooser: choose::Chooser,
@@ -78,7 +79,7 @@ impl Job {
         world.act(Action::Subscribe(seal.job));
         Self {
             id: seal.job,
-            steward: (spec.submitter == world.me).then(|| steward::Steward::new(world.now)),
+            submitter: (spec.submitter == world.me).then(|| submitter::Submitter::new(world.now)),
             copies: copies::Copies::new(spec.submitter == world.me && spec.options.stream),
             spec,
             seal,
@@ -87,11 +88,10 @@ impl Job {
             held: BTreeSet::new(),
             disk: save::Disk::new(world.now),
             ended: None,
-            announced: None,
+            reported: None,
             rests_until: None,
-            keeper: None,
-            follower: follow::Follower::new(world.now),
-            supply: supply::Supply::default(),
+            role: Role::Follower(Box::new(Follower::new(world.now))),
+            fetcher: fetch::Fetcher::default(),
             claims: claims::Claims::default(),
             chooser: choose::Chooser::default(),
             steps: steps::Steps::default(),
@@ -111,7 +111,7 @@ impl Job {
         loop {
             let before = (self.ledger.revision(), self.seal.authority);
             let may_delegate = self.may_delegate(world);
-            self.workforce.review(world, &self.spec, self.ledger.book(), may_delegate);
+            self.workforce.review(world, &self.spec, self.ledger.projection(), may_delegate);
             self.follow(world);
             self.steer(world);
             self.pursue_cancellations(world);
@@ -134,9 +134,9 @@ impl Job {
     pub fn on_request(&mut self, world: &mut World, token: Token, from: PeerId, ask: Ask) -> Option<Response> {
         self.note_presence(world, from);
         Some(match ask {
-            Ask::Nudge { seal, .. } => {
+            Ask::Announce { seal, .. } => {
                 self.consider(world, from, &seal);
-                self.follower.nudged_by(from, seal.authority.keeper == from);
+                self.role.if_following(|follower| follower.on_announcement(from, seal.authority.keeper == from));
                 Response::Following(Box::new(self.seal))
             }
             Ask::Sync(sync) => self.serve_sync(world, from, *sync),
@@ -178,25 +178,27 @@ impl Job {
     ) {
         match (why, response) {
             (Awaited::Sync, response) => self.on_synced(world, token, from, response),
-            (Awaited::Nudge, Some(Response::Following(seal))) => {
-                self.follower.disowned_since.take_if(|_| from == self.spec.submitter);
+            (Awaited::Announce, Some(Response::Following(seal))) => {
+                if from == self.spec.submitter {
+                    self.role.if_following(Follower::on_submitter_knows_job);
+                }
                 self.note_presence(world, from);
                 self.consider(world, from, &seal);
             }
-            (Awaited::Nudge, Some(Response::Unknown | Response::Noted))
-                if from == self.spec.submitter && self.keeper.is_none() =>
+            (Awaited::Announce, Some(Response::Unknown | Response::Noted))
+                if from == self.spec.submitter && !self.role.is_keeper() =>
             {
-                self.follower.disowned_since.get_or_insert(world.now);
+                self.role.if_following(|follower| follower.on_submitter_lost_job(world.now));
             }
-            (Awaited::Nudge, response) => self.on_unanswered_nudge(world, from, response),
+            (Awaited::Announce, response) => self.on_unanswered_announcement(world, from, response),
             (Awaited::Capture(_), Some(Response::Capture(response))) => {
                 self.capture.on_response(world.now, from, &response)
             }
             (Awaited::Capture(_), Some(Response::Noted)) => {}
             (Awaited::Capture(attempt), _) => self.capture.on_failure(world.now, from, attempt),
-            (Awaited::Supply(bucket, hash), response) => {
+            (Awaited::Help(bucket, hash), response) => {
                 let held = matches!(response, Some(Response::Held(held)) if held.contains(&bucket));
-                self.supply.on_help(world, token, from, hash, held);
+                self.fetcher.on_help(world, token, from, hash, held);
             }
             (Awaited::Copy, _) => self.copies.answered(token),
             (Awaited::Task(task), response) => self.on_task_sent(world, from, task, response),
@@ -228,18 +230,20 @@ impl Job {
     pub fn on_peer(&mut self, world: &mut World, peer: PeerId, up: bool) {
         self.chooser.stir();
         if up {
-            self.supply.ask_again(peer);
+            self.fetcher.ask_again(peer);
             self.greet(world, peer);
         } else {
             self.capture.forget_peer(world.now, &peer);
             self.unseat(peer);
-            self.follower.lose(world.now, peer == self.seal.authority.keeper);
+            if peer == self.seal.authority.keeper {
+                self.role.if_following(|follower| follower.on_keeper_failing(world.now));
+            }
         }
     }
 
     pub fn on_flushed(&mut self, world: &mut World, token: Token, durable: bool) {
         self.holds_flushed(world, token, durable);
-        self.steward_flushed(world, token, durable);
+        self.submitter_flushed(world, token, durable);
         self.cancellation_flushed(world, token, durable);
     }
 
@@ -249,16 +253,14 @@ impl Job {
         self.drop_all_delegated(world);
         self.refuse_holds(world);
         self.end_cancellations(world);
-        if let Some(keeper) = self.keeper.take() {
-            keeper.roster.release(world);
-        }
+        self.step_down(world);
         world.act(Action::Unsubscribe(self.id));
     }
 
     /// Takes in an entry from another member, if it is authentic. Returns whether it is in the ledger or the view.
     fn receive(&mut self, world: &mut World, entry: &Arc<Entry>, from: PeerId) -> bool {
         let known = entry.receipt().and_then(|(id, _)| self.ledger.entry_of(id)).is_some();
-        if known && self.keeper.is_none() {
+        if known && !self.role.is_keeper() {
             return true;
         }
         if known && entry.receipt().is_some_and(|(id, _)| self.ledger.is_sealed(id)) {
@@ -268,7 +270,7 @@ impl Job {
             return false;
         }
         // The host has authenticated the sender, so a follower saves a second check on a member's own word.
-        let vouched = from == entry.signer() && self.keeper.is_none();
+        let vouched = from == entry.signer() && !self.role.is_keeper();
         if !(entry.is_allowed(&self.spec, &*world.trust) && (vouched || entry.verifies(self.id, &*world.trust))) {
             tracing::debug!(job = %self.id, signer = %entry.signer(), "dropped an entry that is forged or not allowed");
             return false;
@@ -277,20 +279,20 @@ impl Job {
     }
 
     /// Signs an entry and sends it on its way to the ledger.
-    fn state_that(&mut self, world: &mut World, deed: Deed) -> Arc<Entry> {
-        let entry = Entry::new(self.id, world.me, deed, &*world.trust);
+    fn state_that(&mut self, world: &mut World, statement: Statement) -> Arc<Entry> {
+        let entry = Entry::new(self.id, world.me, statement, &*world.trust);
         self.enter(world, &entry);
         entry
     }
 
     fn enter(&mut self, world: &mut World, entry: &Arc<Entry>) -> bool {
         self.copies.notice(world.me, entry);
-        if self.keeper.is_some() {
+        if self.role.is_keeper() {
             self.write(world, entry)
         } else if entry.report().is_some() {
             self.ledger.hear(world.now, entry)
         } else {
-            self.follower.post(entry);
+            self.role.if_following(|follower| follower.post(entry));
             true
         }
     }
@@ -315,7 +317,7 @@ impl Job {
 
     /// How long a follower goes without a seal before it asks. Gossip queues in a large job.
     fn silence(&self) -> Duration {
-        pace::SILENCE + millis(6) * self.ledger.book().seats.len() as u32
+        pace::SILENCE + millis(6) * self.ledger.projection().seats.len() as u32
     }
 
     fn may_keep(&self, world: &World, peer: &PeerId) -> bool {
@@ -328,7 +330,7 @@ impl Job {
 
     /// The other members of the job that answer.
     fn companions<'a>(&'a self, world: &'a World) -> impl Iterator<Item = (PeerId, crate::Seat)> + 'a {
-        let seats = self.ledger.book().seats.iter().map(|(&peer, &seat)| (peer, seat));
+        let seats = self.ledger.projection().seats.iter().map(|(&peer, &seat)| (peer, seat));
         seats.filter(|(peer, _)| *peer != world.me && world.is_reachable(peer))
     }
 

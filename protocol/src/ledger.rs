@@ -1,7 +1,7 @@
-//! One member's copy of a job's ledger: the sealed line, and the view that adds the receipts heard since.
+//! One member's copy of a job's ledger: the sealed chain, and the view that adds the receipts heard since.
 //!
-//! The line is a base and entries that each applied in turn, so its book is a state that the program can reach, whoever
-//! wrote it. Nothing else in the crate changes a book.
+//! The chain is a base and entries that each applied in turn, so its projection is a state that the program can reach, whoever
+//! wrote it. Nothing else in the crate changes a projection.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use std::time::Duration;
 use model::{BucketId, Made, Meta, Partner, PeerId, Position, Receipt, ReceiptId, State};
 
 use crate::pace::seconds;
-use crate::{Book, Deed, Entry, EntryId, Snapshot};
+use crate::{Entry, EntryId, Projection, Snapshot, Statement};
 
 /// How long a receipt that does not apply waits for those that it builds on.
 const ORPHAN_LIFE: Duration = seconds(10);
@@ -42,7 +42,7 @@ pub struct Ledger {
     orphans: Vec<Pending>,
     /// The entries of the log that hold a receipt.
     receipts: HashMap<ReceiptId, Arc<Entry>, foldhash::fast::RandomState>,
-    /// Counts changes to the view or the book.
+    /// Counts changes to the view or the projection.
     revision: u64,
 }
 
@@ -50,7 +50,7 @@ impl Ledger {
     pub fn new(base: Arc<Snapshot>) -> Self {
         Self {
             head: (*base).clone(),
-            view: base.book.state.clone(),
+            view: base.projection.state.clone(),
             base,
             log: VecDeque::new(),
             pending: Vec::new(),
@@ -72,8 +72,8 @@ impl Ledger {
         self.head.position
     }
 
-    pub fn book(&self) -> &Book {
-        &self.head.book
+    pub fn projection(&self) -> &Projection {
+        &self.head.projection
     }
 
     pub fn view(&self) -> &State {
@@ -103,14 +103,14 @@ impl Ledger {
         self.position_at(position.length) == Some(position)
     }
 
-    /// The entries of the log after this length of the line.
+    /// The entries of the log after this length of the chain.
     pub fn entries_after(&self, length: u64) -> impl Iterator<Item = &Arc<Entry>> + Clone {
         let skipped = length.saturating_sub(self.base.position.length).min(self.log.len() as u64);
         self.log.range(skipped as usize..).map(|(entry, _)| entry)
     }
 
     /// Each entry of the log, with the positions before and after it.
-    pub fn line(&self) -> impl DoubleEndedIterator<Item = (Position, &Arc<Entry>, Position)> {
+    pub fn chain(&self) -> impl DoubleEndedIterator<Item = (Position, &Arc<Entry>, Position)> {
         let before = |place: usize| place.checked_sub(1).map_or(self.base.position, |earlier| self.log[earlier].1);
         self.log.iter().enumerate().map(move |(place, (entry, after))| (before(place), entry, *after))
     }
@@ -131,7 +131,9 @@ impl Ledger {
 
     /// A bucket that has been live at any time since the base.
     pub fn meta(&self, bucket: BucketId) -> Option<Meta> {
-        let live = [&self.view, &self.head.book.state, &self.base.book.state].into_iter().find_map(|s| s.get(bucket));
+        let live = [&self.view, &self.head.projection.state, &self.base.projection.state]
+            .into_iter()
+            .find_map(|s| s.get(bucket));
         live.cloned().or_else(|| {
             let (id, receipt) = self.entry_of(bucket.step)?.receipt()?;
             State::metas_made_by(id, receipt).into_iter().nth(bucket.index as usize)
@@ -142,26 +144,28 @@ impl Ledger {
     pub fn partner(&self, partner: &Partner, version: u32) -> Option<Meta> {
         let made = self.entries_after(0).filter_map(|entry| entry.receipt());
         let made = made.flat_map(|(id, receipt)| State::metas_made_by(id, receipt));
-        let mut known = self.meta(partner.bucket).into_iter().chain(self.base.book.state.live().cloned()).chain(made);
+        let mut known =
+            self.meta(partner.bucket).into_iter().chain(self.base.projection.state.live().cloned()).chain(made);
         known.find(|meta| partner.is(meta, version))
     }
 
     /// Who is said to have a bucket, its maker first.
     pub fn places(&self, bucket: BucketId) -> &[PeerId] {
         let made = || self.entry_of(bucket.step)?.report().map(|report| &report.places);
-        let places = self.head.book.places.get(&bucket).or_else(made).or_else(|| self.base.book.places.get(&bucket));
+        let places =
+            self.head.projection.places.get(&bucket).or_else(made).or_else(|| self.base.projection.places.get(&bucket));
         places.map_or(&[], |places| places)
     }
 
-    /// Adds an entry to the line, if it applies.
+    /// Adds an entry to the chain, if it applies.
     pub fn append(&mut self, entry: &Arc<Entry>) -> bool {
-        let on_line = match entry.deed() {
-            Deed::Checkpoint(position) => self.contains(*position),
-            Deed::Audit(receipt) => self.is_sealed(*receipt),
+        let on_chain = match entry.statement() {
+            Statement::Checkpoint(position) => self.contains(*position),
+            Statement::Audit(receipt) => self.is_sealed(*receipt),
             _ => true,
         };
         let spoils_a_read = entry.receipt().is_some_and(|(_, receipt)| self.changes_a_partner(receipt));
-        if !on_line || !self.head.apply(entry) {
+        if !on_chain || !self.head.apply(entry) {
             return false;
         }
         self.log.push_back((entry.clone(), self.head.position));
@@ -180,7 +184,10 @@ impl Ledger {
             if !receipt.step.plan.carried.is_empty() || spoils_a_read {
                 self.make_view();
             }
-        } else if matches!(entry.deed(), Deed::Order(..) | Deed::Refuted { .. } | Deed::Banned(_) | Deed::Engine(_)) {
+        } else if matches!(
+            entry.statement(),
+            Statement::Order(..) | Statement::Refuted { .. } | Statement::Banned(_) | Statement::Engine(_)
+        ) {
             self.make_view();
         }
         true
@@ -188,7 +195,7 @@ impl Ledger {
 
     /// Whether a receipt that is not sealed yet spends a bucket that a pending step read, and does not make it again.
     fn changes_a_partner(&self, receipt: &Receipt) -> bool {
-        let spent = receipt.step.spent.iter().filter_map(|&id| Partner::of(self.head.book.state.get(id)?));
+        let spent = receipt.step.spent.iter().filter_map(|&id| Partner::of(self.head.projection.state.get(id)?));
         let remade = |partner: &Partner| {
             let lineage = |made: &Made| made.description.marks.as_ref().map(|marks| marks.lineage);
             let same = |made: &Made| made.description.hash == partner.hash && lineage(made) == Some(partner.lineage);
@@ -237,7 +244,7 @@ impl Ledger {
         }
     }
 
-    /// Moves to another line. The steps of the old one stay in the view wherever they still apply.
+    /// Moves to another chain. The steps of the old one stay in the view wherever they still apply.
     pub fn switch(
         &mut self,
         now: Duration,
@@ -260,13 +267,15 @@ impl Ledger {
         }
     }
 
-    /// Rewrites the line without a false receipt, its maker's other unchecked ones, and all that was built on them.
+    /// Rewrites the chain without a false receipt, its maker's other unchecked ones, and all that was built on them.
     pub fn strike(&mut self, now: Duration, receipt: ReceiptId, liar: Option<PeerId>) {
-        let doubted = &self.head.book.checks.doubted;
-        let stands = |entry: &&Arc<Entry>| match (entry.deed(), entry.receipt()) {
-            (Deed::Step(_), Some((id, _))) => id != receipt && !(Some(entry.maker()) == liar && doubted.contains(&id)),
+        let doubted = &self.head.projection.checks.doubted;
+        let stands = |entry: &&Arc<Entry>| match (entry.statement(), entry.receipt()) {
+            (Statement::Step(_), Some((id, _))) => {
+                id != receipt && !(Some(entry.maker()) == liar && doubted.contains(&id))
+            }
             // A limit may have been reached by false counts, and will be noticed again if it was not.
-            (Deed::Halt(_), _) => false,
+            (Statement::Halt(_), _) => false,
             _ => true,
         };
         let entries: Vec<_> = self.entries_after(0).filter(stands).cloned().collect();
@@ -292,7 +301,7 @@ impl Ledger {
 
     fn take_in(&mut self, pending: Pending) -> bool {
         let Some((id, receipt)) = pending.entry.receipt() else { return false };
-        if self.head.book.bars(&pending.entry.maker(), id, receipt) {
+        if self.head.projection.bars(&pending.entry.maker(), id, receipt) {
             return false;
         }
         let applied = self.view.apply(id, receipt).is_ok();
@@ -313,7 +322,7 @@ impl Ledger {
     }
 
     fn make_view(&mut self) {
-        self.view = self.head.book.state.clone();
+        self.view = self.head.projection.state.clone();
         self.revision += 1;
         for pending in std::mem::take(&mut self.pending) {
             self.take_in(pending);

@@ -5,7 +5,7 @@
 //!
 //! | Module | Its one job |
 //! |---|---|
-//! | `entry`, `book`, `ledger` | what may be written in a job's ledger, what that adds up to, and one member's copy |
+//! | `entry`, `projection`, `ledger` | what may be written in a job's ledger, what that adds up to, and one member's copy |
 //! | `job` | following and keeping the ledger, choosing and running steps, getting blobs, checking, steering |
 //! | [`capture`], [`deal`] | keeping members from working on the same buckets |
 //! | `obstacle`, `window` | why a member cannot work; how fast bulk data is asked for |
@@ -14,7 +14,6 @@
 //! | `host`, `wire`, `record`, `status` | what crosses to the host, the network, the disk and the user |
 
 mod attachment;
-mod book;
 pub mod capture;
 pub mod deal;
 mod entry;
@@ -25,6 +24,7 @@ mod member;
 mod obstacle;
 mod pace;
 mod pool;
+mod projection;
 mod record;
 mod status;
 mod task;
@@ -33,8 +33,7 @@ mod window;
 mod wire;
 mod world;
 
-pub use book::{Book, Snapshot};
-pub use entry::{Deed, Delegate, Entry, EntryId, Order, Report, Seat, Signable, Signed};
+pub use entry::{Delegate, Entry, EntryId, Order, Report, Seat, Signable, Signed, Statement};
 pub use host::{
     Action, Assignment, Capacity, Clearance, Command, Event, FetchOutcome, Limits, Native, Refusal, Reply, StepOutcome,
     Token, Trust,
@@ -42,6 +41,7 @@ pub use host::{
 pub use job::{checked_share, is_disk_low};
 pub use member::Member;
 pub use obstacle::Obstacle;
+pub use projection::{Projection, Snapshot};
 pub use record::{Archive, Record, RecordKey, Remains};
 pub use status::{Contribution, JobState, JobStatus, StepRecord, StepUnderWay, Traffic};
 pub use task::{Offer, Task, TaskId, TaskResult, Testimony};

@@ -1,8 +1,8 @@
 //! One machine's part in all its jobs: routes events to them, and shares its threads among them.
 
+mod admission;
 mod archive;
 mod commands;
-mod door;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -19,8 +19,8 @@ use crate::{
     Action, Contribution, Entry, Event, FetchOutcome, Gossip, JobState, JobStatus, Obstacle, Response, StepOutcome,
     StepRecord, StepUnderWay, Token, Trust,
 };
+use admission::Admission;
 use archive::Shelved;
-use door::Door;
 
 const STOP_PATIENCE: Duration = seconds(4);
 /// Thread time counts half as much after this long, in sharing the machine.
@@ -31,7 +31,7 @@ pub struct Member {
     world: World,
     jobs: BTreeMap<JobId, Job>,
     shelf: BTreeMap<JobId, Shelved>,
-    door: Door,
+    admission: Admission,
     attachment: Attachment,
     stop_by: Option<Duration>,
     halved_at: Duration,
@@ -54,7 +54,7 @@ impl Member {
             world: World::new(me, engine, trust, seed),
             jobs: BTreeMap::new(),
             shelf: BTreeMap::new(),
-            door: Door::default(),
+            admission: Admission::default(),
             attachment: Attachment::new(seed),
             stop_by: None,
             halved_at: Duration::ZERO,
@@ -127,8 +127,8 @@ impl Member {
 
     /// The latest sealed state, whose buckets may be anywhere.
     pub fn state(&self, job: JobId) -> Option<&State> {
-        let shelved = || Some(&self.shelf.get(&job)?.archive.remains.as_ref()?.last.book);
-        self.jobs.get(&job).map(|job| job.ledger.book()).or_else(shelved).map(|book| &book.state)
+        let shelved = || Some(&self.shelf.get(&job)?.archive.remains.as_ref()?.last.projection);
+        self.jobs.get(&job).map(|job| job.ledger.projection()).or_else(shelved).map(|projection| &projection.state)
     }
 
     /// The job's steps in the ledger's order: all of them at the submitter, the recent ones elsewhere.
@@ -146,15 +146,15 @@ impl Member {
         self.jobs.get(&job).map_or_else(Vec::new, |job| job.steps_under_way(&self.world))
     }
 
-    /// The ledger's line, newest first and back to its base: each entry with the positions before and after it.
-    pub fn line(&self, job: JobId) -> impl Iterator<Item = (Position, &Arc<Entry>, Position)> {
-        self.jobs.get(&job).into_iter().flat_map(|job| job.ledger.line().rev())
+    /// The ledger's chain, newest first and back to its base: each entry with the positions before and after it.
+    pub fn chain(&self, job: JobId) -> impl Iterator<Item = (Position, &Arc<Entry>, Position)> {
+        self.jobs.get(&job).into_iter().flat_map(|job| job.ledger.chain().rev())
     }
 
     /// What each member has done in the jobs that this one has seen.
     pub fn credit(&self) -> BTreeMap<PeerId, Contribution> {
         let mut credit = self.world.credit.clone();
-        for (peer, contribution) in self.jobs.values().flat_map(|job| &job.ledger.book().peers) {
+        for (peer, contribution) in self.jobs.values().flat_map(|job| &job.ledger.projection().peers) {
             credit.entry(*peer).or_default().add(contribution);
         }
         credit
@@ -354,7 +354,7 @@ impl Member {
             }
             let state = job.state();
             job.rests_until = wake.filter(|_| state == JobState::Waiting && job.load().reserved == 0);
-            if job.announced.replace(state) != Some(state) {
+            if job.reported.replace(state) != Some(state) {
                 self.world.act(Action::Changed { job: id, state });
             }
         }

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use model::{JobId, JobSpec, PeerId, Position, Seal};
 use serde::{Deserialize, Serialize};
 
-use crate::{Contribution, DecodeError, Deed, Ending, Entry, JobStatus, Signed, Snapshot, StepRecord, wire};
+use crate::{Contribution, DecodeError, Ending, Entry, JobStatus, Signed, Snapshot, Statement, StepRecord, wire};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Record {
     Spec(JobId, Signed<Arc<JobSpec>>),
     Base(JobId, Arc<Snapshot>),
-    /// Entries of the line, from a position on.
+    /// Entries of the chain, from a position on.
     Log(JobId, Position, Vec<Arc<Entry>>),
     /// The seal that the member follows, and its own steps that no keeper has acknowledged.
     Head(Box<Signed<Seal>>, Vec<Arc<Entry>>),
@@ -103,8 +103,8 @@ impl Record {
 }
 
 pub(crate) fn order_number(entry: &Entry) -> u64 {
-    match entry.deed() {
-        Deed::Order(number, _) => *number,
+    match entry.statement() {
+        Statement::Order(number, _) => *number,
         _ => 0,
     }
 }

@@ -47,7 +47,7 @@ impl Request {
 pub enum Ask {
     /// "This is the seal that I follow." It invites, announces a takeover, and finds rival keepers and sleepers.
     /// A newcomer gets the ledger from `via`.
-    Nudge {
+    Announce {
         seal: Box<Signed<Seal>>,
         via: Option<PeerId>,
     },
@@ -149,7 +149,7 @@ pub enum Response {
     Wanted(Vec<TaskId>),
 }
 
-/// A stretch of a line. It starts at a base if the puller's head is not on that line.
+/// A stretch of a chain. It starts at a base if the puller's head is not on that chain.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Page {
     pub spec: Option<Signed<Arc<JobSpec>>>,
@@ -209,7 +209,7 @@ pub enum Headway {
     Confirming,
 }
 
-/// An entry of a seal's delta: by name if its maker has announced it.
+/// An entry of a seal's delta: by name if its maker has published it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Link {
     Named(EntryId),

@@ -19,11 +19,11 @@ const SUSPICION: Duration = seconds(5);
 #[derive(Clone, Debug)]
 pub enum Awaited {
     Join,
-    Nudge,
+    Announce,
     Sync,
     Capture(AttemptId),
     /// A peer was asked to get this bucket's blob for us.
-    Supply(BucketId, BlobHash),
+    Help(BucketId, BlobHash),
     Copy,
     /// The submitter was asked to keep buckets that this member wants to drop.
     Lodging,

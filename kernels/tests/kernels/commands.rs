@@ -4,12 +4,12 @@ use brownian_kernels::{Ending, ExternError, Limits, Outcome};
 use language::Value;
 use language::value::Data;
 
-use crate::Bench;
+use crate::Fixture;
 
 const PROBE: &[u8] = include_bytes!("probe.wasm");
 
-pub fn probe() -> Bench {
-    Bench::new("", PROBE, Limits::default())
+pub fn probe() -> Fixture {
+    Fixture::new("", PROBE, Limits::default())
 }
 
 #[test]
@@ -125,7 +125,7 @@ fn passing_a_limit_fails_the_call() {
         files: 10,
         instructions: 100_000_000,
     };
-    let mut probe = Bench::new("", PROBE, limits);
+    let mut probe = Fixture::new("", PROBE, limits);
     for (arguments, limit) in [
         (r#""hoard""#, "32 MiB of memory"),
         (r#""print""#, "0.125 MiB of printed output"),

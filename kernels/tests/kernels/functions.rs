@@ -3,34 +3,34 @@
 use brownian_kernels::Limits;
 use language::Value;
 
-use crate::{Bench, load};
+use crate::{Fixture, load};
 
 fn module(fields: &str) -> Vec<u8> {
     wat::parse_str(format!("(module {fields})")).unwrap()
 }
 
 /// A module whose function `k` goes from an Int to an Int.
-fn int_function(fields: &str, body: &str) -> Bench {
+fn int_function(fields: &str, body: &str) -> Fixture {
     let function = format!(r#"{fields} (func $k (export "k") (param $n i64) (result i64) {body})"#);
-    Bench::new("(n::Int)::Int", &module(&function), Limits::default())
+    Fixture::new("(n::Int)::Int", &module(&function), Limits::default())
 }
 
 #[test]
 fn numbers_convert_to_the_widths_of_the_function() {
     let scale =
         r#"(func (export "k") (param i32 f32) (result f32) (f32.mul (f32.convert_i32_s (local.get 0)) (local.get 1)))"#;
-    let mut bench = Bench::new("(n::Int, x::Float)::Float", &module(scale), Limits::default());
-    assert_eq!(bench.says("-3, 0.5"), "-1.5");
-    assert_eq!(bench.says("3, 2"), "6.0");
-    assert_eq!(bench.says("4294967296, 1"), "the kernel `k` takes an Int of 32 bits for `n`, not 4294967296");
-    assert_eq!(bench.says("1.0, 1"), "the kernel `k` takes an Int for `n`, not 1.0");
+    let mut fixture = Fixture::new("(n::Int, x::Float)::Float", &module(scale), Limits::default());
+    assert_eq!(fixture.says("-3, 0.5"), "-1.5");
+    assert_eq!(fixture.says("3, 2"), "6.0");
+    assert_eq!(fixture.says("4294967296, 1"), "the kernel `k` takes an Int of 32 bits for `n`, not 4294967296");
+    assert_eq!(fixture.says("1.0, 1"), "the kernel `k` takes an Int for `n`, not 1.0");
 }
 
 #[test]
 fn no_call_sees_an_earlier_one() {
     let in_memory = "(memory 1) (func $add (i64.store (i32.const 0) (i64.add (i64.load (i32.const 0)) (i64.const 1))))";
     let in_global = "(global $g (mut i64) (i64.const 0)) (start $add) (func $add (global.set $g (i64.add (global.get $g) (i64.const 1))))";
-    for (mut bench, expected) in [
+    for (mut fixture, expected) in [
         (int_function(in_memory, "(call $add) (i64.load (i32.const 0))"), "1"),
         (int_function(in_global, "(call $add) (global.get $g)"), "2"),
         (
@@ -41,7 +41,7 @@ fn no_call_sees_an_earlier_one() {
             "999",
         ),
     ] {
-        let calls = [(); 3].map(|()| (bench.says("0"), bench.tally.work));
+        let calls = [(); 3].map(|()| (fixture.says("0"), fixture.tally.work));
         assert!(calls.iter().all(|call| *call == calls[0] && call.0 == expected && call.1 > 0), "{calls:?}");
     }
 }
@@ -65,8 +65,8 @@ fn every_way_out_of_a_loop_keeps_its_value_and_its_work() {
         ("", format!("(loop (result i64) (loop (br_if 1 (i64.ne {step} (i64.const 0)))) (i64.const 7))")),
         (&*pair, "(i64.add (call $pair (local.get $n)))".into()),
     ] {
-        let mut bench = int_function(fields, &body);
-        let [short, long] = ["1000", "1000000"].map(|turns| (bench.says(turns), bench.tally.work));
+        let mut fixture = int_function(fields, &body);
+        let [short, long] = ["1000", "1000000"].map(|turns| (fixture.says(turns), fixture.tally.work));
         assert!(
             short.0 == "7" && long.0 == "7" && (900..=1100).contains(&(long.1 / short.1)),
             "{body}: {short:?} {long:?}"
@@ -102,10 +102,10 @@ fn every_way_to_run_for_ever_is_abandoned() {
         ("(memory 16)", "(loop (memory.fill (i32.const 0) (i32.const 1) (i32.const 1000000)) (br 0)) unreachable"),
         ("(start $s) (func $s (loop (br 0)))", "(local.get $n)"),
     ] {
-        let mut bench = int_function(fields, body);
-        bench.tally.patience = 500_000;
-        assert_eq!(bench.says("99"), "Abandoned", "{body}");
-        assert!(bench.tally.largest_report < 50_000, "{body}");
+        let mut fixture = int_function(fields, body);
+        fixture.tally.patience = 500_000;
+        assert_eq!(fixture.says("99"), "Abandoned", "{body}");
+        assert!(fixture.tally.largest_report < 50_000, "{body}");
     }
 }
 
@@ -133,11 +133,11 @@ fn traps_are_errors_of_the_call() {
 fn the_stack_ends_at_the_same_depth_on_every_processor() {
     let down = "(if (result i64) (i64.eqz (local.get $n)) (then (i64.const 0))
         (else (i64.add (i64.const 1) (call $k (i64.sub (local.get $n) (i64.const 1))))))";
-    let mut bench = int_function("", down);
+    let mut fixture = int_function("", down);
     let deepest = (4 << 20) / (192 + 8 + 13) - 1;
     for _ in 0..2 {
-        assert_eq!(bench.says(&deepest.to_string()), deepest.to_string());
-        assert!(bench.says(&(deepest + 1).to_string()).contains("recursed too deeply"));
+        assert_eq!(fixture.says(&deepest.to_string()), deepest.to_string());
+        assert!(fixture.says(&(deepest + 1).to_string()).contains("recursed too deeply"));
     }
 }
 
@@ -179,8 +179,8 @@ fn a_nan_has_the_same_bits_however_it_is_seen() {
         format!("(i64.reinterpret_f64 (f64.promote_f32 (f32.demote_f64 {nan})))"),
         format!("(i64x2.extract_lane 1 (f64x2.sqrt (f64x2.div {zeros} {zeros})))"),
     ] {
-        let mut bench = int_function("(memory 1) (func $same (param f64) (result f64) (local.get 0))", &body);
-        assert_eq!(bench.call(&[Value::Int(0)]), Ok(Value::Int(0x7ff8 << 48)), "{body}");
+        let mut fixture = int_function("(memory 1) (func $same (param f64) (result f64) (local.get 0))", &body);
+        assert_eq!(fixture.call(&[Value::Int(0)]), Ok(Value::Int(0x7ff8 << 48)), "{body}");
     }
     let copied = "(f64.store (i32.const 0) (f64.reinterpret_i64 (local.get $n))) (i64.load (i32.const 0))";
     assert_eq!(int_function("(memory 1)", copied).says("-1"), "-1");

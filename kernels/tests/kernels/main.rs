@@ -28,7 +28,7 @@ impl Meter for Tally {
 }
 
 /// One kernel, called `k`.
-struct Bench {
+struct Fixture {
     externs: Box<dyn Externs>,
     tally: Tally,
 }
@@ -45,10 +45,10 @@ fn parsed(arguments: &str) -> Vec<Value> {
     }
 }
 
-impl Bench {
+impl Fixture {
     fn new(signature: &str, module: &[u8], limits: Limits) -> Self {
         let externs = load(signature, module).unwrap_or_else(|errors| panic!("{errors}")).with_limits(limits).externs();
-        Bench { externs, tally: Tally { work: 0, largest_report: 0, patience: u64::MAX, memory_cap: usize::MAX } }
+        Fixture { externs, tally: Tally { work: 0, largest_report: 0, patience: u64::MAX, memory_cap: usize::MAX } }
     }
 
     fn call(&mut self, arguments: &[Value]) -> Result<Value, ExternError> {

@@ -3,13 +3,13 @@
 use brownian_kernels::StepTerms;
 use model::{CallRecord, Cut};
 
-use crate::Bench;
+use crate::Fixture;
 use crate::commands::probe;
 
 /// What the call gives and the work that it counts, twice over, with the step's records.
-fn step(bench: &mut Bench, terms: StepTerms, arguments: &str) -> ([(String, u64); 2], Vec<CallRecord>) {
-    bench.externs.begin_step(terms);
-    ([(); 2].map(|()| (bench.says(arguments), bench.tally.work)), bench.externs.end_step())
+fn step(fixture: &mut Fixture, terms: StepTerms, arguments: &str) -> ([(String, u64); 2], Vec<CallRecord>) {
+    fixture.externs.begin_step(terms);
+    ([(); 2].map(|()| (fixture.says(arguments), fixture.tally.work)), fixture.externs.end_step())
 }
 
 fn replay(records: &[CallRecord]) -> StepTerms {

@@ -25,10 +25,11 @@ pub fn check(
     injected: &Injected,
     census: &mut Census,
 ) -> Result<()> {
-    let entries = journal.entries_to(ending.position).context("no member ever had the line that leads to the end")?;
+    let entries = journal.entries_to(ending.position).context("no member ever had the chain that leads to the end")?;
     let history: Vec<_> =
         entries.iter().filter_map(|entry| entry.receipt()).map(|(id, receipt)| (id, &**receipt)).collect();
     let order = serial_order(spec, &history, ending)?;
+    super::guards::check(spec, &history, census)?;
 
     let worker = workload.worker.borrow();
     let program = worker.job().program();

@@ -172,6 +172,7 @@ impl Grid {
             Occurrence::Tick(_) => {}
             Occurrence::Request { from, token, request } => self.receive_request(index, from, token, *request),
             Occurrence::Gossip { author, gossip } if machine.topics.contains(&gossip.job()) => {
+                self.count_rejections(index, &gossip);
                 self.handle(index, Event::Gossip { author, gossip: (*gossip).clone() })
             }
             Occurrence::Gossip { .. } => {}
@@ -197,6 +198,14 @@ impl Grid {
         }
     }
 
+    /// Counts why the steps in this gossip do not apply to the state that a member has sealed.
+    fn count_rejections(&mut self, index: usize, gossip: &Gossip) {
+        let (Gossip::Work { job, steps, .. }, Some(_)) = (gossip, &self.journal) else { return };
+        let Some(state) = self.machines[index].member.as_ref().and_then(|member| member.state(*job)) else { return };
+        let rejections = steps.iter().filter_map(|entry| state.check(entry.receipt()?.1).err());
+        rejections.for_each(|rejection| self.census.count(super::guards::reason(rejection)));
+    }
+
     /// Gives a running machine an event now, and performs what follows.
     pub fn handle(&mut self, index: usize, event: Event) {
         let job = self.machines[index].member.as_ref().and_then(|member| member.job_of(&event));
@@ -215,7 +224,7 @@ impl Grid {
 
     fn perform_all(&mut self, index: usize) {
         if let (Some(journal), Some(member)) = (&mut self.journal, &self.machines[index].member) {
-            self.workloads.keys().for_each(|&job| journal.copy_line(member, job));
+            self.workloads.keys().for_each(|&job| journal.copy_chain(member, job));
         }
         while let Some(action) = self.machines[index].member.as_mut().and_then(|member| member.poll()) {
             let machine = &mut self.machines[index];

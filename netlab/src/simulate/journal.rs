@@ -1,4 +1,4 @@
-//! What the checker goes by: every step that any machine took, and the order in which each line named them.
+//! What the checker goes by: every step that any machine took, and the order in which each chain named them.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -6,17 +6,17 @@ use std::sync::Arc;
 use bytes::Bytes;
 use engine::{Outcome, Reaction};
 use model::{BlobHash, BucketId, JobId, Position, ReceiptId};
-use protocol::{Deed, Entry, JobState, Member, Record};
+use protocol::{Entry, JobState, Member, Record, Statement};
 
 #[derive(Default)]
 pub struct Journal {
     pub logs: BTreeMap<ReceiptId, Vec<Reaction>>,
     pub forged: BTreeSet<ReceiptId>,
-    /// How many times a check has been written to a line.
+    /// How many times a check has been written to a chain.
     pub upheld: u64,
     pub blobs: BTreeMap<BlobHash, Bytes>,
     /// The entry that leads to each position, and from where.
-    lines: HashMap<Position, (Position, Arc<Entry>)>,
+    chains: HashMap<Position, (Position, Arc<Entry>)>,
     /// Every state that some member has called a job's last.
     pub endings: Vec<Announced>,
 }
@@ -45,18 +45,18 @@ impl Journal {
         self.logs.insert(outcome.receipt.id(), outcome.log);
     }
 
-    pub fn copy_line(&mut self, member: &Member, job: JobId) {
-        for (before, entry, after) in member.line(job) {
-            if self.lines.contains_key(&after) {
+    pub fn copy_chain(&mut self, member: &Member, job: JobId) {
+        for (before, entry, after) in member.chain(job) {
+            if self.chains.contains_key(&after) {
                 return;
             }
-            self.upheld += u64::from(matches!(entry.deed(), Deed::Upheld { .. }));
-            self.lines.insert(after, (before, entry.clone()));
+            self.upheld += u64::from(matches!(entry.statement(), Statement::Upheld { .. }));
+            self.chains.insert(after, (before, entry.clone()));
         }
     }
 
     pub fn note_announcement(&mut self, member: &Member, job: JobId, state: JobState) {
-        let head = member.line(job).next().map(|(.., head)| head);
+        let head = member.chain(job).next().map(|(.., head)| head);
         if let (JobState::Done | JobState::Failed, Some(position), Some(live)) = (state, head, member.state(job)) {
             self.announce(Announced { job, state, position, buckets: live.live().cloned().collect() });
         }
@@ -70,7 +70,7 @@ impl Journal {
                 job,
                 state,
                 position: last.position,
-                buckets: last.book.state.live().cloned().collect(),
+                buckets: last.projection.state.live().cloned().collect(),
             });
         }
     }
@@ -85,7 +85,7 @@ impl Journal {
     pub fn entries_to(&self, mut position: Position) -> Option<Vec<&Arc<Entry>>> {
         let mut entries = Vec::new();
         while position.length > 0 {
-            let (before, entry) = self.lines.get(&position)?;
+            let (before, entry) = self.chains.get(&position)?;
             entries.push(entry);
             position = *before;
         }

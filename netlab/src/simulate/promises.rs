@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use model::{JobOptions, SolutionId};
-use protocol::{Action, Ask, Deed, Entry, Event, JobState, JobStatus, Request, SyncAsk};
+use protocol::{Action, Ask, Entry, Event, JobState, JobStatus, Request, Statement, SyncAsk};
 
 use super::faults::Repair;
 use super::grid::{Class, Grid, Keys, Lie, Links};
@@ -263,7 +263,7 @@ fn a_step_whose_honest_receipt_was_struck_is_taken_with_another() {
     let history = |lab: &Lab| lab.grid.machines[0].member.as_ref().unwrap().history(job).unwrap();
     for token in 0..5 {
         let (receipt, maker) = (history(&lab)[0].receipt, history(&lab)[0].peer);
-        let verdict = Entry::new(job, checker, Deed::Refuted { receipt, maker, ban: false }, &Keys(checker));
+        let verdict = Entry::new(job, checker, Statement::Refuted { receipt, maker, ban: false }, &Keys(checker));
         let ask = Ask::Sync(Box::new(SyncAsk { offers: vec![verdict], ..SyncAsk::default() }));
         lab.grid.send_request(
             1,

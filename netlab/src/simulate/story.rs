@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use model::{JobOptions, Needs};
 use protocol::tiers::FULL_MEMBERS;
-use protocol::{Action, Deed, Native};
+use protocol::{Action, Native, Statement};
 
 use super::census::Census;
 use super::checker::check;
@@ -338,8 +338,8 @@ impl Story {
                 }
             }
             for entry in journal.entries_to(last.position).unwrap_or_default() {
-                match entry.deed() {
-                    Deed::Step(report) => {
+                match entry.statement() {
+                    Statement::Step(report) => {
                         let delegate = report.delegate.map(|delegate| &machines[index_of(&delegate.worker)]);
                         delegate.inspect(|worker| {
                             census.count(if worker.class == Class::Stranger {
@@ -352,10 +352,12 @@ impl Story {
                         census.add("captures, pessimistic", report.traffic.pessimistic);
                         census.add("captures aborted", report.traffic.aborted);
                     }
-                    Deed::Banned(_) => census.count("liars banned before their step counted"),
-                    Deed::Checkpoint(_) => census.count("checkpoints"),
-                    Deed::Refuted { .. } if user.spec.options.needs.is_native() => census.count("native steps struck"),
-                    Deed::Refuted { ban, .. } => {
+                    Statement::Banned(_) => census.count("liars banned before their step counted"),
+                    Statement::Checkpoint(_) => census.count("checkpoints"),
+                    Statement::Refuted { .. } if user.spec.options.needs.is_native() => {
+                        census.count("native steps struck")
+                    }
+                    Statement::Refuted { ban, .. } => {
                         census.count(if *ban { "liars banned" } else { "receipts struck without a ban" })
                     }
                     _ => {}

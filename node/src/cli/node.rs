@@ -11,7 +11,7 @@ use super::NodeArgs;
 use super::problem::{Problem, Result, Status};
 use super::terminal::{on_interrupt, print, print_json, say, start_logs};
 use crate::control::{Finding, Links, Severity};
-use crate::daemon::{Daemon, Errands};
+use crate::daemon::{Daemon, Frontend};
 use crate::dashboard::Dashboard;
 use crate::guest::{Flags, Guest};
 
@@ -85,7 +85,7 @@ struct Attendant {
     dashboard: Dashboard,
 }
 
-impl Errands for Attendant {
+impl Frontend for Attendant {
     fn reload(&self, changed: &[String]) -> Result<Vec<(String, String)>, String> {
         self.guest.reload(changed).map_err(|error| error.to_string())
     }

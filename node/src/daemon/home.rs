@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use storage::{Durability, format};
 use tracing::{info, warn};
 
-use super::network::{Book, Gate};
+use super::network::{AddressBook, Gate};
 use super::{Error, unix_time};
 use crate::control::Given;
 
@@ -52,7 +52,7 @@ impl Home {
         dir: &Path,
         join: Option<&Ticket>,
         durability: Durability,
-    ) -> Result<(Arc<Self>, (Roster, Book)), Error> {
+    ) -> Result<(Arc<Self>, (Roster, AddressBook)), Error> {
         private::create_dir(dir)?;
         let path = dir.join("lock");
         let failed = |cause| config::Error::File { path: path.clone(), cause };
@@ -80,7 +80,7 @@ impl Home {
         self.dir.join(GRID)
     }
 
-    fn enter_grid(&self, join: Option<&Ticket>) -> Result<(Roster, Book), Error> {
+    fn enter_grid(&self, join: Option<&Ticket>) -> Result<(Roster, AddressBook), Error> {
         let (me, now) = (self.key.id(), unix_time());
         let mut roster = match self.load_roster() {
             Err(Error::Membership(damage)) if join.is_some() => {
@@ -110,7 +110,7 @@ impl Home {
         }
         private::create_dir(&self.grid_dir())?;
         private::restrict(&self.grid_dir())?;
-        let mut book: Book = load_or_default(&self.grid_dir().join(BOOK))?;
+        let mut book: AddressBook = load_or_default(&self.grid_dir().join(BOOK))?;
         if let Some(ticket) = join {
             book.ticket = ticket.addresses.iter().filter_map(|bytes| Multiaddr::try_from(bytes.clone()).ok()).collect();
             self.save_book(&book)?;
@@ -160,7 +160,7 @@ impl Home {
         self.write_roster(grid, entries)
     }
 
-    pub fn save_book(&self, book: &Book) -> Result<(), storage::Error> {
+    pub fn save_book(&self, book: &AddressBook) -> Result<(), storage::Error> {
         format::save(&self.grid_dir().join(BOOK), book, self.durability)
     }
 

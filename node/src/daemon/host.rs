@@ -18,7 +18,7 @@ use super::copies::Copies;
 use super::disk::Disk;
 use super::given::Account;
 use super::handle::Call;
-use super::network::{self, Book, Channel, Gate, Network, Purpose, Request, Response};
+use super::network::{self, AddressBook, Channel, Gate, Network, Purpose, Request, Response};
 use super::results::Results;
 use super::shelf::Shelf;
 use super::steps::Steps;
@@ -90,7 +90,7 @@ impl Trust for Credentials {
 impl Host {
     pub async fn start(
         home: Arc<Home>,
-        (roster, book): (Roster, Book),
+        (roster, book): (Roster, AddressBook),
         settings: Settings,
         handle: Handle,
     ) -> Result<Self, Error> {

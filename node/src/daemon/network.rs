@@ -5,9 +5,9 @@
 //! To the rest of the daemon it is a stream of [`Event`]s about authenticated members.
 
 mod address;
+mod address_book;
 mod attachment;
 mod behaviour;
-mod book;
 mod codec;
 mod conduct;
 mod discovery;
@@ -52,8 +52,8 @@ use tokio::sync::{mpsc, watch};
 use tracing::debug;
 
 pub use self::address::swarm_id;
-use self::behaviour::{Behaviour, BehaviourEvent, DoorEvent, GridEvent, LanesEvent, NatEvent};
-pub use self::book::Book;
+pub use self::address_book::AddressBook;
+use self::behaviour::{AccessEvent, Behaviour, BehaviourEvent, GridEvent, LanesEvent, NatEvent};
 pub use self::exchange::Channel;
 pub use self::gate::Gate;
 pub use self::meter::Meter;
@@ -103,7 +103,7 @@ pub struct Network {
     settings: Settings,
     pub gate: Arc<Mutex<Gate>>,
     pub meter: Arc<Meter>,
-    pub book: Book,
+    pub book: AddressBook,
     links: HashMap<PeerId, link::Link>,
     outbox: outbox::Outbox,
     discovery: discovery::Discovery,
@@ -129,7 +129,7 @@ impl Network {
         key: SecretKey,
         settings: Settings,
         roster: Roster,
-        book: Book,
+        book: AddressBook,
         store: Store,
     ) -> Result<Self, Error> {
         let keypair = Keypair::ed25519_from_bytes(key.to_bytes()).map_err(std::io::Error::other)?;
@@ -210,7 +210,7 @@ impl Network {
         let next_dial = if self.is_volunteer() {
             self.tend_attachment(now)
         } else {
-            self.swarm.behaviour_mut().door.dials.only = None;
+            self.swarm.behaviour_mut().access.dials.only = None;
             self.tend_probes(now);
             self.reserve_relays(now);
             self.discover(now)
@@ -251,7 +251,7 @@ impl Network {
     }
 
     fn on_behaviour_event(&mut self, event: BehaviourEvent) {
-        use BehaviourEvent::{Door, Grid, Lanes, Nat};
+        use BehaviourEvent::{Access, Grid, Lanes, Nat};
         match event {
             Lanes(LanesEvent::Capture(event)) => self.on_exchange(Lane::Capture, event),
             Lanes(LanesEvent::Ledger(event)) => self.on_exchange(Lane::Ledger, event),
@@ -263,10 +263,10 @@ impl Network {
                 self.on_identified(peer_id, connection_id, info);
             }
             Grid(GridEvent::Ping(ping::Event { peer, connection, result })) => self.on_ping(peer, connection, result),
-            Door(DoorEvent::Mdns(mdns::Event::Discovered(found))) => {
+            Access(AccessEvent::Mdns(mdns::Event::Discovered(found))) => {
                 found.into_iter().for_each(|(peer, address)| self.hear_of(peer, vec![address]));
             }
-            Door(DoorEvent::Upnp(event)) => self.reach.on_upnp(event),
+            Access(AccessEvent::Upnp(event)) => self.reach.on_upnp(event),
             Nat(NatEvent::HolePunching(event)) => debug!("{event:?}"),
             Nat(NatEvent::Relay(event)) => debug!("{event:?}"),
             _ => {}

@@ -20,7 +20,7 @@ use storage::{Pin, Store};
 use tracing::{debug, warn};
 
 use super::results::objection;
-use super::{Errands, Handle, Host};
+use super::{Frontend, Handle, Host};
 use crate::control::{Finding, Objection, Request, Update, frame, socket};
 
 const PROGRESS_PERIOD: Duration = Duration::from_millis(100);
@@ -37,7 +37,7 @@ impl Server {
         data_dir: PathBuf,
         handle: Handle,
         store: Store,
-        errands: Option<Arc<dyn Errands>>,
+        frontend: Option<Arc<dyn Frontend>>,
     ) -> io::Result<Self> {
         let (listener, closed) = (socket::listen(&data_dir)?, Arc::new(AtomicBool::new(false)));
         let server = Self { data_dir, closed: closed.clone() };
@@ -48,7 +48,7 @@ impl Server {
                         stream,
                         handle: handle.clone(),
                         store: store.clone(),
-                        errands: errands.clone(),
+                        frontend: frontend.clone(),
                         pins: Vec::new(),
                         told: Default::default(),
                         last_blob: None,
@@ -78,7 +78,7 @@ struct Session {
     stream: socket::Stream,
     handle: Handle,
     store: Store,
-    errands: Option<Arc<dyn Errands>>,
+    frontend: Option<Arc<dyn Frontend>>,
     /// The last result that the client asked for.
     pins: Vec<Pin>,
     /// The last blob that it asked for, whose files it may be reading.
@@ -116,9 +116,11 @@ impl Session {
             Request::Doctor => self.reply(self.doctor()),
             Request::Pause(paused) => self.reply(self.pause(paused)),
             Request::Reload(changed) => {
-                self.reply(self.errands().and_then(|errands| errands.reload(&changed).map_err(Objection::Invalid)))
+                self.reply(self.frontend().and_then(|frontend| frontend.reload(&changed).map_err(Objection::Invalid)))
             }
-            Request::Dashboard => self.reply(self.errands().and_then(|errands| errands.dashboard().map_err(refused))),
+            Request::Dashboard => {
+                self.reply(self.frontend().and_then(|frontend| frontend.dashboard().map_err(refused)))
+            }
             Request::Jobs => {
                 let jobs = self.handle.ask(|host| Ok(host.jobs()));
                 self.reply(
@@ -173,8 +175,8 @@ impl Session {
         }
     }
 
-    fn errands(&self) -> Result<&dyn Errands, Objection> {
-        self.errands.as_deref().ok_or_else(|| refused("this node was not started by `brownian node`"))
+    fn frontend(&self) -> Result<&dyn Frontend, Objection> {
+        self.frontend.as_deref().ok_or_else(|| refused("this node was not started by `brownian node`"))
     }
 
     fn reply<T: Serialize>(&self, reply: Result<T, Objection>) -> io::Result<()> {
@@ -306,7 +308,7 @@ impl Session {
             thread::sleep(PROGRESS_PERIOD / 5);
         }
         let findings = self.handle.ask(|host| Ok(host.findings()))?;
-        Ok([findings, self.errands.as_ref().map(|errands| errands.findings()).unwrap_or_default()].concat())
+        Ok([findings, self.frontend.as_ref().map(|frontend| frontend.findings()).unwrap_or_default()].concat())
     }
 }
 

@@ -100,12 +100,13 @@ pub fn spawn(store: Store, handle: Handle, low_priority: bool) -> io::Result<Sen
         }
         let scratch = Files::temporary_in(store.scratch());
         let files = Files::over(&store.files(), scratch.directory());
-        let mut bench = Bench { store, files, workers: HashMap::new(), memory: memory::Watch::default() };
+        let mut executor = Executor { store, files, workers: HashMap::new(), memory: memory::Watch::default() };
         for task in tasks {
             let is_native = task.assignment.spec.options.needs.is_native();
-            let (outcome, cpu) = cpu::timed(is_native, || panic::catch_unwind(AssertUnwindSafe(|| bench.take(&task))));
+            let (outcome, cpu) =
+                cpu::timed(is_native, || panic::catch_unwind(AssertUnwindSafe(|| executor.take(&task))));
             let outcome = outcome.unwrap_or_else(|_| {
-                bench.workers.clear();
+                executor.workers.clear();
                 Err(Setback::Panic)
             });
             // The store has its own links to the outputs' files. Whatever cannot be deleted goes at the next start.
@@ -119,7 +120,7 @@ pub fn spawn(store: Store, handle: Handle, low_priority: bool) -> io::Result<Sen
     Ok(sender)
 }
 
-struct Bench {
+struct Executor {
     store: Store,
     /// The store's files, and over them those that this thread's step has written.
     files: Files,
@@ -127,7 +128,7 @@ struct Bench {
     memory: memory::Watch,
 }
 
-impl Bench {
+impl Executor {
     fn take(&mut self, task: &Task) -> Result<(Receipt, Vec<Pin>), Setback> {
         let Task { assignment, orders, .. } = task;
         let order = orders.obey();

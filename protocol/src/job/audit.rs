@@ -10,7 +10,7 @@ use super::Job;
 use super::steps::Purpose;
 use crate::pace::{SILENCE, seconds};
 use crate::world::World;
-use crate::{Action, Deed, Entry, EntryId, JobState, Record};
+use crate::{Action, Entry, EntryId, JobState, Record, Statement};
 
 /// A newcomer's steps are all checked until this many have been upheld.
 const PROBATION: f64 = 10.0;
@@ -42,36 +42,36 @@ pub struct Auditor {
 
 impl Job {
     /// The keeper's secret draw on a step that it has just written.
-    pub(super) fn choose_audit(&self, world: &mut World, entry: &Entry) -> Option<Deed> {
+    pub(super) fn choose_audit(&self, world: &mut World, entry: &Entry) -> Option<Statement> {
         let (id, receipt) = entry.receipt().filter(|_| entry.report().is_some_and(|report| report.doubted))?;
         let is_drawn = world.rng.f64() < checked_share(self.upheld_steps(world, &entry.maker()));
-        (is_drawn || self.would_stop_job(receipt)).then_some(Deed::Audit(id))
+        (is_drawn || self.would_stop_job(receipt)).then_some(Statement::Audit(id))
     }
 
     /// How many of a worker's steps have been found true, in this job and in earlier ones.
     pub(super) fn upheld_steps(&self, world: &World, worker: &PeerId) -> u64 {
-        let records = [&self.ledger.book().peers, &world.credit].map(|peers| peers.get(worker));
+        let records = [&self.ledger.projection().peers, &world.credit].map(|peers| peers.get(worker));
         records.into_iter().flatten().fold(0, |sum, record| sum.saturating_add(record.checked_steps))
     }
 
     /// Whether a step reports an error, or may be the one that reaches the job's limit of reactions.
     pub(super) fn would_stop_job(&self, receipt: &Receipt) -> bool {
-        let book = self.ledger.book();
-        let reactions = book.state.tally().reactions().saturating_add(receipt.tally.reactions());
-        receipt.failure.is_some() || book.limits.max_reactions.is_some_and(|most| reactions >= most)
+        let projection = self.ledger.projection();
+        let reactions = projection.state.tally().reactions().saturating_add(receipt.tally.reactions());
+        receipt.failure.is_some() || projection.limits.max_reactions.is_some_and(|most| reactions >= most)
     }
 
     /// Whether the keeper may end the job as far as checking goes.
     pub(super) fn is_checked(&mut self, world: &mut World, outcome: JobState) -> bool {
-        let checks = &self.ledger.book().checks;
+        let checks = &self.ledger.projection().checks;
         if checks.inert == Some(false) {
             // Someone lied, so everything that could be the lie is checked.
             let unchecked = checks.doubted.difference(&checks.due).copied();
             for receipt in unchecked.filter(|&receipt| self.ledger.is_sealed(receipt)).collect::<Vec<_>>() {
-                self.state_that(world, Deed::Audit(receipt));
+                self.state_that(world, Statement::Audit(receipt));
             }
         }
-        let checks = &self.ledger.book().checks;
+        let checks = &self.ledger.projection().checks;
         checks.due.is_empty() && (outcome != JobState::Done || checks.doubted.is_empty() || checks.inert.is_some())
     }
 
@@ -80,8 +80,8 @@ impl Job {
         let mut any = false;
         for receipt in metas.iter().map(|meta| meta.id.step) {
             let unsealed = self.ledger.entry_of(receipt).is_some() && !self.ledger.is_sealed(receipt);
-            if unsealed || self.ledger.book().checks.doubted.contains(&receipt) {
-                self.state_that(world, Deed::Audit(receipt));
+            if unsealed || self.ledger.projection().checks.doubted.contains(&receipt) {
+                self.state_that(world, Statement::Audit(receipt));
                 any = true;
             }
         }
@@ -94,12 +94,12 @@ impl Job {
         let has_checks =
             !self.auditor.own.is_empty() || self.auditor.probe.as_ref().is_some_and(|probe| !probe.2.is_empty());
         let has_workers = || world.pool.workers().next().is_some();
-        ((has_checks && self.keeper.is_some()) || has_workers()) && self.can_check(world)
+        ((has_checks && self.role.is_keeper()) || has_workers()) && self.can_check(world)
     }
 
     pub(super) fn audit(&mut self, world: &mut World) {
         self.auditor.judged.retain(|_, at| !world.due(*at + SILENCE));
-        let checks = &self.ledger.book().checks;
+        let checks = &self.ledger.projection().checks;
         if checks.doubted.is_empty() || self.seal.authority.last || !self.may_keep(world, &world.me) {
             (self.auditor.own, self.auditor.probe) = (Vec::new(), None);
             return;
@@ -131,17 +131,17 @@ impl Job {
     /// Returns whether the buckets are all here. A member that has no room for them leaves its checks to others.
     fn gather_for_check(&mut self, world: &mut World, missing: &mut Vec<Meta>) -> bool {
         let is_ready = self.obtain_all(world, missing) & self.obtain_package(world);
-        if self.supply.has_no_room() && self.can_check(world) {
+        if self.fetcher.has_no_room() && self.can_check(world) {
             self.on_no_room(world);
         }
         is_ready
     }
 
     fn share_out_checks(&mut self, world: &mut World) {
-        let (book, now) = (self.ledger.book(), world.now);
+        let (projection, now) = (self.ledger.projection(), world.now);
         let mut checkers: Vec<_> =
             self.companions(world).filter(|(_, seat)| seat.keeps && seat.threads > 0).map(|(peer, _)| peer).collect();
-        if self.threads(world) + self.workforce.threads > 0 || (checkers.is_empty() && self.keeper.is_some()) {
+        if self.threads(world) + self.workforce.threads > 0 || (checkers.is_empty() && self.role.is_keeper()) {
             checkers.insert(checkers.partition_point(|&peer| peer < world.me), world.me);
         }
         let turn = self.longest_step() * 6 + SILENCE;
@@ -152,12 +152,14 @@ impl Job {
             others.get((usize::from(name) + turns) % others.len().max(1)) == Some(&&world.me)
         };
         let auditor = &mut self.auditor;
-        auditor.due_since.retain(|receipt, _| book.checks.due.contains(receipt));
+        auditor.due_since.retain(|receipt, _| projection.checks.due.contains(receipt));
         auditor.own.clear();
         // The oldest go first: a false one voids those after it.
-        let steps = self.ledger.line().rev().filter_map(|(_, entry, _)| Some((entry.receipt()?.0, entry.maker())));
-        let due: Vec<_> =
-            steps.filter(|(receipt, _)| book.checks.due.contains(receipt)).take(book.checks.due.len()).collect();
+        let steps = self.ledger.chain().rev().filter_map(|(_, entry, _)| Some((entry.receipt()?.0, entry.maker())));
+        let due: Vec<_> = steps
+            .filter(|(receipt, _)| projection.checks.due.contains(receipt))
+            .take(projection.checks.due.len())
+            .collect();
         for (receipt, maker) in due.into_iter().rev() {
             let since = *auditor.due_since.entry(receipt).or_insert(now);
             if auditor.own.len() < WINDOW
@@ -167,15 +169,16 @@ impl Job {
                 auditor.own.push(receipt);
             }
         }
-        let needs_probe =
-            book.checks.due.is_empty() && book.checks.inert.is_none() && book.outcome() == Some(JobState::Done);
-        let result = needs_probe.then(|| book.fingerprint());
+        let needs_probe = projection.checks.due.is_empty()
+            && projection.checks.inert.is_none()
+            && projection.outcome() == Some(JobState::Done);
+        let result = needs_probe.then(|| projection.fingerprint());
         auditor.probe = result.map(|result| {
             let since = auditor.probe.as_ref().filter(|probe| probe.0 == result).map_or(now, |probe| probe.1);
             (
                 result,
                 since,
-                if falls_to_me(result.0[0], since, None) { sample_of_result(&book.state) } else { Vec::new() },
+                if falls_to_me(result.0[0], since, None) { sample_of_result(&projection.state) } else { Vec::new() },
             )
         });
     }
@@ -228,7 +231,7 @@ impl Job {
             Purpose::Probe(result) => {
                 let inert = receipt.is_some_and(|receipt| receipt.tally.reactions() == 0 && receipt.failure.is_none());
                 self.auditor.probed_at = Some(world.now);
-                self.state_that(world, Deed::Probed { result: *result, inert });
+                self.state_that(world, Statement::Probed { result: *result, inert });
             }
             Purpose::Replay(entry) => {
                 let Some((id, _)) = entry.receipt() else { return };
@@ -247,14 +250,14 @@ impl Job {
     /// Says that lost buckets are here again, so that the keeper has them copied.
     fn offer_rebuilt(&mut self, world: &mut World, entry: &Entry) {
         let mut outputs = entry.receipt().map_or_else(Vec::new, |(id, receipt)| State::metas_made_by(id, receipt));
-        let is_wanted = |job: &Self, meta: &Meta| job.supply.wanted().any(|hash| hash == meta.hash);
+        let is_wanted = |job: &Self, meta: &Meta| job.fetcher.wanted().any(|hash| hash == meta.hash);
         if outputs.iter().any(|meta| is_wanted(self, meta)) {
             self.lodge_remade(world, &outputs);
         }
-        outputs.retain(|meta| self.ledger.book().state.get(meta.id).is_some() && is_wanted(self, meta));
+        outputs.retain(|meta| self.ledger.projection().state.get(meta.id).is_some() && is_wanted(self, meta));
         let buckets: Vec<_> = outputs.iter().map(|meta| meta.id).collect();
         if !buckets.is_empty() && self.may_keep(world, &world.me) {
-            self.state_that(world, Deed::Copied { buckets, package: false });
+            self.state_that(world, Statement::Copied { buckets, package: false });
         }
     }
 
@@ -262,14 +265,14 @@ impl Job {
         let Some((receipt, report)) = entry.receipt().map(|(id, _)| id).zip(entry.report()) else { return };
         let maker = entry.maker();
         if upheld {
-            if self.ledger.book().checks.doubted.contains(&receipt) && self.may_keep(world, &world.me) {
-                self.state_that(world, Deed::Upheld { receipt, maker, work: report.receipt.tally.work });
+            if self.ledger.projection().checks.doubted.contains(&receipt) && self.may_keep(world, &world.me) {
+                self.state_that(world, Statement::Upheld { receipt, maker, work: report.receipt.tally.work });
                 self.rest_from(world, receipt);
             }
             return;
         }
         self.rest_from(world, receipt);
-        self.state_that(world, Deed::Refuted { receipt, maker, ban });
+        self.state_that(world, Statement::Refuted { receipt, maker, ban });
     }
 
     /// Leaves a receipt alone while what was said of it travels.
@@ -281,7 +284,7 @@ impl Job {
 
     /// A ban outlasts the job in which it was earned.
     pub(super) fn note_ban(&mut self, world: &mut World, entry: &Entry) {
-        if let &(Deed::Refuted { maker, ban: true, .. } | Deed::Banned(maker)) = entry.deed() {
+        if let &(Statement::Refuted { maker, ban: true, .. } | Statement::Banned(maker)) = entry.statement() {
             self.workforce.exclude(maker);
             if !std::mem::replace(&mut world.credit.entry(maker).or_default().banned, true) {
                 tracing::warn!(job = %self.id, peer = %maker, "banned a member that signed a false receipt");

@@ -9,6 +9,7 @@ use model::{BucketId, Demand, Meta, PeerId, Role, Step, Task};
 
 use super::Job;
 use super::claims::BucketSet;
+use super::follow::Follower;
 use crate::deal::shared_hand;
 use crate::pace::{self, HEARTBEAT, millis};
 use crate::world::World;
@@ -119,7 +120,7 @@ impl Job {
 
     /// Planning costs more, and changes come faster, the larger the job.
     fn look_gap(&self) -> Duration {
-        Duration::from_micros(500) * self.ledger.book().seats.len() as u32
+        Duration::from_micros(500) * self.ledger.projection().seats.len() as u32
     }
 
     /// The time in which a member that was dealt a task should have been heard to take it.
@@ -169,7 +170,7 @@ impl Job {
             self.chooser.lying = None;
             if floor.taken.is_empty() && self.ledger.view().is_inert() {
                 // The keeper must hear of whatever made the view inert.
-                self.follower.exchange.offer_all = true;
+                self.role.if_following(Follower::offer_all_steps);
                 return false;
             }
             self.note_own_grants(world, &floor);
@@ -180,7 +181,7 @@ impl Job {
     }
 
     fn floor(&mut self, world: &World) -> Floor {
-        let book = self.ledger.book();
+        let projection = self.ledger.projection();
         let workers =
             self.companions(world).map(|(peer, seat)| (peer, seat.threads)).filter(|&(_, threads)| threads > 0);
         let mut free: BTreeMap<_, _> = workers.collect();
@@ -209,7 +210,9 @@ impl Job {
         }
         (self.chooser.threads, self.chooser.busy) = (threads, threads.saturating_sub(idle));
         // Once work has been timed, a step is worth its overhead if it lasts a sixteenth of the longest.
-        if let Some(rate) = book.state.tally().work.checked_div(book.millis).filter(|_| book.millis >= 100) {
+        if let Some(rate) =
+            projection.state.tally().work.checked_div(projection.millis).filter(|_| projection.millis >= 100)
+        {
             demand.grain = rate.saturating_mul(pace::in_millis(self.longest_step() / 16)).max(1);
             let work_left = self.work_left().filter(|_| !self.workforce.is_empty());
             self.chooser.time_left = work_left.map(|work| millis(work / rate.max(1) / u64::from(threads.max(1))));
@@ -251,7 +254,7 @@ impl Job {
             // Work that never ends must not starve what lies with no worker, nor what is less pressing.
             if idle.len() <= 1
                 && !homeless.is_empty()
-                && (self.ledger.book().open || self.chooser.turns.is_multiple_of(2))
+                && (self.ledger.projection().open || self.chooser.turns.is_multiple_of(2))
             {
                 return Vec::from_iter(world.pick(&homeless));
             }
@@ -293,13 +296,13 @@ impl Job {
     /// An honest receipt that could not be checked is struck too, and the same step would only give it again.
     fn step_for(&self, task: &Task) -> Step {
         let step = task.step(&self.spec.options);
-        Step { seed: step.seed.wrapping_add(self.ledger.book().checks.refuted.len() as u64), ..step }
+        Step { seed: step.seed.wrapping_add(self.ledger.projection().checks.refuted.len() as u64), ..step }
     }
 
     fn duration_of(&self, task: &Task) -> Duration {
-        let book = self.ledger.book();
-        let work =
-            u128::from(task.work.unwrap_or(0)) * u128::from(book.millis) / u128::from(book.state.tally().work.max(1));
+        let projection = self.ledger.projection();
+        let work = u128::from(task.work.unwrap_or(0)) * u128::from(projection.millis)
+            / u128::from(projection.state.tally().work.max(1));
         millis(u64::try_from(work).unwrap_or(u64::MAX))
     }
 

@@ -7,10 +7,11 @@ use std::time::Duration;
 use model::{BucketId, Meta, PeerId, Role, State};
 
 use super::Job;
-use super::supply::Progress;
+use super::fetch::Progress;
+use super::follow::Follower;
 use crate::pace::{ANSWER, HOLD, seconds};
 use crate::world::{Awaited, World};
-use crate::{Ask, Deed, Entry, Hold, JobState, Reason, Refusal, Reply, Response, Token};
+use crate::{Ask, Entry, Hold, JobState, Reason, Refusal, Reply, Response, Statement, Token};
 
 /// The copies of a live bucket that the keeper restores.
 const COPIES: usize = 2;
@@ -106,14 +107,15 @@ impl Job {
         let missing = if hold.package { State::first_metas(&self.spec) } else { Vec::new() };
         let unknown = hold.buckets.clone();
         holds.push(Holding { token, from, hold, unknown, missing, until: world.after(HOLD), flush: None });
-        self.follower.exchange.wanted |=
-            self.copies.holds.last().is_some_and(|new| new.unknown.iter().any(|&id| self.meta(id).is_none()));
+        if self.copies.holds.last().is_some_and(|new| new.unknown.iter().any(|&id| self.meta(id).is_none())) {
+            self.role.if_following(Follower::sync_soon);
+        }
         None
     }
 
     /// A worker that is short of disk keeps only what its own steps need.
     fn takes_copies(&self) -> bool {
-        self.steward.is_some() || !self.room.is_tight
+        self.submitter.is_some() || !self.room.is_tight
     }
 
     pub(super) fn serve_holds(&mut self, world: &mut World) {
@@ -152,14 +154,14 @@ impl Job {
         let known = holding.missing.len();
         holding.unknown.retain(|&bucket| self.meta(bucket).map(|meta| holding.missing.push(meta)).is_none());
         if holding.hold.reason == Reason::Remade {
-            holding.missing[known..].iter().for_each(|meta| self.supply.suggest(meta.hash, holding.from));
+            holding.missing[known..].iter().for_each(|meta| self.fetcher.suggest(meta.hash, holding.from));
         }
         // Making a bucket again takes room that a member which sits out does not have.
         let rebuild = holding.hold.reason == Reason::Rebuild && !self.fitness.sits_out(world.now);
         let coming = self.work_through(&mut holding.missing, |job, meta| {
             if rebuild { job.obtain(world, meta) } else { job.fetch_copy(world, meta) }
         });
-        if rebuild && self.supply.has_no_room() {
+        if rebuild && self.fetcher.has_no_room() {
             self.on_no_room(world);
         }
         let package = !holding.hold.package || self.obtain_package(world) || self.room.is_tight;
@@ -178,7 +180,7 @@ impl Job {
         let buckets = if durable { self.held_of(&holding.hold) } else { Vec::new() };
         let package = durable && holding.hold.package && self.first_blobs().all(|blob| self.held.contains(&blob.hash));
         if (package || !buckets.is_empty()) && self.may_keep(world, &world.me) {
-            self.state_that(world, Deed::Copied { buckets: buckets.clone(), package });
+            self.state_that(world, Statement::Copied { buckets: buckets.clone(), package });
         }
         if holding.until != Duration::MAX {
             world.respond(holding.token, Response::Held(buckets));
@@ -192,7 +194,7 @@ impl Job {
     }
 
     pub fn collect(&mut self, world: &mut World, token: Token) {
-        let buckets: Vec<_> = self.ledger.book().state.live().cloned().collect();
+        let buckets: Vec<_> = self.ledger.projection().state.live().cloned().collect();
         let until = world.after(COLLECTION_PATIENCE);
         self.copies.collections.push(Collection { token, missing: buckets.clone(), buckets, until });
     }
@@ -205,14 +207,14 @@ impl Job {
         for mut collection in std::mem::take(&mut self.copies.collections) {
             let before = collection.missing.len();
             if self.obtain_all(world, &mut collection.missing) & self.obtain_package(world) {
-                let whole = collection.buckets.iter().all(|meta| self.ledger.book().state.get(meta.id).is_some());
+                let whole = collection.buckets.iter().all(|meta| self.ledger.projection().state.get(meta.id).is_some());
                 let state = if whole { self.state() } else { JobState::Running };
                 self.copies.collected = collection.buckets.clone();
                 let (spec, buckets) = (self.spec.body.clone(), collection.buckets);
                 world.reply(collection.token, Ok(Reply::Collected { spec, state, buckets }));
                 continue;
             }
-            if collection.missing.len() < before || self.supply.is_fetching() {
+            if collection.missing.len() < before || self.fetcher.is_fetching() {
                 collection.until = collection.until.max(world.now + ANSWER * 2);
             }
             if world.due(collection.until) {
@@ -260,22 +262,22 @@ impl Job {
     /// Copies the buckets that have lain for two looks with too few copies.
     pub(super) fn repair_copies(&mut self, world: &mut World) {
         let interval = ANSWER.max(self.longest_step() / 4);
-        let Some(keeper) = self.keeper.as_mut().filter(|keeper| world.due(keeper.repair_at)) else { return };
+        let Some(keeper) = self.role.keeper_mut().filter(|keeper| world.due(keeper.repair_at)) else { return };
         // While the job stands still, asking again and again for copies that nobody has room for would only fill links.
-        let steps = self.ledger.book().state.tally().steps;
+        let steps = self.ledger.projection().state.tally().steps;
         keeper.idle_repairs = if keeper.repaired_at_steps == steps { keeper.idle_repairs + 1 } else { 0 };
         keeper.repaired_at_steps = steps;
         keeper.repair_at = world.after(interval * (1 << keeper.idle_repairs.saturating_sub(8).min(5)));
         let was_exposed = std::mem::take(&mut keeper.exposed);
         let keepers = self.keepers_after(world, PeerId::default());
         let busy = self.claims.buckets(world);
-        let book = self.ledger.book();
+        let projection = self.ledger.projection();
         let counts = |peer: &PeerId| *peer == world.me || keepers.binary_search(peer).is_ok();
         let (mut exposed, mut repairs, mut count) = (BTreeSet::new(), BTreeMap::<PeerId, Vec<_>>::new(), 0);
-        for meta in book.state.live().filter(|meta| !busy.contains(&meta.id) && !keepers.is_empty()) {
+        for meta in projection.state.live().filter(|meta| !busy.contains(&meta.id) && !keepers.is_empty()) {
             let mut places = self.ledger.places(meta.id).to_vec();
             if meta.id.is_first() {
-                places.extend(book.package_places.iter().chain([&self.spec.submitter]));
+                places.extend(projection.package_places.iter().chain([&self.spec.submitter]));
             }
             places.extend(self.held.contains(&meta.hash).then_some(world.me));
             places.sort_unstable();
@@ -294,7 +296,7 @@ impl Job {
                 count += 1;
             }
         }
-        if let Some(keeper) = &mut self.keeper {
+        if let Some(keeper) = self.role.keeper_mut() {
             keeper.exposed = exposed;
         }
         for (peer, buckets) in repairs {
@@ -314,7 +316,7 @@ impl Job {
             |meta: &Meta| self.ledger.places(meta.id).iter().any(|peer| *peer != world.me && world.is_reachable(peer));
         let live = self.ledger.view().live().filter(|meta| self.held.contains(&meta.hash) && !elsewhere(meta));
         let buckets: Vec<_> = live.map(|meta| meta.id).collect();
-        let package = self.steward.is_some() && self.ledger.book().package_places.is_empty();
+        let package = self.submitter.is_some() && self.ledger.projection().package_places.is_empty();
         if package {
             self.ask_to_keep(world, heir, Vec::new(), true);
         }
@@ -329,7 +331,7 @@ impl Job {
 
     /// Whether nothing more can be handed on.
     pub fn may_stop(&self) -> bool {
-        let told = self.keeper.is_some() || self.follower.exchange.has_left() || self.follower.failing_since.is_some();
+        let told = self.role.follower().is_none_or(Follower::has_taken_leave);
         self.has_handed_on() && (told || self.seal.authority.last)
     }
 }

@@ -7,7 +7,7 @@ use model::trust::Rights;
 use super::Job;
 use crate::pace::{HEARTBEAT, SILENCE, millis, seconds};
 use crate::world::World;
-use crate::{Deed, Lending, Obstacle};
+use crate::{Lending, Obstacle, Statement};
 
 /// The wait after a first setback. It doubles with each that follows, up to about two minutes.
 const FIRST_WAIT: Duration = millis(250);
@@ -92,7 +92,7 @@ impl Job {
 
     /// Why this machine can take none of the job's steps, however idle it is.
     fn misfit(&self, world: &World) -> Option<Obstacle> {
-        let of_engine = (self.ledger.book().engine != world.engine).then_some(Obstacle::Engine(world.engine));
+        let of_engine = (self.ledger.projection().engine != world.engine).then_some(Obstacle::Engine(world.engine));
         of_engine.or_else(|| {
             world.capacity.misfit(&self.spec.options.needs, &world.platform, self.spec.submitter == world.me)
         })
@@ -107,7 +107,7 @@ impl Job {
     /// must be able to settle what strangers disagree on.
     pub(super) fn may_delegate(&self, world: &World) -> bool {
         let is_able = !world.stopping && !self.fitness.sits_out(world.now) && !self.is_refused(world);
-        is_able && self.ledger.book().engine == world.engine
+        is_able && self.ledger.projection().engine == world.engine
     }
 
     /// The threads that this member has for the job.
@@ -137,7 +137,7 @@ impl Job {
 
     /// Whether no other member could take a step that has not fitted here since `since`.
     pub(super) fn is_last_resort(&self, world: &World, since: Duration) -> bool {
-        let seats = &self.ledger.book().seats;
+        let seats = &self.ledger.projection().seats;
         let is_in = |peer: &model::PeerId| seats.contains_key(peer) || !world.is_trusted(peer);
         let all_are_in = world.up.iter().all(is_in) || since + RECRUITING <= world.now;
         all_are_in && self.can_check(world) && seats.values().all(|seat| seat.memory <= world.capacity.memory)
@@ -151,7 +151,7 @@ impl Job {
     /// What is in this member's way now.
     pub fn obstacle(&self, world: &World) -> Option<Obstacle> {
         // Only the submitter must hold the whole result. A worker's lack of room matters once it has cost a step.
-        if self.steward.is_some() && self.lacks_room() {
+        if self.submitter.is_some() && self.lacks_room() {
             return Some(Obstacle::DiskFull(world.capacity.disk));
         }
         if world.capacity.is_lender && self.is_refused(world) {
@@ -161,7 +161,7 @@ impl Job {
         (self.misfit(world).filter(|_| lends))
             .or_else(|| self.fitness.setback.as_ref().and_then(|setback| setback.obstacle.clone()))
             .or_else(|| self.memory.is_short().then_some(Obstacle::OutOfMemory(world.capacity.memory)))
-            .or_else(|| self.supply.long_fetch(world.now).map(Obstacle::Fetching))
+            .or_else(|| self.fetcher.long_fetch(world.now).map(Obstacle::Fetching))
             .or_else(|| self.workforce.obstacle())
     }
 
@@ -175,8 +175,8 @@ impl Job {
             self.room.reconsider(before.1 != circumstances.1);
             self.end_wait(world);
         }
-        let book = self.ledger.book();
-        let submitter_is_full = matches!(book.obstacles.get(&self.spec.submitter), Some(Obstacle::DiskFull(_)));
+        let projection = self.ledger.projection();
+        let submitter_is_full = matches!(projection.obstacles.get(&self.spec.submitter), Some(Obstacle::DiskFull(_)));
         if std::mem::replace(&mut self.fitness.submitter_was_full, submitter_is_full) && !submitter_is_full {
             self.end_wait(world);
         }
@@ -197,9 +197,10 @@ impl Job {
     fn state_obstacle(&mut self, world: &mut World) {
         let since = self.fitness.obstacle.as_ref().map_or(world.now, |(_, since)| *since);
         self.fitness.obstacle = self.obstacle(world).map(|obstacle| (obstacle, since));
-        let (obstacle, book) = (self.fitness.obstacle.as_ref().map(|(obstacle, _)| obstacle), self.ledger.book());
-        let is_known = book.obstacles.get(&world.me) == obstacle;
-        if is_known || self.seal.authority.last || !book.seats.contains_key(&world.me) {
+        let (obstacle, projection) =
+            (self.fitness.obstacle.as_ref().map(|(obstacle, _)| obstacle), self.ledger.projection());
+        let is_known = projection.obstacles.get(&world.me) == obstacle;
+        if is_known || self.seal.authority.last || !projection.seats.contains_key(&world.me) {
             return;
         }
         // Most obstacles pass in a moment, and are not worth an entry.
@@ -207,7 +208,7 @@ impl Job {
         if has_lasted && self.fitness.stated_at.is_none_or(|at| world.due(at + SILENCE)) {
             self.fitness.stated_at = Some(world.now);
             world.after(SILENCE);
-            self.state_that(world, Deed::Obstacle(obstacle.cloned()));
+            self.state_that(world, Statement::Obstacle(obstacle.cloned()));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The keeper: writes entries to the line, seals it, and ends the job.
+//! The keeper: writes entries to the chain, seals it, and ends the job.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -8,17 +8,18 @@ use model::{Authority, BucketId, Meta, Position, Seal};
 
 use super::Job;
 use super::follow::Follower;
-use super::roster::Roster;
+use super::role::Role;
+use super::seating::Seating;
 use crate::pace::{self, HEARTBEAT, SILENCE, in_millis, millis};
 use crate::world::World;
-use crate::{Action, Deed, Entry, Gossip, JobState, Link, Signed};
+use crate::{Action, Entry, Gossip, JobState, Link, Signed, Statement};
 
 /// Keeps a seal's gossip within 64 KiB.
 const MOST_LINKS: u64 = 600;
 
 #[derive(Debug, Default)]
 pub struct Keeper {
-    pub roster: Roster,
+    pub seating: Seating,
     /// Buckets that had too few copies at the last look.
     pub exposed: BTreeSet<BucketId>,
     pub repair_at: Duration,
@@ -28,20 +29,20 @@ pub struct Keeper {
     published: Position,
     published_at: Option<Duration>,
     call_at: Duration,
-    /// How the line ends, as of a head.
+    /// How the chain ends, as of a head.
     outcome: (Position, Option<JobState>),
-    /// The result's buckets that are not here yet, and since when the line has been inert.
+    /// The result's buckets that are not here yet, and since when the chain has been inert.
     result: Option<(Vec<Meta>, Duration)>,
 }
 
 impl Job {
-    /// Starts keeping this member's line, under a term above that of `over`.
+    /// Starts keeping this member's chain, under a term above that of `over`.
     pub fn take_over(&mut self, world: &mut World, over: Authority) {
         let age = self.age(world);
         let term = over.term.max(self.seal.authority.term).saturating_add(1);
-        let posted = std::mem::replace(&mut self.follower, Follower::new(world.now)).posted;
-        let roster = self.keeper.take().map_or_else(Roster::default, |keeper| keeper.roster);
-        self.keeper = Some(Keeper { roster, published: self.ledger.head(), ..Keeper::default() });
+        let posted = self.role.posted().to_vec();
+        let seating = self.role.keeper_mut().map(|keeper| std::mem::take(&mut keeper.seating)).unwrap_or_default();
+        self.role = Role::Keeper(Box::new(Keeper { seating, published: self.ledger.head(), ..Keeper::default() }));
         (self.seal.body.authority, self.seal.body.number) =
             (Authority { term, keeper: world.me, last: false, ..over }, 0);
         (self.seal.body.age_ms, self.sealed_at) = (in_millis(age), world.now);
@@ -54,15 +55,25 @@ impl Job {
         self.announce_takeover(world);
     }
 
-    /// Adds an entry to the line, or a step to those that wait for what they build on.
+    /// Makes a keeper a follower. A follower stays as it is.
+    pub(super) fn step_down(&mut self, world: &mut World) {
+        if let Some(keeper) = self.role.keeper_mut() {
+            std::mem::take(&mut keeper.seating).release(world);
+            self.role = Role::Follower(Box::new(Follower::new(world.now)));
+        }
+    }
+
+    /// Adds an entry to the chain, or a step to those that wait for what they build on.
     pub(super) fn write(&mut self, world: &mut World, entry: &Arc<Entry>) -> bool {
         if self.seal.authority.last {
             return false;
         }
-        if let &Deed::Refuted { receipt, maker, ban } = entry.deed() {
-            let book = self.ledger.book();
+        if let &Statement::Refuted { receipt, maker, ban } = entry.statement() {
+            let projection = self.ledger.projection();
             // Its maker's ban may have struck it already.
-            if book.checks.refuted.contains(&receipt) || (book.is_banned(&maker) && !self.ledger.is_sealed(receipt)) {
+            if projection.checks.refuted.contains(&receipt)
+                || (projection.is_banned(&maker) && !self.ledger.is_sealed(receipt))
+            {
                 return true;
             }
             tracing::warn!(job = %self.id, %maker, %receipt, "striking a receipt that a replay did not bear out");
@@ -92,7 +103,7 @@ impl Job {
     }
 
     pub(super) fn keep(&mut self, world: &mut World) {
-        if self.keeper.is_none() {
+        if !self.role.is_keeper() {
             return;
         }
         if self.seal.authority.last {
@@ -105,18 +116,18 @@ impl Job {
             self.seal.body.authority.last = true;
             self.make_seal(world);
             // Its own submitter ends the job at once, and says so itself.
-            if self.steward.is_none() {
+            if self.submitter.is_none() {
                 self.publish_seal(world);
-                self.nudge(world, self.spec.submitter);
+                self.announce(world, self.spec.submitter);
             }
             return;
         }
-        self.manage_roster(world);
+        self.manage_seating(world);
         self.repair_copies(world);
         self.call_submitter(world, SILENCE);
-        let Some(keeper) = &self.keeper else { return };
+        let Some(keeper) = self.role.keeper() else { return };
         let unpublished = self.ledger.head().length - keeper.published.length;
-        let news = unpublished > 0 || keeper.roster.has_changes();
+        let news = unpublished > 0 || keeper.seating.has_changes();
         // A young job is sealed sooner, since its members may have missed the gossip before they subscribed.
         let interval = if news { (self.age(world) / 2).clamp(millis(50), HEARTBEAT) } else { HEARTBEAT };
         let urgent =
@@ -130,44 +141,44 @@ impl Job {
     /// What a user has steered is sealed at once, and so are the rules that it brings to an open job.
     fn has_unpublished_order(&self, published: Position) -> bool {
         let changes_rules = |entry: &Entry| {
-            self.ledger.book().open && entry.receipt().is_some_and(|(_, receipt)| receipt.writes_shared())
+            self.ledger.projection().open && entry.receipt().is_some_and(|(_, receipt)| receipt.writes_shared())
         };
-        let steers = |entry: &Arc<Entry>| matches!(entry.deed(), Deed::Order(..)) || changes_rules(entry);
-        self.ledger.book().orders > 0 && self.ledger.entries_after(published.length).any(steers)
+        let steers = |entry: &Arc<Entry>| matches!(entry.statement(), Statement::Order(..)) || changes_rules(entry);
+        self.ledger.projection().orders > 0 && self.ledger.entries_after(published.length).any(steers)
     }
 
     /// Two keepers that do not hear each other's gossip still meet at the submitter.
     fn call_submitter(&mut self, world: &mut World, interval: Duration) {
-        let Some(keeper) = self.keeper.as_mut().filter(|_| self.steward.is_none()) else { return };
+        let Some(keeper) = self.role.keeper_mut().filter(|_| self.submitter.is_none()) else { return };
         if world.up.contains(&self.spec.submitter) && world.due(keeper.call_at) {
             keeper.call_at = world.after(interval);
-            self.nudge(world, self.spec.submitter);
+            self.announce(world, self.spec.submitter);
         }
     }
 
     fn enforce_limits(&mut self, world: &mut World) {
-        let book = self.ledger.book();
-        if book.stoppage().is_some() {
+        let projection = self.ledger.projection();
+        if projection.stoppage().is_some() {
             return;
         }
-        let reactions = book.state.tally().reactions();
-        let unfinished = || book.open || !book.state.is_inert();
-        let time_left = book.limits.timeout_ms.map(|limit| millis(limit).saturating_sub(self.age(world)));
-        if book.limits.max_reactions.is_some_and(|most| reactions > most || (reactions == most && unfinished())) {
-            self.state_that(world, Deed::Halt(JobState::OutOfReactions));
+        let reactions = projection.state.tally().reactions();
+        let unfinished = || projection.open || !projection.state.is_inert();
+        let time_left = projection.limits.timeout_ms.map(|limit| millis(limit).saturating_sub(self.age(world)));
+        if projection.limits.max_reactions.is_some_and(|most| reactions > most || (reactions == most && unfinished())) {
+            self.state_that(world, Statement::Halt(JobState::OutOfReactions));
         } else if time_left.is_some_and(|left| world.due(world.now.saturating_add(left))) && unfinished() {
-            self.state_that(world, Deed::Halt(JobState::OutOfTime));
+            self.state_that(world, Statement::Halt(JobState::OutOfTime));
         }
     }
 
-    /// Whether the line has ended, all that must be checked has been, and the result is in hand.
+    /// Whether the chain has ended, all that must be checked has been, and the result is in hand.
     fn may_end(&mut self, world: &mut World) -> bool {
-        let (head, book) = (self.ledger.head(), self.ledger.book());
-        let Some(keeper) = &mut self.keeper else { return false };
+        let (head, projection) = (self.ledger.head(), self.ledger.projection());
+        let Some(keeper) = self.role.keeper_mut() else { return false };
         if keeper.outcome.0 != head {
-            keeper.outcome = (head, book.outcome());
+            keeper.outcome = (head, projection.outcome());
             if let Some((missing, _)) = &mut keeper.result {
-                *missing = book.state.live().cloned().collect();
+                *missing = projection.state.live().cloned().collect();
             }
         }
         let Some(outcome) = keeper.outcome.1 else {
@@ -176,11 +187,11 @@ impl Job {
         };
 
         let (mut missing, since) =
-            keeper.result.take().unwrap_or_else(|| (book.state.live().cloned().collect(), world.now));
+            keeper.result.take().unwrap_or_else(|| (projection.state.live().cloned().collect(), world.now));
         // A keeper whose disk is too small for the result leaves the fetching to the submitter.
-        let defers = self.room.is_tight && self.steward.is_none() && world.is_reachable(&self.spec.submitter);
+        let defers = self.room.is_tight && self.submitter.is_none() && world.is_reachable(&self.spec.submitter);
         let in_hand = outcome != JobState::Done || defers || self.obtain_all(world, &mut missing);
-        if let Some(keeper) = &mut self.keeper {
+        if let Some(keeper) = self.role.keeper_mut() {
             keeper.result = Some((missing, since));
         }
         // A result that may wait for days gets its copies first.
@@ -190,7 +201,7 @@ impl Job {
 
     /// Seals whatever has been written since the last seal, if this member is the keeper.
     pub(super) fn seal_now(&mut self, world: &mut World) {
-        if self.keeper.is_some() && !self.seal.authority.last {
+        if self.role.is_keeper() && !self.seal.authority.last {
             self.write_seats(world);
             if (self.seal.head, self.seal.reserve) != (self.ledger.head(), self.reserve()) {
                 self.make_seal(world);
@@ -203,7 +214,7 @@ impl Job {
         let seal = Seal {
             number: self.seal.number + 1,
             head: self.ledger.head(),
-            work: self.ledger.book().state.tally().work,
+            work: self.ledger.projection().state.tally().work,
             age_ms: in_millis(self.age(world)),
             reserve: self.reserve(),
             ..self.seal.body
@@ -217,7 +228,7 @@ impl Job {
         if !self.seal.authority.last {
             self.make_seal(world);
         }
-        let Some(keeper) = &mut self.keeper else { return };
+        let Some(keeper) = self.role.keeper_mut() else { return };
         let from = std::mem::replace(&mut keeper.published, self.seal.head);
         keeper.published_at = Some(world.now);
         world.after(HEARTBEAT);
@@ -225,7 +236,7 @@ impl Job {
             Some(_) => Link::Named(entry.id()),
             None => Link::Whole(entry.clone()),
         };
-        if self.ledger.book().seats.keys().any(|&peer| peer != world.me) {
+        if self.ledger.projection().seats.keys().any(|&peer| peer != world.me) {
             let delta = self.ledger.entries_after(from.length).map(link).collect();
             world.act(Action::Publish(Gossip::Seal { seal: Box::new(self.seal), from, delta }));
         }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::Job;
 use crate::pace::{RETRY, seconds};
 use crate::world::World;
-use crate::{Deed, Refusal, Reply, Token};
+use crate::{Refusal, Reply, Statement, Token};
 
 /// Long enough for another member to take over from a keeper that has gone.
 const PATIENCE: Duration = seconds(20);
@@ -46,7 +46,7 @@ impl Job {
                 continue;
             } else if world.due(pending.offer_at) {
                 pending.offer_at = world.after(RETRY);
-                self.state_that(world, Deed::Cancel { run: self.run() });
+                self.state_that(world, Statement::Cancel { run: self.run() });
             }
             self.cancellations.push(pending);
         }

@@ -14,13 +14,13 @@ use crate::{Entry, Headway, JobState, JobStatus, StepRecord, StepUnderWay};
 
 impl Job {
     pub fn state(&self) -> JobState {
-        let book = self.ledger.book();
+        let projection = self.ledger.projection();
         if self.is_cancelled() {
             JobState::Cancelled
-        } else if self.is_resting() && self.steward.is_none() {
+        } else if self.is_resting() && self.submitter.is_none() {
             // At the submitter a result counts only once it is all there, and the job is archived.
-            book.outcome().unwrap_or_default()
-        } else if book.open && self.orders_to_offer().next().is_none() && self.ledger.view().is_inert() {
+            projection.outcome().unwrap_or_default()
+        } else if projection.open && self.orders_to_offer().next().is_none() && self.ledger.view().is_inert() {
             JobState::Waiting
         } else {
             JobState::Running
@@ -28,20 +28,20 @@ impl Job {
     }
 
     pub fn status(&self, world: &World) -> JobStatus {
-        let (book, view) = (self.ledger.book(), self.ledger.view());
+        let (projection, view) = (self.ledger.projection(), self.ledger.view());
         let free = || view.live().filter(|meta| meta.role == Role::Free);
         let sum = |part: fn(&model::Meta) -> u64| view.live().map(part).fold(0, u64::saturating_add);
         // A member that is paused tells the keeper at once, but renews its claims only every few seconds.
         let has_thread = |claimant: &Claimant| {
             claimant.headway != Headway::Suspended
-                && book.seats.get(&claimant.member).is_none_or(|seat| seat.threads > 0)
+                && projection.seats.get(&claimant.member).is_none_or(|seat| seat.threads > 0)
         };
         let claimants = self.claims.standing(world, view).flat_map(|claimed| claimed.claimants(world));
         let mut at_work: BTreeSet<_> = claimants.filter(has_thread).map(|claimant| claimant.worker).collect();
         at_work.extend((self.load().running > 0 && self.threads_lent(world) > 0).then_some(world.me));
-        let mut traffic = book.traffic;
-        traffic.bytes = traffic.bytes.saturating_add(self.supply.fetched);
-        let mut obstacles = book.obstacles.clone();
+        let mut traffic = projection.traffic;
+        traffic.bytes = traffic.bytes.saturating_add(self.fetcher.fetched);
+        let mut obstacles = projection.obstacles.clone();
         obstacles.remove(&world.me);
         obstacles.extend(self.obstacle(world).map(|obstacle| (world.me, obstacle)));
         JobStatus {
@@ -50,28 +50,28 @@ impl Job {
             submitter: self.spec.submitter,
             submitted: self.spec.submitted,
             state: self.state(),
-            open: book.open,
+            open: projection.open,
             priority: self.spec.options.priority,
             age_ms: in_millis(self.age(world)),
             keeper: Some(self.seal.authority.keeper),
             term: self.seal.authority.term,
-            tally: book.state.tally().clone(),
+            tally: projection.state.tally().clone(),
             rule_names: self.spec.profile.rules.iter().map(|rule| rule.name.clone()).collect(),
-            failure: book.state.failure().cloned(),
-            peers: book.peers.clone(),
+            failure: projection.state.failure().cloned(),
+            peers: projection.peers.clone(),
             traffic,
             buckets: view.live().len() as u64,
             free_buckets: free().count() as u64,
             molecules: sum(|meta| meta.molecules),
             bytes: sum(|meta| meta.size()),
             work_left: self.work_left(),
-            members: book.seats.len() as u32,
-            threads: book.seats.values().fold(0, |sum, seat| sum.saturating_add(seat.threads)),
+            members: projection.seats.len() as u32,
+            threads: projection.seats.values().fold(0, |sum, seat| sum.saturating_add(seat.threads)),
             peers_at_work: at_work.len() as u32,
             steps_here: self.steps.running(),
             gathering_rules: view.gathering_rules(),
-            checks_due: book.checks.due.len() as u64,
-            handed_over: !book.package_places.is_empty(),
+            checks_due: projection.checks.due.len() as u64,
+            handed_over: !projection.package_places.is_empty(),
             obstacles,
             nonce: self.spec.nonce,
         }
@@ -101,8 +101,11 @@ impl Job {
             let signer = self.ledger.entry_of(meta.id.step).map(|entry| entry.maker());
             signer.or_else(|| self.ledger.places(meta.id).first().copied().filter(|_| !meta.id.is_first()))
         };
-        let book = self.ledger.book();
-        let held = book.state.live().filter(|meta| book.checks.doubted.is_empty() && self.held.contains(&meta.hash));
+        let projection = self.ledger.projection();
+        let held = projection
+            .state
+            .live()
+            .filter(|meta| projection.checks.doubted.is_empty() && self.held.contains(&meta.hash));
         held.map(|meta| (meta.clone(), maker(meta))).collect()
     }
 

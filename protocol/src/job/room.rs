@@ -91,7 +91,7 @@ impl Job {
         if self.room.to_lodge.is_empty() || self.room.asking.is_some() || !world.is_reachable(&submitter) {
             return;
         }
-        let is_full = matches!(self.ledger.book().obstacles.get(&submitter), Some(Obstacle::DiskFull(_)));
+        let is_full = matches!(self.ledger.projection().obstacles.get(&submitter), Some(Obstacle::DiskFull(_)));
         let wait = if is_full { FULL_SUBMITTER_WAIT } else { RETRY };
         if self.room.asked_at.is_some_and(|at| !world.due(at + wait)) {
             return;

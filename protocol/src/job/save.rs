@@ -7,7 +7,7 @@ use std::time::Duration;
 use model::{Authority, BlobHash, JobSpec, Position, Seal};
 
 use super::Job;
-use crate::pace::{HEARTBEAT, SILENCE, seconds};
+use crate::pace::{HEARTBEAT, seconds};
 use crate::record::{Kind, Remains};
 use crate::status::History;
 use crate::world::World;
@@ -86,7 +86,7 @@ impl Saved {
 }
 
 impl Job {
-    /// Whatever is missing, what is left is an earlier place on a line, from which the job can go on.
+    /// Whatever is missing, what is left is an earlier place on a chain, from which the job can go on.
     pub fn restore(world: &mut World, saved: &mut Saved) -> Option<Self> {
         let spec = saved.spec.clone()?;
         let base = saved.base.take().or_else(|| Snapshot::first(&spec).ok().map(Arc::new))?;
@@ -96,15 +96,13 @@ impl Job {
         });
         let mut job = Self::new(world, spec, seal, base);
         for (from, entries) in &saved.log {
-            job.extend_line(world, *from, &entries.iter().cloned().map(crate::Link::Whole).collect::<Vec<_>>());
+            job.extend_chain(world, *from, &entries.iter().cloned().map(crate::Link::Whole).collect::<Vec<_>>());
         }
         for entry in &unsealed {
             job.ledger.hear(world.now, entry);
         }
-        job.follower.exchange.diverged = job.ledger.head() != seal.head;
-        job.follower.exchange.wanted = true;
-        job.follower.connected_by = world.now + SILENCE;
-        job.restore_steward(saved.checkpoint.take(), std::mem::take(&mut saved.orders));
+        job.role.if_following(|follower| follower.on_restart(world.now, job.ledger.head() != seal.head));
+        job.restore_submitter(saved.checkpoint.take(), std::mem::take(&mut saved.orders));
         job.held = std::mem::take(&mut saved.held);
         job.disk.keys = std::mem::take(&mut saved.keys);
         job.disk.history = std::mem::take(&mut saved.history);
@@ -117,14 +115,14 @@ impl Job {
     }
 
     pub(super) fn save(&mut self, world: &mut World) {
-        let pruned = self.ledger.prune(self.ledger.book().checkpoints[0]);
+        let pruned = self.ledger.prune(self.ledger.projection().checkpoints[0]);
         self.record_history(world, pruned);
-        let line = (self.ledger.base().position, self.ledger.head());
+        let chain = (self.ledger.base().position, self.ledger.head());
         let changed =
-            self.disk.unflushed || self.disk.written != Some(line) || self.disk.head != Some(self.head_mark(world));
+            self.disk.unflushed || self.disk.written != Some(chain) || self.disk.head != Some(self.head_mark(world));
         if changed
             && (world.stopping
-                || self.seal.authority.last && self.steward.is_none() && !world.is_reachable(&self.spec.submitter)
+                || self.seal.authority.last && self.submitter.is_none() && !world.is_reachable(&self.spec.submitter)
                 || world.due(self.disk.save_at))
         {
             self.save_now(world);
@@ -178,7 +176,7 @@ impl Job {
 
     /// Adds the last entries before the base, or all those after it, to the submitter's history.
     pub(super) fn record_history(&mut self, world: &mut World, entries: Vec<Arc<Entry>>) {
-        if self.steward.is_none() || entries.is_empty() {
+        if self.submitter.is_none() || entries.is_empty() {
             return;
         }
         let (first, known) = (self.disk.history.len(), self.recorded_receipts());
@@ -202,19 +200,19 @@ impl Job {
         self.disk.sweep_at = world.now + SWEEP_INTERVAL.max(self.longest_step());
         let mut spare = self.held.clone();
         let lodged = std::mem::take(&mut self.room.lodged);
-        let live = self.ledger.view().live().chain(self.ledger.book().state.live());
+        let live = self.ledger.view().live().chain(self.ledger.projection().state.live());
         let live = live.filter(|meta| !lodged.contains(&meta.hash));
         let in_use = live.chain(self.steps.pinned()).chain(self.copies.pinned()).map(|meta| meta.hash);
         for hash in in_use
             .chain(self.delegation.pinned())
-            .chain(self.supply.pinned())
+            .chain(self.fetcher.pinned())
             .chain(self.spec.package.iter().map(|blob| blob.hash))
             .chain(self.entrusted())
         {
             spare.remove(&hash);
         }
         // While anything is being made again, a spent bucket may be a step on the way.
-        let rebuilding = self.supply.wanted().next().is_some();
+        let rebuilding = self.fetcher.wanted().next().is_some();
         let mut room = if std::mem::take(&mut self.disk.tight) || !lodged.is_empty() {
             0
         } else if rebuilding {
@@ -224,7 +222,7 @@ impl Job {
         };
         let entries = self.ledger.entries_after(0).chain(self.ledger.pending().iter().map(|pending| &pending.entry));
         let made: Vec<_> = entries.filter_map(|entry| entry.receipt()).flat_map(|(_, receipt)| &receipt.made).collect();
-        let base = self.ledger.base().book.state.live().map(|meta| &meta.description);
+        let base = self.ledger.base().projection.state.live().map(|meta| &meta.description);
         for bucket in made.into_iter().rev().map(|made| &made.description).chain(base) {
             if bucket.size() <= room && spare.remove(&bucket.hash) {
                 room -= bucket.size();

@@ -8,6 +8,7 @@ use std::time::Duration;
 use model::{BucketId, Meta, PeerId, Receipt, RuleId, Step};
 
 use super::Job;
+use super::follow::Follower;
 use crate::capture::{AttemptId, Counters, Output, Refusal, Want};
 use crate::pace::{self, millis};
 use crate::world::{Awaited, Load, World};
@@ -222,7 +223,7 @@ impl Job {
 
     fn is_halted(&self) -> bool {
         self.seal.authority.last
-            || self.ledger.book().halt.is_some()
+            || self.ledger.projection().halt.is_some()
             || self.ledger.view().failure().is_some()
             || self.is_cancelled()
     }
@@ -267,14 +268,18 @@ impl Job {
     }
 
     fn reactions_left(&self) -> Option<u64> {
-        self.ledger.book().limits.max_reactions.map(|most| most.saturating_sub(self.ledger.view().tally().reactions()))
+        self.ledger
+            .projection()
+            .limits
+            .max_reactions
+            .map(|most| most.saturating_sub(self.ledger.view().tally().reactions()))
     }
 
     pub(super) fn longest_step(&self) -> Duration {
-        let book = self.ledger.book();
-        let longest = pace::longest_step(self.chooser.threads.max(book.seats.len() as u32), book.open);
+        let projection = self.ledger.projection();
+        let longest = pace::longest_step(self.chooser.threads.max(projection.seats.len() as u32), projection.open);
         // What is under way when the time runs out is lost.
-        book.limits.timeout_ms.map_or(longest, |limit| longest.min(millis(limit / 4).max(millis(20))))
+        projection.limits.timeout_ms.map_or(longest, |limit| longest.min(millis(limit / 4).max(millis(20))))
     }
 
     pub(super) fn shortest_step(&self, world: &World) -> Duration {
@@ -333,7 +338,7 @@ impl Job {
         self.start_steps(world);
         self.wrap_up_steps(world);
         self.drain_capture(world);
-        self.announce(world);
+        self.publish_work(world);
         if let Some(time) = self.capture.next_deadline() {
             world.due(time.max(world.now + millis(1)));
         }
@@ -361,7 +366,9 @@ impl Job {
                     let Some(place) = place(attempt) else { continue };
                     let Captured { step: Step { spent, .. }, is_claimed, .. } = self.steps.slots.remove(place).captured;
                     self.steps.claims.extend(is_claimed.then(|| Claim::withdrawal(spent.clone())));
-                    self.follower.exchange.wanted |= matches!(refusal, Refusal::Removed(_));
+                    if matches!(refusal, Refusal::Removed(_)) {
+                        self.role.if_following(Follower::sync_soon);
+                    }
                     let refused = match refusal {
                         Refusal::Taken(buckets) | Refusal::Removed(buckets)
                             if buckets.iter().any(|id| spent.contains(id)) =>
@@ -391,8 +398,9 @@ impl Job {
 
     fn drop_void_steps(&mut self, world: &mut World) {
         let has_no_thread = self.usable_threads(world) == 0;
-        if self.ledger.view().failure().is_some() {
-            self.follower.exchange.offer_all |= self.ledger.pending().iter().any(|pending| !pending.acknowledged);
+        let has_unacknowledged = || self.ledger.pending().iter().any(|pending| !pending.acknowledged);
+        if self.ledger.view().failure().is_some() && has_unacknowledged() {
+            self.role.if_following(Follower::offer_all_steps);
         }
         for place in (0..self.steps.slots.len()).rev() {
             let slot = &self.steps.slots[place];
@@ -422,13 +430,13 @@ impl Job {
             self.capture.give_up(world.now, attempt);
         }
         if captured.is_claimed && captured.step.spent.iter().all(|&id| self.ledger.view().get(id).is_some()) {
-            self.announce_claim(world, Claim { worker, ..Claim::withdrawal(captured.step.spent.clone()) });
+            self.publish_claim(world, Claim { worker, ..Claim::withdrawal(captured.step.spent.clone()) });
         }
         self.chooser.hurry();
     }
 
     /// Gossips a claim with the next news. One for an attached worker counts here too, since that worker may straggle.
-    pub(super) fn announce_claim(&mut self, world: &World, claim: Claim) {
+    pub(super) fn publish_claim(&mut self, world: &World, claim: Claim) {
         if claim.worker.is_some() {
             self.claims.hear(world.now, world.me, vec![claim.clone()]);
         }

@@ -8,7 +8,7 @@ use model::{JobSpec, PeerId};
 
 use super::fitness::Setback;
 use crate::world::World;
-use crate::{Book, Obstacle};
+use crate::{Obstacle, Projection};
 
 #[derive(Debug, Default)]
 pub struct Workforce {
@@ -25,7 +25,7 @@ pub struct Workforce {
 
 impl Workforce {
     /// Counts the workers again if anything has changed. `is_open` is false if this member may give out no step now.
-    pub fn review(&mut self, world: &mut World, spec: &JobSpec, book: &Book, is_open: bool) {
+    pub fn review(&mut self, world: &mut World, spec: &JobSpec, projection: &Projection, is_open: bool) {
         if !is_open {
             (self.able, self.threads, self.counted) = (BTreeMap::new(), 0, None);
             return;
@@ -41,11 +41,11 @@ impl Workforce {
         for (peer, worker) in world.pool.workers().filter(|(_, worker)| worker.offer.capacity.is_lender) {
             let (offer, needs, clearance) = (&worker.offer, &spec.options.needs, world.trust.clearance(peer));
             let is_allowed = clearance.rights.contains(Rights::WORK) && (clearance.trusted || !needs.is_native());
-            let is_full_member = *peer == spec.submitter || book.seats.contains_key(peer);
-            if !is_allowed || is_full_member || world.is_banned(peer) || book.is_banned(peer) {
+            let is_full_member = *peer == spec.submitter || projection.seats.contains_key(peer);
+            if !is_allowed || is_full_member || world.is_banned(peer) || projection.is_banned(peer) {
                 continue;
             }
-            let misfit = (offer.engine != book.engine).then_some(Obstacle::Engine(offer.engine));
+            let misfit = (offer.engine != projection.engine).then_some(Obstacle::Engine(offer.engine));
             let misfit = misfit.or_else(|| offer.capacity.misfit(needs, &offer.platform, false));
             let sits_out = self.setbacks.get(peer).is_some_and(|setback| world.now < setback.until);
             if misfit.is_none() && !sits_out && offer.capacity.threads > 0 {

@@ -34,7 +34,7 @@ impl Shelved {
 
     pub fn collected(&self) -> Result<Reply, Refusal> {
         let remains = self.remains()?;
-        let buckets = remains.last.book.state.live().cloned().collect();
+        let buckets = remains.last.projection.state.live().cloned().collect();
         Ok(Reply::Collected { spec: remains.spec.body.clone(), state: self.archive.ending.state, buckets })
     }
 }
@@ -92,7 +92,7 @@ impl Member {
         // An archive stands unless the job was resumed after it, or the crash came before its blobs were on disk.
         let superseded = archive.as_ref().is_none_or(|archive| match remains {
             Some(remains) => {
-                let known = remains.last.book.orders + remains.orders.len() as u64;
+                let known = remains.last.projection.orders + remains.orders.len() as u64;
                 let ordered = saved.orders.iter().any(|order| order_number(order) > known);
                 damaged || (ordered && archive.ending.state != JobState::Done)
             }
@@ -163,7 +163,7 @@ impl Member {
         tracing::info!(job = %id, "the job has ended: {state}");
         world.act(Action::Changed { job: id, state });
         job.answer_last_commands(world);
-        let seats = &job.ledger.book().seats;
+        let seats = &job.ledger.projection().seats;
         let submitted = job.spec.submitter == world.me;
         if submitted {
             for peer in seats.keys().copied().filter(|peer| world.up.contains(peer)).collect::<Vec<_>>() {

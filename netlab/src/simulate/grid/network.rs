@@ -183,7 +183,7 @@ impl Grid {
         self.schedule(self.now + TIME_OUT, from, failure(token));
         let signatures = match &request.ask {
             Ask::Sync(sync) => 1 + 2 * sync.offers.len() as u32,
-            Ask::Done { .. } | Ask::Nudge { .. } => 1,
+            Ask::Done { .. } | Ask::Announce { .. } => 1,
             _ => 0,
         };
         self.network.charge_cpu(self.now, to, SIGNATURE_CPU * signatures);

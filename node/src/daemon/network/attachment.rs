@@ -12,7 +12,7 @@ use protocol::tiers::{VOLUNTEER_LINKS, attachment_order};
 
 use super::Network;
 use super::address::{member_id, swarm_id};
-use super::book::{Backoff, DIALS_FOR_A_RUMOUR};
+use super::address_book::{Backoff, DIALS_FOR_A_RUMOUR};
 use super::link::STEADY;
 
 /// The longest waits before one member is tried again: by a volunteer with no link, for each member that it could try;
@@ -58,7 +58,7 @@ impl Network {
             self.try_member(peer, now, longest);
         }
         let wanted = self.attachment.attempts.keys().filter_map(swarm_id).collect();
-        self.swarm.behaviour_mut().door.dials.only = Some(wanted);
+        self.swarm.behaviour_mut().access.dials.only = Some(wanted);
         waits.extend(self.attachment.backoffs.values().filter_map(Backoff::next).filter(|next| *next > now));
         waits.into_iter().min()
     }

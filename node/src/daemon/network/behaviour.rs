@@ -32,7 +32,7 @@ pub type Exchange = request_response::Behaviour<Codec>;
 /// In groups, because libp2p nests one level deeper for each field, and walks every level whenever a connection wakes.
 #[derive(NetworkBehaviour)]
 pub struct Behaviour {
-    pub door: Door,
+    pub access: Access,
     pub lanes: Lanes,
     pub grid: Grid,
     pub nat: Nat,
@@ -40,7 +40,7 @@ pub struct Behaviour {
 
 /// How others get in.
 #[derive(NetworkBehaviour)]
-pub struct Door {
+pub struct Access {
     pub limits: connection_limits::Behaviour,
     pub dials: DialFilter,
     pub mdns: Toggle<mdns::tokio::Behaviour>,
@@ -94,7 +94,7 @@ impl Behaviour {
             mdns.inspect_err(|error| warn!("members on the local network will not be found by mDNS: {error}")).ok()
         });
         Ok(Self {
-            door: Door {
+            access: Access {
                 limits: connection_limits::Behaviour::new(limits),
                 dials: DialFilter::default(),
                 mdns: mdns.into(),

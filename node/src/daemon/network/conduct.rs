@@ -11,14 +11,14 @@ const BURST_SECONDS: f64 = 2.0;
 const OFFENCES_ALLOWED: f64 = 8.0;
 const OFFENCES_FORGIVEN_PER_SECOND: f64 = 0.1;
 
-struct Allowance {
+struct TokenBucket {
     left: f64,
     most: f64,
     per_second: f64,
     at: Instant,
 }
 
-impl Allowance {
+impl TokenBucket {
     fn take(&mut self, now: Instant) -> bool {
         self.left = self.most.min(self.left + now.duration_since(self.at).as_secs_f64() * self.per_second);
         self.at = now;
@@ -29,13 +29,13 @@ impl Allowance {
 }
 
 pub struct Conduct {
-    messages: Allowance,
-    offences: Allowance,
+    messages: TokenBucket,
+    offences: TokenBucket,
 }
 
 impl Conduct {
     pub fn new(public: bool, now: Instant) -> Self {
-        let full = |most, per_second| Allowance { left: most, most, per_second, at: now };
+        let full = |most, per_second| TokenBucket { left: most, most, per_second, at: now };
         let rate = if public { PUBLIC_RATE } else { MEMBER_RATE };
         Self {
             messages: full(rate * BURST_SECONDS, rate),

@@ -10,7 +10,7 @@ use libp2p::{Multiaddr, identify, kad, relay};
 use model::BlobHash;
 
 use super::address::{Scope, is_public, member_id, over_other_transport, scope, split_peer, swarm_id};
-use super::book::Backoff;
+use super::address_book::Backoff;
 use super::gate::Refusal;
 use super::rendezvous::Report;
 use super::room::Rest;

@@ -14,8 +14,8 @@ use model::PeerId;
 use tracing::{debug, info, warn};
 
 use super::address::{Scope, ip, is_public, is_relayed, scope, split_peer};
+use super::address_book::Backoff;
 use super::behaviour::BehaviourEvent;
-use super::book::Backoff;
 use super::probe::Probes;
 use super::{Event, Network};
 use crate::control::Route;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use model::trust::{Credential, Entries};
 use serde::{Deserialize, Serialize};
 
-use super::book::Contact;
+use super::address_book::Contact;
 use super::gate::{Greeting, printable};
 use super::membership::fits;
 use super::{Event, Network};

@@ -101,9 +101,9 @@ impl Job {
 
     /// The work of a millisecond in this member's steps of the job or, if it has taken none, in everybody's.
     fn usual_rate(&self, world: &World) -> Option<u64> {
-        let book = self.ledger.book();
-        let own = book.peers.get(&world.me).map(|own| (own.work, own.millis));
-        let mut timed = own.into_iter().chain([(book.state.tally().work, book.millis)]);
+        let projection = self.ledger.projection();
+        let own = projection.peers.get(&world.me).map(|own| (own.work, own.millis));
+        let mut timed = own.into_iter().chain([(projection.state.tally().work, projection.millis)]);
         timed.find(|&(_, millis)| millis >= TIMED_MILLIS).map(|(work, millis)| work / millis)
     }
 

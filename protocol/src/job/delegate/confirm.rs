@@ -13,7 +13,7 @@ use crate::job::steps::Purpose;
 use crate::job::{Job, checked_share};
 use crate::pace::SILENCE;
 use crate::world::World;
-use crate::{Deed, TaskId, Testimony};
+use crate::{Statement, TaskId, Testimony};
 
 /// After so many workers have failed to confirm a step in time, this member replays it.
 const MOST_CONFIRMERS: usize = 3;
@@ -129,7 +129,7 @@ impl Job {
         // A trusted worker's wrong receipt is a fault of its machine, and no reason for a ban.
         let liars: Vec<_> = answers.filter(|(peer, said)| *said != truth && !world.is_trusted(peer)).collect();
         for (liar, _) in liars {
-            let entry = self.state_that(world, Deed::Banned(liar));
+            let entry = self.state_that(world, Statement::Banned(liar));
             self.note_ban(world, &entry);
             self.workforce.exclude(liar);
         }

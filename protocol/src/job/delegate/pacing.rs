@@ -169,6 +169,6 @@ impl Job {
             _ => Headway::Running,
         };
         let (buckets, worker) = (step.captured.step.spent.clone(), Some(step.worker));
-        self.announce_claim(world, Claim { buckets, millis: in_millis(lasts), headway, worker });
+        self.publish_claim(world, Claim { buckets, millis: in_millis(lasts), headway, worker });
     }
 }

@@ -10,7 +10,7 @@ use crate::job::Job;
 use crate::job::claims::MOST_A_MESSAGE;
 use crate::pace::{self, ANSWER, in_millis, millis, seconds};
 use crate::world::{Awaited, World};
-use crate::{Action, Assignment, Claim, Deed, Gossip, Headway, Obstacle, Report, StepOutcome, Token, Traffic};
+use crate::{Action, Assignment, Claim, Gossip, Headway, Obstacle, Report, Statement, StepOutcome, Token, Traffic};
 
 /// A step whose inputs are neither coming nor being made again gives its thread back after this long.
 const GATHERING: Duration = seconds(10);
@@ -34,10 +34,10 @@ impl Job {
             }
             let (mut missing, since) = (std::mem::take(&mut slot.missing), slot.since);
             let ready = self.obtain_all(world, &mut missing) & self.obtain_package(world);
-            let busy =
-                self.supply.is_fetching() || self.steps.purposes().any(|purpose| matches!(purpose, Purpose::Replay(_)));
+            let busy = self.fetcher.is_fetching()
+                || self.steps.purposes().any(|purpose| matches!(purpose, Purpose::Replay(_)));
             let mut lacking = missing.iter().map(|meta| &meta.hash).chain(self.spec.package.iter().map(|it| &it.hash));
-            let has_no_room = lacking.any(|hash| self.supply.has_no_room_for(hash));
+            let has_no_room = lacking.any(|hash| self.fetcher.has_no_room_for(hash));
             self.steps.slots[place].missing = missing;
             if has_no_room {
                 self.sit_out(world, Obstacle::DiskFull(world.capacity.disk));
@@ -151,7 +151,7 @@ impl Job {
     }
 
     /// Gossips new receipts together with the claims on what follows them, so that nobody takes those for free.
-    pub(super) fn announce(&mut self, world: &mut World) {
+    pub(super) fn publish_work(&mut self, world: &mut World) {
         if self.steps.slots.is_empty() && self.steps.news.is_empty() && self.steps.claims.is_empty() {
             return;
         }
@@ -180,7 +180,7 @@ impl Job {
                 (slot.captured.is_claimed, slot.claim_at) = (true, world.after(lasts - slack / 2));
             }
         }
-        let heard = self.ledger.book().seats.keys().any(|&peer| peer != world.me) || self.keeper.is_none();
+        let heard = self.ledger.projection().seats.keys().any(|&peer| peer != world.me) || !self.role.is_keeper();
         while heard && !(steps.is_empty() && claims.is_empty()) {
             let steps = steps.drain(..steps.len().min(MOST_STEPS_A_MESSAGE)).collect();
             let claims = claims.drain(..claims.len().min(MOST_A_MESSAGE)).collect();
@@ -299,10 +299,10 @@ impl Job {
                 optimistic: now.optimistic - before.optimistic,
                 pessimistic: now.pessimistic - before.pessimistic,
                 aborted: now.aborted - before.aborted,
-                bytes: std::mem::take(&mut self.supply.fetched),
+                bytes: std::mem::take(&mut self.fetcher.fetched),
             },
         };
-        let entry = self.state_that(world, Deed::Step(report));
+        let entry = self.state_that(world, Statement::Step(report));
         self.steps.news.push(entry);
     }
 }

@@ -3,7 +3,7 @@
 use crate::control::{Finding, Links};
 
 /// Its methods are called on the client's thread, and may block.
-pub trait Errands: Send + Sync {
+pub trait Frontend: Send + Sync {
     /// See [`Client::reload`](crate::control::Client::reload).
     fn reload(&self, changed: &[String]) -> Result<Vec<(String, String)>, String>;
 

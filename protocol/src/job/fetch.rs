@@ -17,7 +17,7 @@ const WINDOW: usize = 16;
 const GUESSES: usize = 4;
 
 #[derive(Debug, Default)]
-pub struct Supply {
+pub struct Fetcher {
     wants: BTreeMap<BlobHash, Want>,
     /// The inputs of each bucket that is being made again. A full disk would otherwise drop one as the next came.
     ingredients: BTreeMap<BlobHash, Vec<BlobHash>>,
@@ -60,7 +60,7 @@ pub enum Progress {
     NoRoom,
 }
 
-impl Supply {
+impl Fetcher {
     pub fn is_fetching(&self) -> bool {
         self.wants.values().any(|want| want.waiting.is_some() && !want.asking)
     }
@@ -113,7 +113,7 @@ impl Supply {
 
 impl Job {
     pub fn on_fetched(&mut self, world: &mut World, token: Token, blob: Blob, outcome: FetchOutcome) {
-        let want = self.supply.wants.get_mut(&blob.hash);
+        let want = self.fetcher.wants.get_mut(&blob.hash);
         match (outcome, want) {
             (FetchOutcome::Stored, want) => {
                 let bytes = want.and_then(|want| want.fetching).map_or(blob.bytes, |(_, bytes)| bytes);
@@ -131,15 +131,15 @@ impl Job {
 
     /// A blob has come from another machine, with its files of so many bytes in all.
     pub(super) fn note_stored(&mut self, hash: BlobHash, bytes: u64) {
-        self.supply.fetched = self.supply.fetched.saturating_add(bytes);
+        self.fetcher.fetched = self.fetcher.fetched.saturating_add(bytes);
         self.held.insert(hash);
         self.disk.unflushed = true;
-        self.supply.wants.remove(&hash);
+        self.fetcher.wants.remove(&hash);
     }
 
     /// A fetch is waited for as long as it gets on, however slowly.
     pub fn on_fetching(&mut self, world: &mut World, token: Token, blob: Blob, bytes: u64) {
-        if let Some(want) = self.supply.wants.get_mut(&blob.hash).filter(|want| want.no_room_until.is_none()) {
+        if let Some(want) = self.fetcher.wants.get_mut(&blob.hash).filter(|want| want.no_room_until.is_none()) {
             (want.waiting, want.asking) = (Some((token, world.after(STALLED))), false);
             want.fetching = Some((want.fetching.map_or(world.now, |(since, _)| since), bytes));
         }
@@ -147,11 +147,11 @@ impl Job {
 
     /// Wants live only while some part of the job keeps asking, or a fetch is under way.
     pub(super) fn drop_unwanted(&mut self, now: Duration) {
-        self.supply
+        self.fetcher
             .wants
             .retain(|_, want| now < want.needed + pace::ANSWER || want.waiting.is_some_and(|(_, until)| now < until));
-        let is_rebuilding = !self.supply.wants.is_empty();
-        self.supply.ingredients.retain(|made, _| is_rebuilding && !self.held.contains(made));
+        let is_rebuilding = !self.fetcher.wants.is_empty();
+        self.fetcher.ingredients.retain(|made, _| is_rebuilding && !self.held.contains(made));
     }
 
     /// Works through a list by every means, and drops from it what has come. Returns whether it is empty.
@@ -203,10 +203,10 @@ impl Job {
             return Progress::Held;
         }
         let (wanted, mut meta) = (meta.hash, meta.clone());
-        let mut deepest = self.supply.wants.get_mut(&wanted).and_then(|want| want.deepest.take());
+        let mut deepest = self.fetcher.wants.get_mut(&wanted).and_then(|want| want.deepest.take());
         while let Progress::Missing = self.fetch(world, blob_of(&meta), Some(meta.id)) {
             let keeper = self.seal.authority.keeper;
-            let want = self.supply.wants.entry(meta.hash).or_default();
+            let want = self.fetcher.wants.entry(meta.hash).or_default();
             let (relayed, rounds) = (std::mem::replace(&mut want.relayed, true), want.rounds);
             want.next_round.take_if(|_| !relayed);
             if !relayed && keeper != world.me && world.is_reachable(&keeper) {
@@ -226,7 +226,7 @@ impl Job {
                 self.ledger.entry_of(meta.id.step).and_then(|entry| Some((entry.clone(), self.ingredients(entry)?)));
             match recipe {
                 Some((entry, ingredients)) if self.threads(world) > 0 || self.lends_thread_for_checks(world) => {
-                    self.supply.ingredients.insert(meta.hash, ingredients.iter().map(|input| input.hash).collect());
+                    self.fetcher.ingredients.insert(meta.hash, ingredients.iter().map(|input| input.hash).collect());
                     match ingredients.into_iter().find(|input| !self.held.contains(&input.hash)) {
                         Some(input) => meta = input,
                         None => {
@@ -243,7 +243,7 @@ impl Job {
                 }
             }
         }
-        self.supply.wants.entry(wanted).or_default().deepest = Some(meta);
+        self.fetcher.wants.entry(wanted).or_default().deepest = Some(meta);
         Progress::Coming
     }
 
@@ -262,7 +262,7 @@ impl Job {
     /// Asks a worker to make the bucket again or, where nothing says how, tells the submitter.
     fn seek_help(&mut self, world: &mut World, meta: &Meta, has_recipe: bool, rounds: u32) {
         self.end_round(world, meta.hash);
-        if std::mem::replace(&mut self.supply.wants.entry(meta.hash).or_default().helped, true) {
+        if std::mem::replace(&mut self.fetcher.wants.entry(meta.hash).or_default().helped, true) {
             return;
         }
         if has_recipe {
@@ -274,7 +274,7 @@ impl Job {
             // One helper gets several rounds, since a long chain of steps outlasts a request.
             let turn = usize::from(meta.hash.0[0]) + rounds as usize / 4;
             if let Some(&helper) = workers.get(turn % workers.len().max(1)) {
-                self.nudge(world, helper);
+                self.announce(world, helper);
                 self.ask_for(world, helper, meta, Ask::Hold(hold(meta.id, Reason::Rebuild)));
             }
         } else if self.spec.submitter == world.me {
@@ -288,7 +288,7 @@ impl Job {
     /// step again would not give the same receipt: it is an injection, it is native, or an older engine took it.
     pub(super) fn ingredients(&self, entry: &Arc<Entry>) -> Option<Vec<Meta>> {
         let is_repeatable = |report: &&crate::Report| {
-            report.receipt.engine == self.ledger.book().engine && !self.spec.options.needs.is_native()
+            report.receipt.engine == self.ledger.projection().engine && !self.spec.options.needs.is_native()
         };
         let report = entry.report().filter(is_repeatable)?;
         let as_seen = |bucket: BucketId| {
@@ -322,7 +322,7 @@ impl Job {
     pub(super) fn fetch_copy(&mut self, world: &mut World, meta: &Meta) -> Progress {
         let progress = self.fetch(world, blob_of(meta), Some(meta.id));
         // A round that is making the bucket again is left to go on.
-        if matches!(progress, Progress::Missing) && self.supply.wants.get(&meta.hash).is_some_and(|want| !want.relayed)
+        if matches!(progress, Progress::Missing) && self.fetcher.wants.get(&meta.hash).is_some_and(|want| !want.relayed)
         {
             self.end_round(world, meta.hash);
         }
@@ -334,11 +334,11 @@ impl Job {
         if self.held.contains(&blob.hash) {
             return Progress::Held;
         }
-        let mut want = self.supply.wants.remove(&blob.hash).unwrap_or_default();
+        let mut want = self.fetcher.wants.remove(&blob.hash).unwrap_or_default();
         want.needed = world.now;
         if let Some(until) = want.no_room_until {
             if !world.due(until) {
-                self.supply.wants.insert(blob.hash, want);
+                self.fetcher.wants.insert(blob.hash, want);
                 return Progress::NoRoom;
             }
             want = Want { needed: world.now, ..Want::default() };
@@ -364,22 +364,23 @@ impl Job {
             Some(_) => Progress::Coming,
             None => Progress::Missing,
         };
-        self.supply.wants.insert(blob.hash, want);
+        self.fetcher.wants.insert(blob.hash, want);
         progress
     }
 
     /// Who may have a bucket or a part of the package, the likeliest last.
     fn sources(&self, world: &mut World, bucket: Option<BucketId>, guess: bool) -> Vec<PeerId> {
-        let book = self.ledger.book();
+        let projection = self.ledger.projection();
         let mut sources = bucket.map_or(&[][..], |bucket| self.ledger.places(bucket)).to_vec();
         let guesses = |world: &mut World| {
             let others: Vec<_> = self.companions(world).map(|(peer, _)| peer).collect();
             world.rng.choose_multiple(others, GUESSES)
         };
-        let popular = bucket.is_none_or(|id| book.state.get(id).is_some_and(|meta| meta.role == model::Role::Shared));
+        let popular =
+            bucket.is_none_or(|id| projection.state.get(id).is_some_and(|meta| meta.role == model::Role::Shared));
         sources.push(self.spec.submitter);
         if bucket.is_none_or(|bucket| bucket.is_first()) {
-            sources.extend(&book.package_places);
+            sources.extend(&projection.package_places);
         }
         if guess || popular {
             sources.push(self.seal.authority.keeper);
@@ -396,14 +397,14 @@ impl Job {
     }
 
     fn ask_for(&mut self, world: &mut World, peer: PeerId, meta: &Meta, ask: Ask) {
-        let token = world.ask(self.id, peer, ask, Awaited::Supply(meta.id, meta.hash));
-        let want = self.supply.wants.entry(meta.hash).or_default();
+        let token = world.ask(self.id, peer, ask, Awaited::Help(meta.id, meta.hash));
+        let want = self.fetcher.wants.entry(meta.hash).or_default();
         (want.waiting, want.asking) = (Some((token, world.after(HOLD + RETRY))), true);
     }
 
     /// Every source has been tried. They will be again, after a wait that grows.
     pub(super) fn end_round(&mut self, world: &mut World, hash: BlobHash) {
-        let want = self.supply.wants.entry(hash).or_default();
+        let want = self.fetcher.wants.entry(hash).or_default();
         want.next_round.get_or_insert_with(|| world.after(RETRY * (1 + want.rounds.min(5))));
     }
 }

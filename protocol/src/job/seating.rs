@@ -10,7 +10,7 @@ use super::Job;
 use crate::pace::{HEARTBEAT, SILENCE, millis, seconds};
 use crate::tiers::{FULL_MEMBERS, MOST_ATTACHED, full_members};
 use crate::world::{Awaited, World};
-use crate::{Ask, Deed, Entry, Lending, Obstacle, Response, Seat};
+use crate::{Ask, Entry, Lending, Obstacle, Response, Seat, Statement};
 
 /// The keeper and two who could take over.
 const KEEPERS: usize = 3;
@@ -26,7 +26,7 @@ const MOST_SEATS: usize = FULL_MEMBERS * 3 / 2;
 const DECLINED: Duration = seconds(30);
 
 #[derive(Debug, Default)]
-pub struct Roster {
+pub struct Seating {
     /// The submitter wants to leave, so others must be able to keep the job at once.
     pub wants_keepers: bool,
     changes: BTreeMap<PeerId, Option<Seat>>,
@@ -50,7 +50,7 @@ struct Headcount {
     expected: usize,
 }
 
-impl Roster {
+impl Seating {
     pub fn has_changes(&self) -> bool {
         !self.changes.is_empty()
     }
@@ -69,77 +69,77 @@ impl Job {
     pub(super) fn seat(&mut self, world: &mut World, peer: PeerId, lending: Option<Lending>) {
         let keeps = self.may_keep(world, &peer);
         let works = keeps || world.has_right(&peer, Rights::WORK);
-        let Some(keeper) = &mut self.keeper else { return };
-        let roster = &mut keeper.roster;
+        let Some(keeper) = self.role.keeper_mut() else { return };
+        let seating = &mut keeper.seating;
         let lending = lending.map(|lending| if works { lending } else { Lending::default() });
         let seat =
             lending.map(|Lending { threads, memory }| Seat { threads: threads.min(MOST_THREADS), keeps, memory });
         let lender = world.lenders.entry(peer).or_default();
         lender.threads = seat.map(|seat| seat.threads);
         if seat.is_none() {
-            roster.invited.insert(peer, (world.now + INVITATION * 2, false));
-        } else if roster.heard.insert(peer, world.now).is_none() {
+            seating.invited.insert(peer, (world.now + INVITATION * 2, false));
+        } else if seating.heard.insert(peer, world.now).is_none() {
             lender.jobs += 1;
         }
-        if self.ledger.book().seats.get(&peer).copied() == seat {
-            roster.changes.remove(&peer);
+        if self.ledger.projection().seats.get(&peer).copied() == seat {
+            seating.changes.remove(&peer);
         } else {
-            roster.changes.insert(peer, seat);
+            seating.changes.insert(peer, seat);
         }
     }
 
     pub(super) fn unseat(&mut self, peer: PeerId) {
-        if let Some(keeper) = &mut self.keeper {
-            keeper.roster.invited.remove(&peer);
-            keeper.roster.changes.remove(&peer);
-            if self.ledger.book().seats.contains_key(&peer) {
-                keeper.roster.changes.insert(peer, None);
+        if let Some(keeper) = self.role.keeper_mut() {
+            keeper.seating.invited.remove(&peer);
+            keeper.seating.changes.remove(&peer);
+            if self.ledger.projection().seats.contains_key(&peer) {
+                keeper.seating.changes.insert(peer, None);
             }
         }
     }
 
     pub(super) fn welcome(&mut self, peer: PeerId) {
-        if let Some(keeper) = &mut self.keeper {
-            keeper.roster.invited.remove(&peer);
+        if let Some(keeper) = self.role.keeper_mut() {
+            keeper.seating.invited.remove(&peer);
         }
     }
 
     pub(super) fn note_presence(&mut self, world: &World, peer: PeerId) {
-        if let Some(heard) = self.keeper.as_mut().and_then(|keeper| keeper.roster.heard.get_mut(&peer)) {
+        if let Some(heard) = self.role.keeper_mut().and_then(|keeper| keeper.seating.heard.get_mut(&peer)) {
             *heard = world.now;
         }
     }
 
-    pub(super) fn on_unanswered_nudge(&mut self, world: &mut World, peer: PeerId, response: Option<Response>) {
+    pub(super) fn on_unanswered_announcement(&mut self, world: &mut World, peer: PeerId, response: Option<Response>) {
         // One that only notes it did not have the job, and is joining.
         if matches!(response, Some(Response::Noted)) {
             return;
         }
         self.unseat(peer);
-        if let Some(keeper) = &mut self.keeper {
+        if let Some(keeper) = self.role.keeper_mut() {
             let wait = if response.is_some() { DECLINED } else { HEARTBEAT };
-            keeper.roster.invited.insert(peer, (world.now + wait, false));
+            keeper.seating.invited.insert(peer, (world.now + wait, false));
         }
     }
 
     pub(super) fn write_seats(&mut self, world: &mut World) {
-        let Some(keeper) = self.keeper.as_mut().filter(|_| !self.seal.authority.last) else { return };
-        let changes: Vec<_> = std::mem::take(&mut keeper.roster.changes).into_iter().collect();
+        let Some(keeper) = self.role.keeper_mut().filter(|_| !self.seal.authority.last) else { return };
+        let changes: Vec<_> = std::mem::take(&mut keeper.seating.changes).into_iter().collect();
         if !changes.is_empty() {
-            self.ledger.append(&Entry::new(self.id, world.me, Deed::Seats(changes), &*world.trust));
+            self.ledger.append(&Entry::new(self.id, world.me, Statement::Seats(changes), &*world.trust));
         }
     }
 
     pub(super) fn reserve(&self) -> u32 {
-        self.keeper.as_ref().map_or(0, |keeper| keeper.roster.reserve)
+        self.role.keeper().map_or(0, |keeper| keeper.seating.reserve)
     }
 
     pub(super) fn announce_takeover(&mut self, world: &mut World) {
         let others: Vec<_> = self.companions(world).map(|(peer, _)| peer).collect();
-        others.into_iter().for_each(|peer| self.nudge(world, peer));
+        others.into_iter().for_each(|peer| self.announce(world, peer));
     }
 
-    pub(super) fn manage_roster(&mut self, world: &mut World) {
+    pub(super) fn manage_seating(&mut self, world: &mut World) {
         self.seat(world, world.me, self.lending(world));
         self.write_seats(world);
         self.call_roll(world);
@@ -151,11 +151,13 @@ impl Job {
     /// Asks after the members that have been quiet, and unseats those that are gone.
     fn call_roll(&mut self, world: &mut World) {
         let quiet = self.longest_step() * 2 + SILENCE;
-        let Some(keeper) = self.keeper.as_mut().filter(|keeper| world.due(keeper.roster.roll_call_at)) else { return };
-        keeper.roster.roll_call_at = world.after(HEARTBEAT);
+        let Some(keeper) = self.role.keeper_mut().filter(|keeper| world.due(keeper.seating.roll_call_at)) else {
+            return;
+        };
+        keeper.seating.roll_call_at = world.after(HEARTBEAT);
         let (mut gone, mut asked) = (Vec::new(), Vec::new());
-        for peer in self.ledger.book().seats.keys().filter(|&&peer| peer != world.me) {
-            let heard = keeper.roster.heard.entry(*peer).or_insert_with(|| {
+        for peer in self.ledger.projection().seats.keys().filter(|&&peer| peer != world.me) {
+            let heard = keeper.seating.heard.entry(*peer).or_insert_with(|| {
                 world.lenders.entry(*peer).or_default().jobs += 1;
                 world.now
             });
@@ -167,26 +169,26 @@ impl Job {
             }
         }
         gone.into_iter().for_each(|peer| self.unseat(peer));
-        asked.into_iter().for_each(|peer| self.nudge(world, peer));
+        asked.into_iter().for_each(|peer| self.announce(world, peer));
     }
 
     fn recruit(&mut self, world: &mut World) {
         let age = self.age(world);
-        let Some(keeper) = &mut self.keeper else { return };
-        let (roster, book) = (&mut keeper.roster, self.ledger.book());
-        let circumstances = (self.ledger.revision() + u64::from(roster.wants_keepers), world.comings_and_goings);
-        let eager = age < HEARTBEAT && circumstances != roster.recruited_with;
-        if !eager && !world.due(roster.recruit_at) {
+        let Some(keeper) = self.role.keeper_mut() else { return };
+        let (seating, projection) = (&mut keeper.seating, self.ledger.projection());
+        let circumstances = (self.ledger.revision() + u64::from(seating.wants_keepers), world.comings_and_goings);
+        let eager = age < HEARTBEAT && circumstances != seating.recruited_with;
+        if !eager && !world.due(seating.recruit_at) {
             return;
         }
-        roster.recruited_with = circumstances;
-        let steps = book.state.tally().steps + 1;
-        if roster.progress.0 != steps {
-            roster.progress = (steps, world.now);
+        seating.recruited_with = circumstances;
+        let steps = projection.state.tally().steps + 1;
+        if seating.progress.0 != steps {
+            seating.progress = (steps, world.now);
         }
-        roster.recruit_at = world.after((age / 32).clamp(ESTABLISHED / 2, HEARTBEAT));
+        seating.recruit_at = world.after((age / 32).clamp(ESTABLISHED / 2, HEARTBEAT));
         let seat_of =
-            |peer: &PeerId| roster.changes.get(peer).copied().unwrap_or_else(|| book.seats.get(peer).copied());
+            |peer: &PeerId| seating.changes.get(peer).copied().unwrap_or_else(|| projection.seats.get(peer).copied());
         let (mut count, mut candidates) = (Headcount::default(), Vec::new());
         let members = || world.up.iter().filter(|peer| world.is_trusted(peer)).chain([&world.me]);
         let full = world.has_two_tiers().then(|| full_members(members().copied().filter(|peer| world.may_keep(peer))));
@@ -198,13 +200,13 @@ impl Job {
                 keeps: rights.trusted && rights.rights.contains(Rights::KEEP),
                 memory: 0,
             };
-            let seat = match (seat_of(peer), roster.invited.get(peer).filter(|(until, _)| world.now < *until)) {
+            let seat = match (seat_of(peer), seating.invited.get(peer).filter(|(until, _)| world.now < *until)) {
                 (Some(seat), _) if world.is_reachable(peer) => seat,
                 (None, Some((_, true))) if world.is_reachable(peer) => {
                     count.expected += 1;
                     likely
                 }
-                (None, None) if *peer != world.me && book.seats.len() < MOST_SEATS => {
+                (None, None) if *peer != world.me && projection.seats.len() < MOST_SEATS => {
                     let is_admitted = full.as_ref().is_none_or(|full| full.contains(peer));
                     let keen = is_admitted && (rights.rights.contains(Rights::WORK) || likely.keeps);
                     candidates.extend(keen.then_some((*peer, likely, lender.jobs)));
@@ -215,7 +217,7 @@ impl Job {
             count.threads = count.threads.saturating_add(seat.threads);
             count.keepers += usize::from(seat.keeps);
         }
-        roster.reserve = candidates.iter().filter(|(_, seat, _)| seat.threads > 0).count() as u32;
+        seating.reserve = candidates.iter().filter(|(_, seat, _)| seat.threads > 0).count() as u32;
         if !candidates.is_empty() {
             self.invite(world, candidates, count);
         }
@@ -230,13 +232,13 @@ impl Job {
         let established = self.age(world) >= ESTABLISHED;
         // Those who are in may all be stragglers, so one more comes each time a stall doubles.
         let stall = self
-            .keeper
-            .as_ref()
-            .filter(|_| !self.ledger.book().state.is_inert())
-            .map_or(Duration::ZERO, |keeper| world.now - keeper.roster.progress.1);
+            .role
+            .keeper()
+            .filter(|_| !self.ledger.projection().state.is_inert())
+            .map_or(Duration::ZERO, |keeper| world.now - keeper.seating.progress.1);
         let relief = (1 + stall.as_millis() / (self.longest_step() * 3).as_millis()).ilog2();
         // Any member that is not in yet may be the one that has the memory.
-        let seeks_memory = self.ledger.book().obstacles.values().any(|it| matches!(it, Obstacle::OutOfMemory(_)));
+        let seeks_memory = self.ledger.projection().obstacles.values().any(|it| matches!(it, Obstacle::OutOfMemory(_)));
         // Nothing tells how many workers are attached to a member that is not in yet.
         let has_workers = world.pool.workers().next().is_some() && established;
         let wanted = if seeks_memory || has_workers {
@@ -245,13 +247,13 @@ impl Job {
             self.threads_wanted(threads + self.reserve(), established)
         };
         let wanted = wanted.saturating_add(relief);
-        let wants_keepers = established || self.keeper.as_ref().is_some_and(|keeper| keeper.roster.wants_keepers);
+        let wants_keepers = established || self.role.keeper().is_some_and(|keeper| keeper.seating.wants_keepers);
         let mut sources: Vec<_> = self.companions(world).filter(|(_, seat)| seat.keeps).map(|(peer, _)| peer).collect();
         world.rng.shuffle(&mut candidates);
         candidates.sort_by_key(|(peer, seat, jobs)| (!world.is_reachable(peer), seat.threads == 0, *jobs));
         // Each newcomer pulls the ledger, so no more are on their way in than those already in can serve.
         let logged = self.ledger.head().length - self.ledger.base().position.length;
-        let bytes = 200 * (self.spec.first.len() + self.ledger.base().book.places.len() + logged as usize * 4);
+        let bytes = 200 * (self.spec.first.len() + self.ledger.base().projection.places.len() + logged as usize * 4);
         let each = (JOINING_BYTES / bytes.max(1)).clamp(2, FULL_MEMBERS);
         let mut wave = (each * sources.len().max(1)).saturating_sub(expected);
         // When the ledger is large, newcomers pull it from other members, to spare the keeper's link.
@@ -267,17 +269,17 @@ impl Job {
             }
             (wave, threads, keepers) = (wave - 1, threads + seat.threads, keepers + usize::from(seat.keeps));
             let via = sources.next();
-            world.ask(self.id, peer, Ask::Nudge { seal: Box::new(self.seal), via }, Awaited::Nudge);
-            if let Some(keeper) = &mut self.keeper {
-                keeper.roster.invited.insert(peer, (world.now + INVITATION, true));
+            world.ask(self.id, peer, Ask::Announce { seal: Box::new(self.seal), via }, Awaited::Announce);
+            if let Some(keeper) = self.role.keeper_mut() {
+                keeper.seating.invited.insert(peer, (world.now + INVITATION, true));
             }
         }
     }
 
     fn threads_wanted(&self, could_have: u32, established: bool) -> u32 {
-        let (book, options) = (self.ledger.book(), &self.spec.options);
-        let tasks = book.state.tasks(&Demand::new(could_have, could_have, options), |_| true).len();
-        let free = book.state.live().filter(|meta| meta.role == Role::Free).count();
+        let (projection, options) = (self.ledger.projection(), &self.spec.options);
+        let tasks = projection.state.tasks(&Demand::new(could_have, could_have, options), |_| true).len();
+        let free = projection.state.live().filter(|meta| meta.role == Role::Free).count();
         // Even an inert job needs a worker, to make a lost bucket again or to take an injection.
         let steps = u32::try_from(tasks.max(free).max(1)).unwrap_or(u32::MAX);
         steps.saturating_mul(options.redundancy.max(1)).saturating_mul(if established { 2 } else { 1 })

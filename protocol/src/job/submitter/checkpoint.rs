@@ -7,10 +7,12 @@ use model::{Authority, BucketId, Meta};
 
 use super::{CHECKPOINT_INTERVAL, injected};
 use crate::job::Job;
-use crate::job::supply::Progress;
+use crate::job::fetch::Progress;
 use crate::pace::{ANSWER, RETRY, seconds};
 use crate::world::World;
-use crate::{Action, Archive, Deed, Ending, JobState, Record, Refusal, Remains, Response, Signed, Snapshot, Token};
+use crate::{
+    Action, Archive, Ending, JobState, Record, Refusal, Remains, Response, Signed, Snapshot, Statement, Token,
+};
 
 /// How long a bucket stays lost, with nothing that says how to make it, before the job goes back to the checkpoint.
 const LOST_PATIENCE: Duration = seconds(15);
@@ -34,15 +36,15 @@ enum Flushing {
 }
 
 impl Job {
-    /// Goes on as keeper, from a checkpoint or else from the head of the line here.
+    /// Goes on as keeper, from a checkpoint or else from the head of the chain here.
     pub(in crate::job) fn start_next_run(&mut self, world: &mut World, from: Option<Arc<Snapshot>>) {
         self.ledger.retain_unsealed(|_| false);
         if let Some(checkpoint) = from {
             self.ledger.switch(world.now, checkpoint, &[], |_| false);
             self.disk.write_again();
         }
-        if let Some(steward) = &mut self.steward {
-            (steward.next, steward.lost) = (None, None);
+        if let Some(submitter) = &mut self.submitter {
+            (submitter.next, submitter.lost) = (None, None);
         }
         let authority = self.seal.authority;
         self.take_over(world, Authority { run: authority.run.saturating_add(1), ..authority });
@@ -52,7 +54,7 @@ impl Job {
     /// Goes on under a later run than one that ended.
     pub fn outlive(&mut self, world: &mut World, run: u32) {
         // A resumption that is on its way to disk will do that.
-        if self.steward.as_ref().is_some_and(|steward| steward.unflushed.is_empty()) {
+        if self.submitter.as_ref().is_some_and(|submitter| submitter.unflushed.is_empty()) {
             self.seal.body.authority.run = run;
             self.start_next_run(world, None);
         }
@@ -69,22 +71,25 @@ impl Job {
     }
 
     pub(in crate::job) fn note_lost(&mut self, world: &mut World) {
-        let Some(steward) = &mut self.steward else { return };
-        let since =
-            steward.lost.filter(|&(_, until)| world.now < until + LOST_PATIENCE).map_or(world.now, |(since, _)| since);
-        steward.lost = Some((since, world.now));
+        let Some(submitter) = &mut self.submitter else { return };
+        let since = submitter
+            .lost
+            .filter(|&(_, until)| world.now < until + LOST_PATIENCE)
+            .map_or(world.now, |(since, _)| since);
+        submitter.lost = Some((since, world.now));
         if world.now < since + LOST_PATIENCE {
             return;
         }
-        steward.lost = None;
-        let accepted = steward.checkpoint.is_some();
-        let ways_back = steward.checkpoint.clone().into_iter().chain(Snapshot::first(&self.spec).ok().map(Arc::new));
+        submitter.lost = None;
+        let accepted = submitter.checkpoint.is_some();
+        let ways_back = submitter.checkpoint.clone().into_iter().chain(Snapshot::first(&self.spec).ok().map(Arc::new));
         let whole = |snapshot: &Arc<Snapshot>| {
-            let later = self.steward.iter().flat_map(|steward| steward.orders.range(snapshot.book.orders + 1..));
-            let complete = later.clone().count() as u64 + snapshot.book.orders + 1 >= self.next_order();
+            let later =
+                self.submitter.iter().flat_map(|submitter| submitter.orders.range(snapshot.projection.orders + 1..));
+            let complete = later.clone().count() as u64 + snapshot.projection.orders + 1 >= self.next_order();
             complete
                 && self.has_package()
-                && self.holds_all(&snapshot.book.state)
+                && self.holds_all(&snapshot.projection.state)
                 && later.flat_map(|(_, order)| injected(order)).all(|hash| self.held.contains(&hash))
         };
         match ways_back.into_iter().find(whole) {
@@ -106,7 +111,7 @@ impl Job {
     /// Ends the job without its last state, which may never fit the disk, for a user who wants to forget it.
     pub fn give_up(&mut self, world: &mut World) -> Result<Arc<Archive>, Refusal> {
         let has_stopped = self.is_cancelled() || self.is_resting() || self.lacks_room();
-        if self.steward.is_some() && has_stopped { Ok(self.bare_archive(world)) } else { Err(Refusal::Running) }
+        if self.submitter.is_some() && has_stopped { Ok(self.bare_archive(world)) } else { Err(Refusal::Running) }
     }
 
     /// Writes the tombstone of a job of which nothing is kept.
@@ -124,7 +129,7 @@ impl Job {
         let left = self.work_through(missing, |job, meta| {
             let is_live = job.ledger.view().get(meta.id).is_some();
             let progress = if is_live { job.obtain(world, meta) } else { job.fetch_copy(world, meta) };
-            is_futile |= job.supply.has_no_room_for(&meta.hash) || (!is_live && matches!(progress, Progress::Missing));
+            is_futile |= job.fetcher.has_no_room_for(&meta.hash) || (!is_live && matches!(progress, Progress::Missing));
             progress
         });
         (!is_futile).then_some(left.is_none())
@@ -132,18 +137,18 @@ impl Job {
 
     pub(super) fn gather_state(&mut self, world: &mut World) {
         let (resting, head) = (self.is_resting(), self.ledger.snapshot());
-        let Some(steward) = &mut self.steward else { return };
+        let Some(submitter) = &mut self.submitter else { return };
         let stale = |next: &mut Gathering| {
             next.flush.is_none() && (next.last != resting || !self.ledger.contains(next.snapshot.position))
         };
-        steward.next.take_if(stale);
-        let progress = |snapshot: &Snapshot| (snapshot.book.state.tally().steps, snapshot.book.orders);
-        let behind = steward.checkpoint.as_deref().map_or((0, 0), progress) != progress(head);
+        submitter.next.take_if(stale);
+        let progress = |snapshot: &Snapshot| (snapshot.projection.state.tally().steps, snapshot.projection.orders);
+        let behind = submitter.checkpoint.as_deref().map_or((0, 0), progress) != progress(head);
         // Receipts in doubt may be struck, which takes the log and the buckets from before them.
-        let wanted = || behind && head.book.checks.doubted.is_empty() && !self.seal.authority.last;
-        if steward.next.is_none() && (resting || (wanted() && world.due(steward.checkpoint_at))) {
-            let missing = head.book.state.live().cloned().collect();
-            steward.next = Some(Gathering {
+        let wanted = || behind && head.projection.checks.doubted.is_empty() && !self.seal.authority.last;
+        if submitter.next.is_none() && (resting || (wanted() && world.due(submitter.checkpoint_at))) {
+            let missing = head.projection.state.live().cloned().collect();
+            submitter.next = Some(Gathering {
                 snapshot: Arc::new(head.clone()),
                 missing,
                 since: world.now,
@@ -151,7 +156,7 @@ impl Job {
                 flush: None,
             });
         }
-        let Some(mut next) = steward.next.take_if(|next| next.flush.is_none()) else { return };
+        let Some(mut next) = submitter.next.take_if(|next| next.flush.is_none()) else { return };
         let run = self.run();
         let gathered = match next.last {
             _ if !world.due(next.since) => Some(false),
@@ -164,14 +169,14 @@ impl Job {
         }
         let Some(whole) = gathered.map(|gathered| gathered && has_package) else {
             let wait = CHECKPOINT_INTERVAL.max(world.now.saturating_sub(next.since) * 5);
-            self.steward.iter_mut().for_each(|steward| steward.checkpoint_at = world.after(wait));
+            self.submitter.iter_mut().for_each(|submitter| submitter.checkpoint_at = world.after(wait));
             return self.disk.sweep_now();
         };
-        if whole && !self.holds_all(&next.snapshot.book.state) {
-            next.missing = next.snapshot.book.state.live().cloned().collect();
+        if whole && !self.holds_all(&next.snapshot.projection.state) {
+            next.missing = next.snapshot.projection.state.live().cloned().collect();
             world.after(RETRY);
         } else if whole {
-            let state = next.last.then(|| next.snapshot.book.outcome().unwrap_or(JobState::Cancelled));
+            let state = next.last.then(|| next.snapshot.projection.outcome().unwrap_or(JobState::Cancelled));
             let archive = state.map(|state| Arc::new(self.archive(world, next.snapshot.clone(), state)));
             if let Some(archive) = &archive {
                 self.record_history(world, self.ledger.entries_after(0).cloned().collect());
@@ -179,8 +184,8 @@ impl Job {
             }
             next.flush = Some((world.flush(self.id), archive.map_or(Flushing::Blobs, Flushing::Archive)));
         }
-        if let Some(steward) = &mut self.steward {
-            steward.next = Some(next);
+        if let Some(submitter) = &mut self.submitter {
+            submitter.next = Some(next);
         }
     }
 
@@ -197,8 +202,8 @@ impl Job {
 
     pub(super) fn state_flushed(&mut self, world: &mut World, token: Token, durable: bool) {
         let interval = CHECKPOINT_INTERVAL.max(self.longest_step() * 2);
-        let Some(steward) = &mut self.steward else { return };
-        let Some(next) = &mut steward.next else { return };
+        let Some(submitter) = &mut self.submitter else { return };
+        let Some(next) = &mut submitter.next else { return };
         let Some((_, flushing)) = next.flush.take_if(|(flush, _)| *flush == token) else { return };
         let snapshot = next.snapshot.clone();
         match flushing {
@@ -214,17 +219,17 @@ impl Job {
             }
             Flushing::Checkpoint => {
                 // Checkpoints take a sixth of the submitter's link at most.
-                steward.checkpoint_at = world.after(interval.max(world.now.saturating_sub(next.since) * 5));
-                (steward.next, steward.checkpoint) = (None, Some(snapshot.clone()));
-                self.state_that(world, Deed::Checkpoint(snapshot.position));
+                submitter.checkpoint_at = world.after(interval.max(world.now.saturating_sub(next.since) * 5));
+                (submitter.next, submitter.checkpoint) = (None, Some(snapshot.clone()));
+                self.state_that(world, Statement::Checkpoint(snapshot.position));
             }
             Flushing::Archive(archive) => {
                 // An order that came meanwhile is not in the archive, so the state is gathered again with it.
-                let late = steward.orders.range(snapshot.book.orders + 1..).count()
-                    + steward.unflushed.len()
-                    + steward.queued.len();
+                let late = submitter.orders.range(snapshot.projection.orders + 1..).count()
+                    + submitter.unflushed.len()
+                    + submitter.queued.len();
                 let complete = archive.remains.as_ref().is_some_and(|remains| remains.orders.len() == late);
-                steward.next = None;
+                submitter.next = None;
                 self.ended = (complete || archive.ending.state == JobState::Done).then_some(archive);
             }
         }

@@ -12,14 +12,14 @@ use super::Job;
 use crate::pace::{self, HEARTBEAT, RETRY, SILENCE, in_millis, seconds};
 use crate::record::{Remains, order_number};
 use crate::world::World;
-use crate::{Action, Deed, Entry, JobState, Limits, Order, Record, Refusal, Reply, Signed, Snapshot, Token};
+use crate::{Action, Entry, JobState, Limits, Order, Record, Refusal, Reply, Signed, Snapshot, Statement, Token};
 
 const CHECKPOINT_INTERVAL: Duration = seconds(10);
 /// How seldom an old job asks for the copies that nobody has had room for.
 const MOST_HAND_OVER_WAIT: Duration = seconds(30);
 
 #[derive(Debug, Default)]
-pub struct Steward {
+pub struct Submitter {
     /// On disk, and so free to be offered.
     orders: BTreeMap<u64, Arc<Entry>>,
     /// Orders that wait for their blobs to be flushed, or for their turn, each with its command.
@@ -37,7 +37,7 @@ pub struct Steward {
     lost: Option<(Duration, Duration)>,
 }
 
-impl Steward {
+impl Submitter {
     pub fn new(now: Duration) -> Self {
         Self { checkpoint_at: now + CHECKPOINT_INTERVAL, hand_over_at: now + HEARTBEAT, ..Self::default() }
     }
@@ -48,7 +48,7 @@ impl Steward {
 }
 
 fn order_of(entry: &Entry) -> Option<&Order> {
-    if let Deed::Order(_, order) = entry.deed() { Some(order) } else { None }
+    if let Statement::Order(_, order) = entry.statement() { Some(order) } else { None }
 }
 
 fn injected(entry: &Entry) -> impl Iterator<Item = BlobHash> + '_ {
@@ -73,24 +73,26 @@ impl Job {
     /// Brings a job that was halted back from its archive.
     pub fn revive(world: &mut World, remains: &Remains) -> Self {
         let mut job = Self::new(world, remains.spec.clone(), remains.seal, remains.last.clone());
-        job.restore_steward(Some(remains.last.clone()), remains.orders.clone());
+        job.restore_submitter(Some(remains.last.clone()), remains.orders.clone());
         job.held = remains.blobs().collect();
         job.persist(world, Record::Checkpoint(job.id, remains.last.clone()));
         remains.orders.iter().for_each(|order| job.persist(world, Record::Order(job.id, order.clone())));
         job
     }
 
-    pub(super) fn restore_steward(&mut self, checkpoint: Option<Arc<Snapshot>>, mut orders: Vec<Arc<Entry>>) {
-        let Some(steward) = &mut self.steward else { return };
-        let mut last =
-            checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.book.orders).max(self.ledger.book().orders);
-        steward.checkpoint = checkpoint;
+    pub(super) fn restore_submitter(&mut self, checkpoint: Option<Arc<Snapshot>>, mut orders: Vec<Arc<Entry>>) {
+        let Some(submitter) = &mut self.submitter else { return };
+        let mut last = checkpoint
+            .as_ref()
+            .map_or(0, |checkpoint| checkpoint.projection.orders)
+            .max(self.ledger.projection().orders);
+        submitter.checkpoint = checkpoint;
         orders.sort_by_key(|order| order_number(order));
         // An order after a gap was never acknowledged.
         for order in orders {
             if order_number(&order) <= last + 1 {
                 last = last.max(order_number(&order));
-                steward.orders.insert(order_number(&order), order);
+                submitter.orders.insert(order_number(&order), order);
             }
         }
     }
@@ -101,98 +103,98 @@ impl Job {
             self.persist(world, Record::Order(self.id, order.clone()));
         }
         let flush = world.flush(self.id);
-        if let Some(steward) = &mut self.steward {
-            steward.unflushed.push((flush, token, order));
+        if let Some(submitter) = &mut self.submitter {
+            submitter.unflushed.push((flush, token, order));
         }
     }
 
     fn next_order(&self) -> u64 {
         let given =
-            self.steward.iter().flat_map(Steward::all_orders).next_back().map_or(0, |order| order_number(order));
-        given.max(self.ledger.book().orders).saturating_add(1)
+            self.submitter.iter().flat_map(Submitter::all_orders).next_back().map_or(0, |order| order_number(order));
+        given.max(self.ledger.projection().orders).saturating_add(1)
     }
 
     /// An order is offered only once it is on disk, so that its number is never given to another.
     pub fn order(&mut self, world: &mut World, token: Token, order: Order) -> Result<(), Refusal> {
-        let steward = self.steward.as_mut().ok_or(Refusal::NotSubmitter)?;
+        let submitter = self.submitter.as_mut().ok_or(Refusal::NotSubmitter)?;
         // An injection's record must never outlive a crash that its buckets do not.
         let flush = matches!(order, Order::Inject(_)).then(|| world.flush(self.id));
-        steward.queued.push_back((flush, token, order));
+        submitter.queued.push_back((flush, token, order));
         self.write_orders(world);
         Ok(())
     }
 
     fn write_orders(&mut self, world: &mut World) {
         while let Some((_, token, mut order)) =
-            self.steward.as_mut().and_then(|steward| steward.queued.pop_front_if(|(flush, ..)| flush.is_none()))
+            self.submitter.as_mut().and_then(|submitter| submitter.queued.pop_front_if(|(flush, ..)| flush.is_none()))
         {
             let number = self.next_order();
             if let Order::Inject(receipt) = &mut order {
                 Arc::make_mut(receipt).step.plan.kind = StepKind::Inject { nonce: number };
             }
-            let entry = Entry::new(self.id, world.me, Deed::Order(number, order), &*world.trust);
+            let entry = Entry::new(self.id, world.me, Statement::Order(number, order), &*world.trust);
             self.answer_once_durable(world, token, Some(entry));
         }
     }
 
     pub fn inject(&mut self, world: &mut World, token: Token, made: Vec<Made>) -> Result<(), Refusal> {
         self.held.extend(made.iter().map(|made| made.description.hash));
-        let steward = self.steward.as_ref().ok_or(Refusal::NotSubmitter)?;
+        let submitter = self.submitter.as_ref().ok_or(Refusal::NotSubmitter)?;
         let receipt = Receipt::injection(self.spec.engine, self.next_order(), made);
-        let closed = steward
+        let closed = submitter
             .all_orders()
             .filter_map(|order| order_of(order))
-            .chain(steward.queued.iter().map(|(.., order)| order))
+            .chain(submitter.queued.iter().map(|(.., order)| order))
             .any(|order| matches!(order, Order::Close));
-        if closed || !self.ledger.book().open {
+        if closed || !self.ledger.projection().open {
             return Err(Refusal::NotOpen);
         }
-        self.ledger.book().state.check(&receipt).map_err(|why| Refusal::Malformed(why.to_string()))?;
+        self.ledger.projection().state.check(&receipt).map_err(|why| Refusal::Malformed(why.to_string()))?;
         self.order(world, token, Order::Inject(Arc::new(receipt)))
     }
 
     pub fn resume(&mut self, world: &mut World, token: Token, more: Limits) -> Result<(), Refusal> {
-        let book = self.ledger.book();
-        if book.stoppage().is_none() && !self.is_cancelled() {
+        let projection = self.ledger.projection();
+        if projection.stoppage().is_none() && !self.is_cancelled() {
             return Err(Refusal::Running);
         }
         let limits = Limits {
-            max_reactions: more.max_reactions.map(|more| more.saturating_add(book.state.tally().reactions())),
+            max_reactions: more.max_reactions.map(|more| more.saturating_add(projection.state.tally().reactions())),
             timeout_ms: more.timeout_ms.map(|more| more.saturating_add(in_millis(self.age(world)))),
         };
         self.order(world, token, Order::Resume(limits))
     }
 
     pub fn hand_over(&mut self, world: &mut World, token: Token) -> Result<(), Refusal> {
-        let steward = self.steward.as_mut().ok_or(Refusal::NotSubmitter)?;
-        steward.hand_overs.push((token, world.now));
-        steward.hand_over_at = world.now;
-        if let Some(keeper) = &mut self.keeper {
-            keeper.roster.wants_keepers = true;
+        let submitter = self.submitter.as_mut().ok_or(Refusal::NotSubmitter)?;
+        submitter.hand_overs.push((token, world.now));
+        submitter.hand_over_at = world.now;
+        if let Some(keeper) = self.role.keeper_mut() {
+            keeper.seating.wants_keepers = true;
         }
         Ok(())
     }
 
     /// Answers the commands that wait on a job that has just ended.
     pub fn answer_last_commands(&mut self, world: &mut World) {
-        let Some(steward) = self.steward.take() else { return };
-        steward.hand_overs.iter().for_each(|&(token, _)| world.reply(token, Ok(Reply::HandedOver(true))));
-        steward.queued.iter().for_each(|&(_, token, _)| world.reply(token, Err(Refusal::Ended)));
-        for (_, token, order) in steward.unflushed {
+        let Some(submitter) = self.submitter.take() else { return };
+        submitter.hand_overs.iter().for_each(|&(token, _)| world.reply(token, Ok(Reply::HandedOver(true))));
+        submitter.queued.iter().for_each(|&(_, token, _)| world.reply(token, Err(Refusal::Ended)));
+        for (_, token, order) in submitter.unflushed {
             world.reply(token, if order.is_some() { Err(Refusal::Ended) } else { Ok(Reply::Done) });
         }
     }
 
     fn checkpoint_orders(&self) -> u64 {
-        self.steward
+        self.submitter
             .as_ref()
-            .and_then(|steward| steward.checkpoint.as_ref())
-            .map_or(0, |checkpoint| checkpoint.book.orders)
+            .and_then(|submitter| submitter.checkpoint.as_ref())
+            .map_or(0, |checkpoint| checkpoint.projection.orders)
     }
 
     pub(super) fn orders_to_offer(&self) -> impl DoubleEndedIterator<Item = &Arc<Entry>> {
-        let next = self.ledger.book().orders.saturating_add(1);
-        self.steward.iter().flat_map(move |steward| steward.orders.range(next..).map(|(_, order)| order))
+        let next = self.ledger.projection().orders.saturating_add(1);
+        self.submitter.iter().flat_map(move |submitter| submitter.orders.range(next..).map(|(_, order)| order))
     }
 
     /// The last word on stopping among the orders that the ledger lacks: true to stop, false to go on.
@@ -205,16 +207,16 @@ impl Job {
     }
 
     pub(super) fn is_cancelled(&self) -> bool {
-        self.unapplied_stop().unwrap_or(self.ledger.book().halt == Some(JobState::Cancelled))
+        self.unapplied_stop().unwrap_or(self.ledger.projection().halt == Some(JobState::Cancelled))
     }
 
     /// The blobs that the submitter must not release.
     pub(super) fn entrusted(&self) -> Vec<BlobHash> {
-        let Some(steward) = &self.steward else { return Vec::new() };
-        let snapshots = steward.checkpoint.iter().chain(steward.next.as_ref().map(|next| &next.snapshot));
-        let live = snapshots.flat_map(|snapshot| snapshot.book.state.live()).map(|meta| meta.hash);
-        let orders = steward.all_orders().filter(|order| order_number(order) > self.checkpoint_orders());
-        let queued = steward
+        let Some(submitter) = &self.submitter else { return Vec::new() };
+        let snapshots = submitter.checkpoint.iter().chain(submitter.next.as_ref().map(|next| &next.snapshot));
+        let live = snapshots.flat_map(|snapshot| snapshot.projection.state.live()).map(|meta| meta.hash);
+        let orders = submitter.all_orders().filter(|order| order_number(order) > self.checkpoint_orders());
+        let queued = submitter
             .queued
             .iter()
             .filter_map(|(.., order)| if let Order::Inject(receipt) = order { Some(&receipt.made) } else { None });
@@ -224,14 +226,17 @@ impl Job {
             .collect()
     }
 
-    /// The checkpoint, if the line lacks an order from before it that can no longer be offered.
+    /// The checkpoint, if the chain lacks an order from before it that can no longer be offered.
     fn checkpoint_beyond_reach(&self) -> Option<Arc<Snapshot>> {
-        let (steward, next) = (self.steward.as_ref()?, self.ledger.book().orders.saturating_add(1));
-        steward.checkpoint.clone().filter(|_| next <= self.checkpoint_orders() && !steward.orders.contains_key(&next))
+        let (submitter, next) = (self.submitter.as_ref()?, self.ledger.projection().orders.saturating_add(1));
+        submitter
+            .checkpoint
+            .clone()
+            .filter(|_| next <= self.checkpoint_orders() && !submitter.orders.contains_key(&next))
     }
 
     pub(super) fn steer(&mut self, world: &mut World) {
-        if self.steward.is_none() || self.ended.is_some() {
+        if self.submitter.is_none() || self.ended.is_some() {
             return;
         }
         // A crash may have cut the submission short.
@@ -241,37 +246,41 @@ impl Job {
             self.start_next_run(world, Some(checkpoint));
         }
         let resumed = self.orders_to_offer().any(|order| matches!(order_of(order), Some(Order::Resume(_))));
-        if resumed && self.is_resting() && self.ledger.book().stoppage().is_some() {
+        if resumed && self.is_resting() && self.ledger.projection().stoppage().is_some() {
             self.start_next_run(world, None);
         }
-        if self.keeper.is_some() {
+        if self.role.is_keeper() {
             for order in self.orders_to_offer().cloned().collect::<Vec<_>>() {
                 self.write(world, &order);
             }
         }
-        let is_stated = self.follower.posted.iter().any(|entry| matches!(entry.deed(), Deed::Engine(_)));
-        if self.ledger.book().engine < world.engine && !self.seal.authority.last && !is_stated && self.is_current() {
-            self.state_that(world, Deed::Engine(world.engine));
+        let is_stated = self.role.posted().iter().any(|entry| matches!(entry.statement(), Statement::Engine(_)));
+        if self.ledger.projection().engine < world.engine
+            && !self.seal.authority.last
+            && !is_stated
+            && self.is_current()
+        {
+            self.state_that(world, Statement::Engine(world.engine));
         }
         self.gather_state(world);
         self.seek_hand_over(world);
     }
 
-    pub(super) fn steward_flushed(&mut self, world: &mut World, token: Token, durable: bool) {
-        let Some(steward) = &mut self.steward else { return };
-        if let Some(place) = steward.queued.iter().position(|&(flush, ..)| flush == Some(token)) {
-            steward.queued[place].0 = None;
-            if let Some((_, command, _)) = (!durable).then(|| steward.queued.remove(place)).flatten() {
+    pub(super) fn submitter_flushed(&mut self, world: &mut World, token: Token, durable: bool) {
+        let Some(submitter) = &mut self.submitter else { return };
+        if let Some(place) = submitter.queued.iter().position(|&(flush, ..)| flush == Some(token)) {
+            submitter.queued[place].0 = None;
+            if let Some((_, command, _)) = (!durable).then(|| submitter.queued.remove(place)).flatten() {
                 world.reply(command, Err(Refusal::NotDurable));
             }
             return self.write_orders(world);
         }
-        let Some(place) = steward.unflushed.iter().position(|&(flush, ..)| flush == token) else {
+        let Some(place) = submitter.unflushed.iter().position(|&(flush, ..)| flush == token) else {
             return self.state_flushed(world, token, durable);
         };
         // Those before it are on disk too. Those after one that failed would leave a gap.
-        let count = if durable { place + 1 } else { steward.unflushed.len() };
-        for (_, command, order) in steward.unflushed.drain(..count).collect::<Vec<_>>() {
+        let count = if durable { place + 1 } else { submitter.unflushed.len() };
+        for (_, command, order) in submitter.unflushed.drain(..count).collect::<Vec<_>>() {
             self.settle_command(world, command, order, durable);
         }
     }
@@ -279,40 +288,41 @@ impl Job {
     fn settle_command(&mut self, world: &mut World, command: Token, order: Option<Arc<Entry>>, durable: bool) {
         world.reply(command, if durable { Ok(Reply::Done) } else { Err(Refusal::NotDurable) });
         let number = self.next_order();
-        let Some(steward) = &mut self.steward else { return };
+        let Some(submitter) = &mut self.submitter else { return };
         match order {
-            Some(order) if durable => drop(steward.orders.insert(order_number(&order), order)),
+            Some(order) if durable => drop(submitter.orders.insert(order_number(&order), order)),
             Some(order) => world.act(Action::Erase(Record::Order(self.id, order).key())),
             None if durable => {
-                steward.checkpoint = Snapshot::first(&self.spec).ok().map(Arc::new);
-                if let Some(first) = steward.checkpoint.clone() {
+                submitter.checkpoint = Snapshot::first(&self.spec).ok().map(Arc::new);
+                if let Some(first) = submitter.checkpoint.clone() {
                     self.persist(world, Record::Checkpoint(self.id, first));
                 }
             }
             // The user was told that the job was not taken.
-            None => drop(
-                steward
-                    .orders
-                    .insert(number, Entry::new(self.id, world.me, Deed::Order(number, Order::Cancel), &*world.trust)),
-            ),
+            None => {
+                drop(submitter.orders.insert(
+                    number,
+                    Entry::new(self.id, world.me, Statement::Order(number, Order::Cancel), &*world.trust),
+                ))
+            }
         }
     }
 
     pub(super) fn is_handed_over(&self, world: &World) -> bool {
         let could =
             world.up.iter().filter(|peer| self.may_keep(world, peer) && world.is_reachable(peer)).take(2).count();
-        self.ledger.book().package_places.iter().filter(|peer| world.is_reachable(peer)).count() >= could.max(1)
+        self.ledger.projection().package_places.iter().filter(|peer| world.is_reachable(peer)).count() >= could.max(1)
     }
 
     fn seek_hand_over(&mut self, world: &mut World) {
-        let Some(steward) = &self.steward else { return };
-        let waiting = !steward.hand_overs.is_empty();
-        if self.seal.authority.last || !(waiting || world.due(steward.hand_over_at)) {
+        let Some(submitter) = &self.submitter else { return };
+        let waiting = !submitter.hand_overs.is_empty();
+        if self.seal.authority.last || !(waiting || world.due(submitter.hand_over_at)) {
             return;
         }
         let done = self.is_handed_over(world);
         let alone = !world.up.iter().any(|peer| self.may_keep(world, peer));
-        let places = &self.ledger.book().package_places;
+        let places = &self.ledger.projection().package_places;
         let copies = places.iter().filter(|peer| world.is_reachable(peer)).count();
         let mut heirs = self.keepers_after(world, world.me);
         heirs.retain(|peer| !places.contains(peer));
@@ -325,18 +335,18 @@ impl Job {
             pace::slow_shipping(self.first_blobs().map(|blob| blob.bytes).sum())
         };
         let (asking, age) = (self.copies.is_asking(), self.age(world));
-        let Some(steward) = &mut self.steward else { return };
-        steward.hand_overs.retain(|&(token, since)| {
+        let Some(submitter) = &mut self.submitter else { return };
+        submitter.hand_overs.retain(|&(token, since)| {
             let settled = done || alone || world.due(since + SILENCE + sending * 2);
             if settled {
                 world.reply(token, Ok(Reply::HandedOver(done || copies > 0)));
             }
             !settled
         });
-        if !world.due(steward.hand_over_at) || (waiting && !done && heirs.is_empty()) {
+        if !world.due(submitter.hand_over_at) || (waiting && !done && heirs.is_empty()) {
             return;
         }
-        steward.hand_over_at =
+        submitter.hand_over_at =
             world.after(if waiting { RETRY / 10 } else { SILENCE.max(age / 8).min(MOST_HAND_OVER_WAIT) });
         for heir in heirs.into_iter().filter(|_| !done && !asking) {
             self.ask_to_keep(world, heir, Vec::new(), true);
@@ -347,7 +357,7 @@ impl Job {
 impl Remains {
     /// The blobs from which the result is read, or the job resumed.
     pub fn blobs(&self) -> impl Iterator<Item = BlobHash> + '_ {
-        let live = self.last.book.state.live().map(|meta| meta.hash);
+        let live = self.last.projection.state.live().map(|meta| meta.hash);
         self.spec
             .package
             .iter()

@@ -76,7 +76,7 @@ impl Contact {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Book {
+pub struct AddressBook {
     pub contacts: HashMap<PeerId, Contact>,
     /// The holders of public tickets that have linked to this node. They are never dialled, so they have no addresses.
     #[serde(default)]
@@ -87,7 +87,7 @@ pub struct Book {
     pub port: Option<u16>,
 }
 
-impl Book {
+impl AddressBook {
     pub fn contact(&self, peer: &PeerId) -> Option<&Contact> {
         self.contacts.get(peer).or_else(|| self.volunteers.get(peer))
     }

@@ -16,7 +16,7 @@ use crate::{Action, Ask, Offer, Pull, Request, Response, Signed, Snapshot, SyncA
 const MOST_JOBS: usize = 1000;
 
 #[derive(Debug, Default)]
-pub struct Door {
+pub struct Admission {
     /// The jobs whose ledger has been asked for, and when.
     joining: BTreeMap<JobId, Duration>,
 }
@@ -77,7 +77,7 @@ impl Member {
         }
         let shelved = self.shelf.get(&request.job).map(|shelved| &shelved.archive);
         Some(match (request.ask, shelved) {
-            (Ask::Nudge { seal, via }, _) if shelved.is_none_or(|archive| archive.is_outlived_by(&seal)) => {
+            (Ask::Announce { seal, via }, _) if shelved.is_none_or(|archive| archive.is_outlived_by(&seal)) => {
                 self.on_invitation(from, &seal, via)
             }
             (_, Some(archive)) => Response::Ended(Box::new(archive.ending)),
@@ -90,8 +90,8 @@ impl Member {
         if world.stopping || self.jobs.len() >= MOST_JOBS {
             return Response::Refused;
         }
-        if self.door.joining.get(&seal.job).is_none_or(|&asked| asked + ANSWER <= world.now) {
-            self.door.joining.insert(seal.job, world.now);
+        if self.admission.joining.get(&seal.job).is_none_or(|&asked| asked + ANSWER <= world.now) {
+            self.admission.joining.insert(seal.job, world.now);
             // Subscribing first leaves no gap between the ledger that is pulled and the gossip that follows.
             world.act(Action::Subscribe(seal.job));
             let source = via.filter(|via| world.is_reachable(via) && world.is_trusted(via) && *via != world.me);
@@ -102,7 +102,7 @@ impl Member {
     }
 
     pub(super) fn join(&mut self, id: JobId, from: PeerId, response: Option<Response>) {
-        self.door.joining.remove(&id);
+        self.admission.joining.remove(&id);
         match self.job_from(id, from, response) {
             Some(mut job) => {
                 job.held = self.attachment.tasks.leave(&mut self.world, id);

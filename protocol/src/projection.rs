@@ -1,4 +1,5 @@
-//! What a line of entries adds up to. It depends on nothing but the entries, so every member gets the same.
+//! A ledger's projection: what its chain of entries adds up to. It depends on nothing but the entries, so every member
+//! gets the same.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -7,10 +8,10 @@ use model::{BucketId, JobSpec, PeerId, Position, Receipt, ReceiptId, Rejection, 
 use serde::{Deserialize, Serialize};
 
 use crate::entry::MOST_PLACES;
-use crate::{Contribution, Deed, Entry, EntryId, JobState, Limits, Obstacle, Order, Report, Seat, Traffic};
+use crate::{Contribution, Entry, EntryId, JobState, Limits, Obstacle, Order, Report, Seat, Statement, Traffic};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Book {
+pub struct Projection {
     pub state: State,
     /// Who is said to have a copy of each live bucket, its maker first.
     pub(crate) places: BTreeMap<BucketId, Arc<[PeerId]>>,
@@ -53,17 +54,18 @@ pub(crate) struct Checks {
     pub inert: Option<bool>,
 }
 
-/// A book, and where on its line it stands.
+/// A projection, and where on its chain it stands.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Snapshot {
     pub position: Position,
-    pub book: Book,
+    #[serde(rename = "book")]
+    pub projection: Projection,
 }
 
 impl Snapshot {
     pub(crate) fn first(spec: &JobSpec) -> Result<Self, Rejection> {
         let options = &spec.options;
-        let book = Book {
+        let projection = Projection {
             state: State::new(spec)?,
             places: BTreeMap::new(),
             package_places: Vec::new(),
@@ -80,12 +82,12 @@ impl Snapshot {
             engine: spec.engine,
             obstacles: BTreeMap::new(),
         };
-        Ok(Self { position: Position { length: 0, digest: spec.id().0 }, book })
+        Ok(Self { position: Position { length: 0, digest: spec.id().0 }, projection })
     }
 
     /// Applies an entry, or changes nothing.
     pub(crate) fn apply(&mut self, entry: &Entry) -> bool {
-        let applied = self.book.apply(entry);
+        let applied = self.projection.apply(entry);
         if applied {
             self.position = self.position.after(&entry.id().0);
         }
@@ -93,7 +95,7 @@ impl Snapshot {
     }
 }
 
-impl Book {
+impl Projection {
     /// Why the job can go no further, unless it is because it is inert.
     pub(crate) fn stoppage(&self) -> Option<JobState> {
         self.halt.or(self.state.failure().map(|_| JobState::Failed))
@@ -119,10 +121,10 @@ impl Book {
 
     fn apply(&mut self, entry: &Entry) -> bool {
         let signer = entry.signer();
-        match entry.deed() {
-            Deed::Step(report) => entry.receipt().is_some_and(|(id, _)| self.step(entry.maker(), id, report)),
-            Deed::Order(number, order) => number.checked_sub(1) == Some(self.orders) && self.obey(entry, order),
-            Deed::Seats(changes) => {
+        match entry.statement() {
+            Statement::Step(report) => entry.receipt().is_some_and(|(id, _)| self.step(entry.maker(), id, report)),
+            Statement::Order(number, order) => number.checked_sub(1) == Some(self.orders) && self.obey(entry, order),
+            Statement::Seats(changes) => {
                 for (peer, seat) in changes {
                     match seat {
                         Some(seat) => drop(self.seats.insert(*peer, *seat)),
@@ -131,28 +133,28 @@ impl Book {
                 }
                 true
             }
-            Deed::Copied { buckets, package } => self.copied(signer, buckets, *package),
-            Deed::Checkpoint(position) => {
+            Statement::Copied { buckets, package } => self.copied(signer, buckets, *package),
+            Statement::Checkpoint(position) => {
                 let later = position.length > self.checkpoints[1].length;
                 if later {
                     self.checkpoints = [self.checkpoints[1], *position];
                 }
                 later
             }
-            Deed::Engine(version) => {
+            Statement::Engine(version) => {
                 let is_newer = *version > self.engine;
                 self.engine = self.engine.max(*version);
                 is_newer
             }
-            Deed::Obstacle(None) => self.obstacles.remove(&signer).is_some(),
-            Deed::Obstacle(Some(obstacle)) => {
+            Statement::Obstacle(None) => self.obstacles.remove(&signer).is_some(),
+            Statement::Obstacle(Some(obstacle)) => {
                 self.seats.contains_key(&signer)
                     && self.obstacles.insert(signer, obstacle.clone()).as_ref() != Some(obstacle)
             }
-            Deed::Halt(state) => self.halt.is_none() && state.has_ended() && self.halt.replace(*state).is_none(),
-            Deed::Cancel { .. } => self.stoppage().is_none() && self.halt.replace(JobState::Cancelled).is_none(),
-            Deed::Audit(receipt) => self.checks.doubted.contains(receipt) && self.checks.due.insert(*receipt),
-            Deed::Upheld { receipt, maker, work } => {
+            Statement::Halt(state) => self.halt.is_none() && state.has_ended() && self.halt.replace(*state).is_none(),
+            Statement::Cancel { .. } => self.stoppage().is_none() && self.halt.replace(JobState::Cancelled).is_none(),
+            Statement::Audit(receipt) => self.checks.doubted.contains(receipt) && self.checks.due.insert(*receipt),
+            Statement::Upheld { receipt, maker, work } => {
                 let doubted = self.checks.doubted.remove(receipt);
                 if doubted {
                     self.checks.due.remove(receipt);
@@ -161,7 +163,7 @@ impl Book {
                 }
                 doubted
             }
-            Deed::Refuted { receipt, maker, ban } => {
+            Statement::Refuted { receipt, maker, ban } => {
                 let new = self.checks.refuted.insert(*receipt);
                 if new && *ban {
                     self.peers.entry(*maker).or_default().banned = true;
@@ -169,8 +171,8 @@ impl Book {
                 }
                 new
             }
-            Deed::Banned(peer) => !std::mem::replace(&mut self.peers.entry(*peer).or_default().banned, true),
-            Deed::Probed { result, inert } => {
+            Statement::Banned(peer) => !std::mem::replace(&mut self.peers.entry(*peer).or_default().banned, true),
+            Statement::Probed { result, inert } => {
                 self.checks.inert.is_none()
                     && *result == self.fingerprint()
                     && self.checks.inert.replace(*inert).is_none()
