@@ -74,7 +74,7 @@ enum Command {
     Check(check::Check),
     /// Say why a program's or a job's rules do not fire
     Explain(explain::Explain),
-    /// Run a WebAssembly tool once for each row of a table, or each file
+    /// Run a script, a program or a WebAssembly module once for each row of a table, or each file
     Map(map::Map),
     /// Make the calls of a tool that arrive on standard input, and report each as it finishes; for other programs
     Calls(stream::Calls),

@@ -136,7 +136,8 @@ pub struct JobStatus {
     pub bytes: u64,
     /// A guess at the work left, where every free bucket's cost has been measured.
     pub work_left: Option<u64>,
-    /// Members in the job, their threads, and how many members are known to be in a step that is not suspended.
+    /// Members in the job, their threads, and how many machines, attached workers included, are known to be in a
+    /// step that is not suspended.
     pub members: u32,
     pub threads: u32,
     pub peers_at_work: u32,

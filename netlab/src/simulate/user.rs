@@ -44,8 +44,9 @@ pub struct User {
 
 impl User {
     pub fn new(grid: &mut Grid, machine: usize, workload: Rc<Workload>, options: JobOptions, workers: u32) -> Self {
-        let engine::Prepared { spec, blobs } = workload.draft.prepare(options, workers);
-        let spec = JobSpec { submitter: grid.machines[machine].id, nonce: grid.rng.u64(..), ..spec };
+        let engine::Prepared { spec, blobs } = workload.draft.prepare(options.clone(), workers);
+        // The simulated programs call no native command, so the options' needs stand in for those of one.
+        let spec = JobSpec { options, submitter: grid.machines[machine].id, nonce: grid.rng.u64(..), ..spec };
         let job = spec.id();
         grid.workloads.insert(job, workload.clone());
         let wishes = VecDeque::from([(grid.now, Wish::Submit)]);

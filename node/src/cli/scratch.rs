@@ -11,7 +11,7 @@ const FOLDER: &str = "scratch";
 /// Compiled kernels outlast the command, beside that folder.
 const COMPILED: &str = "compiled";
 
-static DATA_DIR: OnceLock<PathBuf> = OnceLock::new();
+static DIRS: OnceLock<Dirs> = OnceLock::new();
 /// The folders that this command had to make to hold its own, innermost first.
 static MADE: OnceLock<Vec<PathBuf>> = OnceLock::new();
 /// With the open file whose lock tells other commands that the folder is in use.
@@ -21,37 +21,36 @@ static SCRATCH: OnceLock<(Files, Option<File>)> = OnceLock::new();
 pub fn locate(arguments: &clap::ArgMatches) {
     let levels = std::iter::successors(Some(arguments), |level| level.subcommand().map(|(_, inner)| inner));
     let named = levels.filter_map(|level| level.try_get_one::<PathBuf>("data_dir").ok()?.cloned()).last();
-    if let Some(data) = Dirs::new(named).ok().and_then(|dirs| std::path::absolute(dirs.data).ok()) {
-        DATA_DIR.get_or_init(|| data);
+    if let Ok(dirs) = Dirs::new(named.and_then(|data| std::path::absolute(data).ok())) {
+        DIRS.get_or_init(|| dirs);
     }
     kernels::keep_compiled_modules_in(|| private_folder(COMPILED));
 }
 
 fn private_folder(name: &str) -> Option<PathBuf> {
-    Some(DATA_DIR.get()?.join(name)).filter(|folder| config::private::create_dir(folder).is_ok())
+    Some(DIRS.get()?.data.join(name)).filter(|folder| config::private::create_dir(folder).is_ok())
 }
 
 /// The stored files of every value that this command holds.
 pub fn files() -> Files {
     // Without a data directory that can be written, as on a cluster's read-only home, a local run still works.
     let prepare = || {
-        let ((files, lock), dirs) =
-            (claim().unwrap_or_else(|| (Files::temporary(), None)), Dirs::new(DATA_DIR.get().cloned()).ok());
-        let place = dirs.as_ref().filter(|_| lock.is_some()).map_or(files.directory(), |dirs| &dirs.data);
-        super::native::set_up(place.join("local-sandbox"), dirs.as_ref(), false);
+        let ((files, lock), dirs) = (claim().unwrap_or_else(|| (Files::temporary(), None)), DIRS.get());
+        let place = dirs.filter(|_| lock.is_some()).map_or(files.directory(), |dirs| &dirs.data);
+        super::native::set_up(place.join("local-sandbox"), dirs, false);
         (files, lock)
     };
     SCRATCH.get_or_init(prepare).0.clone()
 }
 
-/// The bytes that this command may hold in memory: the `memory` setting of its data directory.
+/// The bytes that this command may hold in memory, by the `memory` setting.
 pub fn memory() -> Result<u64, config::Error> {
-    let settings = Dirs::new(DATA_DIR.get().cloned()).ok().map(|dirs| Settings::load(&dirs)).transpose()?;
+    let settings = DIRS.get().map(Settings::load).transpose()?;
     Ok(settings.and_then(|settings| settings.memory).map_or_else(crate::guest::default_memory, |cap| cap.as_u64()))
 }
 
 fn claim() -> Option<(Files, Option<File>)> {
-    let wanted = DATA_DIR.get()?.join(FOLDER);
+    let wanted = DIRS.get()?.data.join(FOLDER);
     MADE.get_or_init(|| wanted.ancestors().take_while(|folder| !folder.exists()).map(PathBuf::from).collect());
     let root = private_folder(FOLDER)?;
     let (lock, path) = tempfile::Builder::new().prefix("").suffix(".new").tempfile_in(&root).ok()?.keep().ok()?;

@@ -131,7 +131,14 @@ fn show_job(
             let census = Census::of(remote::load(client, job.id, &spec)?.program(), &state).describe();
             sheet.add("solution", [format!("{census} in {}, {}", count(job.buckets, "bucket"), ByteSize(job.bytes))]);
         }
-        sheet.add("at work", [format!("{} of {}", job.peers_at_work, count(job.members.into(), "member"))]);
+        sheet.add(
+            "at work",
+            [format!(
+                "{}; the job has {}",
+                count(job.peers_at_work.into(), "machine"),
+                count(job.members.into(), "member")
+            )],
+        );
         sheet.add("why", reasons_to_wait(job, names));
         sheet.add("keeper", job.keeper.map(|keeper| names.show(keeper)));
         let safety = if job.handed_over { "may leave" } else { "must stay: no other member holds all of the job" };

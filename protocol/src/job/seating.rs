@@ -182,7 +182,7 @@ impl Job {
             return;
         }
         seating.recruited_with = circumstances;
-        let steps = projection.state.tally().steps + 1;
+        let steps = projection.state.tally().steps.saturating_add(1);
         if seating.progress.0 != steps {
             seating.progress = (steps, world.now);
         }

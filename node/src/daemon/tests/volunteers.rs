@@ -137,7 +137,7 @@ fn a_member_past_max_peers_is_told_why_and_where_else_to_go_and_gets_in_later() 
     let volunteer = Node::new("volunteer", 0, a.invite(Terms::public()));
     a.sees(&["b", "volunteer"]);
     drop(volunteer);
-    let c = Node::new("c", 0, a.invite(Terms::default()));
+    let c = Node::new("c", 1, a.invite(Terms::default()));
     c.sees(&["b"]);
     assert!(a.diagnosis().contains("`max-peers` is 1"));
     let diagnosis = c.diagnosis();

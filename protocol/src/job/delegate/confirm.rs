@@ -44,11 +44,14 @@ impl Job {
         let Some(step) = self.delegation.steps.get_mut(&id) else { return };
         let Some(answer) = &mut step.answer else { return };
         let is_new = |peer: &PeerId| *peer != step.worker && answer.confirmers.iter().all(|it| it.worker != *peer);
-        let others: Vec<_> = self.workforce.able().filter(is_new).collect();
         let site = world.trust.clearance(&step.worker).site;
-        let elsewhere: Vec<_> =
-            others.iter().copied().filter(|peer| world.trust.clearance(peer).site != site).collect();
-        let drawn = world.pick(if elsewhere.is_empty() { &others } else { &elsewhere });
+        let is_elsewhere = |peer: &PeerId| world.trust.clearance(peer).site != site;
+        // Accomplices must gain nothing by keeping the workers at other addresses busy, so one that is late or sits the
+        // job out still bars the first worker's own address. This member then replays the step itself.
+        let has_choice = world.pool.workers().any(|(peer, _)| is_elsewhere(peer));
+        let others: Vec<_> =
+            self.workforce.able().filter(|peer| is_new(peer) && (is_elsewhere(peer) || !has_choice)).collect();
+        let drawn = world.pick(&others);
         let Some(worker) = drawn.filter(|_| answer.confirmers.len() < MOST_CONFIRMERS) else {
             return self.settle(world, id, false);
         };

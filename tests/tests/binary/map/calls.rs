@@ -17,7 +17,7 @@ fn each_call_is_reported_once_with_its_files_in_every_venue() {
         let mut reports: Vec<_> = events.iter().filter_map(|it| it["id"].as_u64().zip(it["ok"].as_bool())).collect();
         reports.sort_unstable();
         assert_eq!(reports, [(1, true), (2, false)]);
-        assert_eq!(user.read("out/1/files/b"), "alpha");
+        assert_eq!(user.read("out/1/files/b"), "ALPHA");
     });
 }
 
