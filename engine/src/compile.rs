@@ -12,6 +12,7 @@ mod items;
 mod operation;
 mod pattern;
 mod sequence;
+mod slice;
 mod types;
 mod value;
 

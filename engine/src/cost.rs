@@ -15,6 +15,10 @@ pub(crate) const RANGE_SEARCH: u64 = 150;
 pub(crate) const LIST: u64 = 20;
 pub(crate) const PUSH: u64 = 4;
 pub(crate) const ELEMENT: u64 = 2;
+/// A function such as `sin` or `pow`, on Floats.
+pub(crate) const LIBRARY_CALL: u64 = 30;
+/// Making the next version of a map.
+pub(crate) const MAP_CHANGE: u64 = 60;
 /// An operator or built-in that has no code of its own, before what it reads and makes.
 pub(crate) const BOXED_CALL: u64 = 10;
 /// How many times dearer it is to sort or split than to read.

@@ -7,6 +7,7 @@ mod footprint;
 mod heap;
 mod interpreter;
 mod list;
+mod map;
 mod memory;
 pub(crate) mod object;
 mod operation;

@@ -4,6 +4,7 @@ mod maps;
 mod numbers;
 mod sequences;
 
+pub use self::numbers::{binary_float_function, float_function};
 pub use self::sequences::sum_of_ints;
 use crate::ir::Builtin;
 use crate::ops::{OpError, text_of};
@@ -105,7 +106,7 @@ pub fn call(builtin: Builtin, arguments: &[Value]) -> Result<Value, OpError> {
 /// Whether its result is a Float, whatever it is given.
 pub fn gives_float(builtin: Builtin) -> bool {
     use Builtin::{Atan2, Float, Mean, Normal, Random};
-    numbers::float_function(builtin).is_some() || matches!(builtin, Atan2 | Float | Mean | Normal | Random)
+    float_function(builtin).is_some() || matches!(builtin, Atan2 | Float | Mean | Normal | Random)
 }
 
 /// About the most memory that the result takes, for the built-ins that lay out more than they were given in memory.

@@ -19,7 +19,7 @@ pub use compound::{Rule, Solution, Text, Tuple};
 pub use data::{Data, DataWriter, INLINE_BYTES, StoredFile};
 pub use interner::Interner;
 pub use list::{Leaf, List, ListIter};
-pub use map::{Map, bytes_in_maps};
+pub use map::{Key, Map, bytes_in_maps};
 pub use order::{compare_int_float, hash_float, hash_int, mix};
 pub use print::{write_float, write_quoted};
 pub use table::{Column, Table};

@@ -142,7 +142,11 @@ impl Job {
             Ask::Sync(sync) => self.serve_sync(world, from, *sync),
             Ask::Capture(request) => {
                 let (ledger, held) = (&self.ledger, &self.held);
+                // A member that has just joined has heard no claims yet, and would take a straggler's step a third time.
+                let is_in_use =
+                    |bucket| self.spec.options.redundancy <= 1 && self.claims.is_run_by_other(world, bucket, from);
                 let standing = |&bucket: &_| match ledger.view().get(bucket) {
+                    Some(meta) if held.contains(&meta.hash) && is_in_use(bucket) => Standing::InUse,
                     Some(meta) if held.contains(&meta.hash) => Standing::Live,
                     None if ledger.meta(bucket).is_some() => Standing::Spent,
                     _ => Standing::Absent,
@@ -315,9 +319,14 @@ impl Job {
         self.seal.authority.last && self.ledger.head() == self.seal.head
     }
 
-    /// How long a follower goes without a seal before it asks. Gossip queues in a large job.
+    /// How long the keeper goes without a seal when nothing happens.
+    fn heartbeat(&self) -> Duration {
+        pace::idle_heartbeat(self.ledger.projection().seats.len())
+    }
+
+    /// How long a follower goes without a seal before it asks.
     fn silence(&self) -> Duration {
-        pace::SILENCE + millis(6) * self.ledger.projection().seats.len() as u32
+        pace::SILENCE - pace::HEARTBEAT + self.heartbeat()
     }
 
     fn may_keep(&self, world: &World, peer: &PeerId) -> bool {

@@ -14,7 +14,7 @@ pub fn in_millis(time: Duration) -> u64 {
     u64::try_from(time.as_millis()).unwrap_or(u64::MAX)
 }
 
-/// A keeper seals at least this often.
+/// A keeper seals its news at least this often.
 pub const HEARTBEAT: Duration = seconds(1);
 /// A follower that has heard no seal for this long asks its keeper.
 pub const SILENCE: Duration = seconds(3);
@@ -30,6 +30,11 @@ pub const HOLD: Duration = seconds(4);
 pub const SMALL_BLOB: u64 = 8 << 10;
 /// A fetch that was getting on, and has not said so for this long, has stalled.
 pub const STALLED: Duration = seconds(5);
+
+/// How often a keeper with no news seals. It sends each seal to every member, and a slow uplink must carry them all.
+pub fn idle_heartbeat(members: usize) -> Duration {
+    HEARTBEAT.max(millis(125) * members as u32)
+}
 
 /// The length of a step when nobody waits for work: it keeps a job's receipts at about fifty a second.
 pub fn longest_step(threads: u32, open: bool) -> Duration {

@@ -1,5 +1,5 @@
-//! sled, and the ways in which it fails: it may not open, it stays broken after a failed write, it only grows, and its
-//! `flush` does not survive a power failure.
+//! sled, and the ways in which it fails: it may not open, it stays broken after a failed write, it only grows, its
+//! cache outgrows its limit, and its `flush` does not survive a power failure.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fs::{File, TryLockError};
@@ -13,7 +13,7 @@ use tracing::{debug, warn};
 use crate::{Durability, Error, sync};
 
 /// Records are seldom read after the start, so the cache need only serve writes.
-const CACHE_BYTES: u64 = 2 << 20;
+const CACHE_BYTES: u64 = 1 << 20;
 /// A database smaller than this is not worth rewriting.
 const SMALL_BYTES: u64 = 4 << 20;
 /// sled's threads hold its lock for a moment after it is dropped.
@@ -28,7 +28,7 @@ pub type Changes = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
 
 pub struct Database {
     path: PathBuf,
-    /// `None` after a failure, until the next write opens it again.
+    /// `None` after a failure, or to empty the cache, until the next use opens it again.
     sled: Option<SyncedDb>,
     /// The keys that there were when the database was last measured, and the keys written or erased since.
     keys: usize,
@@ -64,12 +64,13 @@ impl Database {
     }
 
     pub fn scan(&mut self, prefix: &[u8], mut visit: impl FnMut(&[u8], &[u8])) -> Result<(), Error> {
-        let sled = self.take_open()?;
+        let mut sled = self.take_open()?;
         for pair in sled.db.scan_prefix(prefix) {
             let (key, value) = pair.map_err(|error| Error::at(&self.path)(error.into()))?;
+            sled.cached_bytes += value.len() as u64;
             visit(&key, &value);
         }
-        self.sled = Some(sled);
+        self.sled = sled.unless_bloated();
         Ok(())
     }
 
@@ -78,19 +79,21 @@ impl Database {
         let (mut sled, mut batch) = (self.take_open()?, sled::Batch::default());
         self.changes += changes.len();
         for (key, value) in changes {
+            sled.cached_bytes += value.as_ref().map_or(0, Vec::len) as u64;
             match value {
                 Some(value) => batch.insert(key, value),
                 None => batch.remove(key),
             }
         }
         sled.write(batch).map_err(Error::at(&self.path))?;
-        self.sled = Some(sled);
+        self.sled = sled.unless_bloated();
         Ok(())
     }
 
     /// Rewrites the database if most of it is dead.
     pub fn compact(&mut self) -> io::Result<()> {
-        let Some(SyncedDb { db: sled, .. }) = &self.sled else { return Ok(()) };
+        let open = self.sled.take().map_or_else(|| reopen(&self.path), Ok)?;
+        let sled = &self.sled.insert(open).db;
         let size = sled.size_on_disk()?;
         // Measuring reads everything, so it waits until a good part has changed.
         if size < SMALL_BYTES || self.changes < self.keys / 4 {
@@ -103,6 +106,8 @@ impl Database {
             (self.keys, live_bytes) = (self.keys + 1, live_bytes + (key.len() + value.len()) as u64);
         }
         if size < 8 * live_bytes {
+            // The count has left every page in the cache.
+            self.sled = None;
             return Ok(());
         }
         let (new, old) = (self.path.with_extension("new"), self.path.with_extension("old"));
@@ -133,6 +138,8 @@ struct SyncedDb {
     pages: PathBuf,
     /// sled never changes a page's file once it has written it.
     synced_pages: HashSet<PathBuf>,
+    /// The values that have been read or written since the database was opened.
+    cached_bytes: u64,
 }
 
 impl SyncedDb {
@@ -146,7 +153,21 @@ impl SyncedDb {
         db.flush()?;
         sync::tree(path)?;
         sync::name(path)?;
-        Ok(Self { db, log: sync::open(&path.join(LOG))?, pages: path.join(PAGES), synced_pages: HashSet::new() })
+        Ok(Self {
+            db,
+            log: sync::open(&path.join(LOG))?,
+            pages: path.join(PAGES),
+            synced_pages: HashSet::new(),
+            cached_bytes: 0,
+        })
+    }
+
+    /// Closes a database whose cache has grown large. Each of sled's 256 shards evicts only after 64 accesses, and never
+    /// its last page, so the cache passes its limit by tens of megabytes. Opening takes time in proportion to the
+    /// database's size, so a larger one is closed less often.
+    fn unless_bloated(self) -> Option<Self> {
+        let is_bloated = |log: fs::Metadata| self.cached_bytes > log.len() / 64;
+        (self.cached_bytes < CACHE_BYTES || !self.log.metadata().is_ok_and(is_bloated)).then_some(self)
     }
 
     fn write(&mut self, batch: sled::Batch) -> io::Result<()> {
@@ -196,8 +217,9 @@ fn once_unlocked<T>(attempt: impl Fn() -> io::Result<Option<T>>) -> io::Result<T
 
 fn load(path: &Path) -> io::Result<SyncedDb> {
     let read_all = || {
-        let sled = reopen(path)?;
-        sled.db.iter().try_for_each(|pair| pair.map(drop))?;
+        let mut sled = reopen(path)?;
+        sled.cached_bytes =
+            sled.db.iter().map(|pair| pair.map(|(_, value)| value.len() as u64)).sum::<sled::Result<_>>()?;
         Ok(sled)
     };
     // sled asserts its way through some damaged files.

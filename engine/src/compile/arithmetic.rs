@@ -1,11 +1,14 @@
 //! Operators and built-ins on Ints and Floats.
 
+use language::builtin::{binary_float_function, float_function};
 use language::ir::{BinaryOp, Builtin, UnaryOp};
 
 use super::operation::Use;
 use super::{Compiler, Ty, Val};
+use crate::cost;
 use crate::ir::Op;
 use crate::ir::Operand::{self, Const};
+use crate::vm::Cell;
 use crate::vm::Operation::{Binary, Builtin as Call, Unary};
 
 fn bits(number: f64) -> i64 {
@@ -33,6 +36,8 @@ impl Compiler<'_, '_> {
             Call(Builtin::Pow) if words[1] == Const(2) && is_int(&given.operands[1]) => {
                 return Some(Val::float(self.apply(Op::FloatMul, words[0], words[0])));
             }
+            Call(Builtin::Pow) => !given.operands.iter().all(is_int),
+            Call(builtin) if builtin == Builtin::Atan2 || float_function(builtin).is_some() => true,
             Binary(_) => given.operands.iter().all(is_exact),
             _ => !given.operands.iter().any(is_int),
         };
@@ -223,8 +228,21 @@ impl Compiler<'_, '_> {
                     Some(Val::int(this.apply(Op::ToInt, whole, 0)))
                 });
             }
+            (Call(builtin), &[a]) if let Some(function) = float_function(builtin) => {
+                self.call_library([a, a], move |x, _| function(x))
+            }
+            (Call(builtin), &[a, b]) if let Some(function) = binary_float_function(builtin) => {
+                self.call_library([a, b], function)
+            }
             _ => return None,
         }))
+    }
+
+    /// Calls a function of the mathematical library, which cannot fail and needs nothing boxed.
+    fn call_library(&mut self, operands: [Operand; 2], function: impl Fn(f64, f64) -> f64 + 'static) -> Operand {
+        self.charge(cost::LIBRARY_CALL);
+        let float = |word: i64| f64::from_bits(word as u64);
+        self.host(&operands, move |_, words| Ok(Cell::int(bits(function(float(words[0]), float(words[1]))))))[1]
     }
 
     /// A Float that gives the rounded number once it is truncated.

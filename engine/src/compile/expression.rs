@@ -7,7 +7,7 @@ use language::value::{Rule, Value, with_stack};
 use super::{Compiler, Ty, Val};
 use crate::fault::Fault;
 use crate::ir::{Label, Operand};
-use crate::vm::object::{BOOL, RULE, STRING};
+use crate::vm::object::{BOOL, LIST, RULE, STRING};
 use crate::vm::{Cell, Operation, with_host};
 
 /// A tuple with more values than this is boxed at once, so that nesting cannot multiply the registers.
@@ -87,6 +87,18 @@ impl<'a, 'c> Compiler<'a, 'c> {
             {
                 let (list, element) = (self.expression(left)?, self.expression(element)?);
                 self.append(&list, &element, span)
+            }
+            ExprKind::Binary(BinaryOp::Concat, start, right)
+                if let ExprKind::Binary(BinaryOp::Concat, left, middle) = &start.kind
+                    && let Some(middle) = super::sequence::only_element(middle) =>
+            {
+                let (left, middle) = (self.expression(left)?, self.expression(middle)?);
+                if left.tag() == Some(LIST) {
+                    let right = self.expression(right)?;
+                    return self.splice([left, middle, right], span);
+                }
+                let operands = [self.append(&left, &middle, start.span)?, self.expression(right)?];
+                self.operate(Operation::Binary(BinaryOp::Concat), &operands, span)
             }
             ExprKind::Unary(op, operand) => operate(self, Operation::Unary(*op), &[operand]),
             ExprKind::Binary(op, left, right) => operate(self, Operation::Binary(*op), &[left, right]),

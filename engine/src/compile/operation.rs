@@ -4,7 +4,7 @@ use language::ir::{BinaryOp, Builtin, Span, UnaryOp};
 
 use super::{Compiler, Ty, Val};
 use crate::ir::{Label, Op, Operand};
-use crate::vm::object::{BOOL, FLOAT, INT, LIST, SOLUTION, STRING, SYMBOL, TUPLE};
+use crate::vm::object::{BOOL, FLOAT, INT, LIST, MAP, SOLUTION, STRING, SYMBOL, TUPLE};
 use crate::vm::{Cell, Operation, Tag};
 
 /// One use of an operator or a built-in.
@@ -53,15 +53,18 @@ fn result_type(operation: Operation, operands: &[Val]) -> Ty {
             B::Floor | B::Ceil | B::Round | B::Int | B::Length | B::CompareTo | B::Hash | B::MulMod | B::PowMod => {
                 Ty::INT
             }
-            B::BitAnd | B::BitOr | B::BitXor | B::ShiftLeft | B::ShiftRight => Ty::INT,
-            B::Str | B::Join | B::Upper | B::Lower | B::Trim => Ty::STRING,
+            B::BitAnd | B::BitOr | B::BitXor | B::ShiftLeft | B::ShiftRight | B::Find => Ty::INT,
+            B::Str | B::Join | B::Upper | B::Lower | B::Trim | B::ReplaceAll => Ty::STRING,
             B::Split | B::Words => Ty::list(Ty::STRING),
             B::Sort | B::List if matches!(types[0].tag(), Some(LIST | TUPLE | SOLUTION)) => {
                 Ty::list(types[0].element())
             }
-            B::Slice if matches!(types[0].tag(), Some(LIST | STRING)) => types[0].clone(),
+            B::Put | B::Remove | B::MapOf => Ty::Tag(MAP),
+            B::Keys | B::Values | B::Zip => Ty::list(Ty::Any),
+            B::RoundTo => number(&types[0]),
+            B::Slice | B::Reverse if matches!(types[0].tag(), Some(LIST | STRING)) => types[0].clone(),
             B::Sum if types[0] == Ty::list(Ty::INT) => Ty::INT,
-            B::Contains | B::EqualsIgnoreCase => Ty::BOOL,
+            B::Contains | B::EqualsIgnoreCase | B::StartsWith | B::EndsWith | B::IsNan => Ty::BOOL,
             B::Error => Ty::Never,
             _ => Ty::Any,
         },
@@ -90,6 +93,7 @@ fn guesses(operation: Operation, operands: &[Val]) -> &'static [[Tag; 2]] {
         Operation::Binary(BinaryOp::Index) | Operation::Builtin(Builtin::Length) => {
             &[[LIST, INT], [STRING, INT], [TUPLE, INT]]
         }
+        Operation::Builtin(Builtin::Slice) => &[[LIST, INT], [STRING, INT]],
         Operation::Builtin(Builtin::Sum | Builtin::Contains) => &[[LIST, INT]],
         Operation::Binary(BinaryOp::Equal | BinaryOp::NotEqual) => &[[INT; 2], [STRING; 2]],
         _ => &[[INT; 2], [FLOAT; 2]],

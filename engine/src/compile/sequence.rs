@@ -50,13 +50,14 @@ impl<'a, 'c> Compiler<'a, 'c> {
                 Some(Val::int(self.measure(*text)[0]))
             }
             (Operation::Builtin(Builtin::Length), [Val::Word(known, object)])
-                if matches!(known.tag()?, TUPLE | LIST | SOLUTION) =>
+                if matches!(known.tag()?, TUPLE | LIST | SOLUTION | MAP) =>
             {
                 Some(Val::int(self.stored_length(*object)))
             }
             (Operation::Binary(BinaryOp::Index), [sequence, Val::Word(Ty::INT, place)]) => {
                 self.index(sequence, *place, given)
             }
+            (Operation::Builtin(Builtin::Slice), _) => self.slice(given),
             (Operation::Builtin(Builtin::Sum), [Val::Word(Ty::List(element), list)])
                 if matches!(**element, Ty::Any | Ty::INT) =>
             {
@@ -165,7 +166,7 @@ impl<'a, 'c> Compiler<'a, 'c> {
     }
 
     /// A text's characters and bytes.
-    fn measure(&mut self, text: Operand) -> [Operand; 2] {
+    pub(super) fn measure(&mut self, text: Operand) -> [Operand; 2] {
         let short = self.apply(Op::Shr, text, 56);
         let (counts, is_long) = ([self.mutable(short), self.mutable(short)], self.is_pointer(text));
         self.when(is_long);

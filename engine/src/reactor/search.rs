@@ -25,6 +25,8 @@ use crate::vm::object::STRING;
 
 /// A range index pays once a scan passes over this many rows for each search, and for each row in range.
 const BREAK_EVEN: (i64, i64) = (96, 24);
+/// The offset, from a count of waste, of what each row that is passed over adds to it.
+pub(super) const ROW_PRICE: i64 = 8;
 
 /// A fault that was put by, and the variable that says whether there is one.
 type Pending = (Operand, Rc<RefCell<Option<Box<Fault>>>>);
@@ -209,7 +211,10 @@ impl Join<'_, '_, '_> {
             code.jump_if(is_taken, next);
         }
         code.charge(cost::CANDIDATE);
-        self.count_waste(code, level, 1);
+        if let Some(counter) = self.waste_counter(level) {
+            let price = code.load(counter, ROW_PRICE);
+            code.increase(counter, price);
+        }
         // The last loop over plain numbers makes no garbage, and is no longer than its store.
         let is_plain = |store: &usize| self.turns.stores[*store].layout.tags.iter().all(|tag| *tag < STRING);
         let are_tests_plain = self.outline.conjuncts.iter().all(|(expr, _)| code.facts.is_plain(&Survey::of(expr)));
@@ -274,11 +279,15 @@ impl Join<'_, '_, '_> {
         Some(Walk::Tree(next))
     }
 
+    /// The address of the count by which a scan is found to need a range index.
+    fn waste_counter(&self, level: &Level) -> Option<i64> {
+        let counter = self.turns.waste.get(&(self.plan.role.clone(), level.position));
+        counter.copied().filter(|_| level.index.ranges.is_empty())
+    }
+
     fn count_waste(&self, code: &mut Compiler, level: &Level, change: i64) {
-        if level.index.ranges.is_empty()
-            && let Some(counter) = self.turns.waste.get(&(self.plan.role.clone(), level.position))
-        {
-            code.increase(*counter, change);
+        if let Some(counter) = self.waste_counter(level) {
+            code.increase(counter, change);
         }
     }
 

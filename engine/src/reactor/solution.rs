@@ -12,6 +12,7 @@ use super::outline::Outline;
 use super::plan::{Plan, Planner, Role};
 use super::prefetch::Lookups;
 use super::record::Record;
+use super::search::ROW_PRICE;
 use super::store::{Index, SEARCHED, STALE, Store};
 use super::turn::{CURSORS, START, Turns};
 use crate::batch::Batch;
@@ -24,6 +25,8 @@ use crate::vm::{Context, Head, LayoutId, NESTED, Runtime};
 
 /// A scan gets a range index once it has wasted this much, in a store with this many rows.
 const RANGED_FROM: (i64, usize) = (20_000, 1024);
+/// A store with this many rows outgrows the cache, and each row of a key's chain then costs about so many times as much.
+const UNCACHED: (usize, i64) = (1 << 15, 16);
 /// The work that the stack may take without getting lower. It grows each time that it runs out.
 const PATIENCE: u64 = 100_000;
 /// How many molecules are then put in their stores.
@@ -122,8 +125,12 @@ impl Solution {
     /// Looks at how the searches are doing. Says whether it has emptied a stack that kept other molecules waiting.
     pub fn review(&mut self, context: &mut Context, library: &Library) -> Outcome<bool> {
         for (key, counter) in &self.waste {
-            let waste = context.get(*counter);
-            if waste > RANGED_FROM.0 && self.stores[key.0.stores[key.1]].len(context) >= RANGED_FROM.1 {
+            let (waste, rows) = (context.get(*counter), self.stores[key.0.stores[key.1]].len(context));
+            let is_keyed = |(position, index): &(usize, Index)| *position == key.1 && !index.key.is_empty();
+            let is_scattered =
+                self.roles.iter().flatten().any(|(role, levels)| *role == key.0 && levels.iter().any(is_keyed));
+            context.set(*counter + ROW_PRICE, if is_scattered && rows >= UNCACHED.0 { UNCACHED.1 } else { 1 });
+            if waste > RANGED_FROM.0 && rows >= RANGED_FROM.1 {
                 self.plan_at = if self.ranged.insert(key.clone()) { 0 } else { self.plan_at };
             }
             context.set(*counter, waste.clamp(-RANGED_FROM.0, RANGED_FROM.0));
@@ -208,7 +215,9 @@ impl Solution {
             let known = &mut indexes[level.store];
             known.extend((!known.contains(&level.index)).then(|| level.index.clone()));
             if !level.constraints.is_empty() && !self.waste.contains_key(&(plan.role.clone(), level.position)) {
-                self.waste.insert((plan.role.clone(), level.position), context.allocate_static(1)?);
+                let counter = context.allocate_static(2)?;
+                context.set(counter + ROW_PRICE, 1);
+                self.waste.insert((plan.role.clone(), level.position), counter);
             }
         }
         for (store, indexes) in self.stores.iter_mut().zip(indexes) {

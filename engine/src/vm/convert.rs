@@ -152,6 +152,7 @@ impl Context<'_> {
             }
             Value::List(list) => list.len(),
             Value::Solution(solution) => solution.len(),
+            Value::Map(map) => map.len(),
             _ => 0,
         };
         let object = self.allocate(HEADER as usize)?;

@@ -217,6 +217,11 @@ impl Runtime {
         number as i64 + 1
     }
 
+    pub(super) fn twin_value(&self, object: i64) -> Option<&Value> {
+        let number = (self.get(object + super::object::TWIN) as usize).checked_sub(1)?;
+        self.heap.twins[number].as_ref().map(|twin| &twin.value)
+    }
+
     pub(super) fn twin(&mut self, object: i64) -> Option<&mut Twin> {
         let number = (self.get(object + super::object::TWIN) as usize).checked_sub(1)?;
         self.heap.twins[number].as_mut()

@@ -165,6 +165,27 @@ impl Context<'_> {
         self.obstacle(self.get(list + DATA) + CELL * self.memory.half(list + FLAT_LENGTH), CELL, count) == 0
     }
 
+    /// `left @ [middle] @ right`, which is how a program replaces an element. A short list is copied only once.
+    pub fn splice(&mut self, left: i64, middle: Cell, right: i64) -> Outcome<i64> {
+        let (first, second) = (self.list_length(left), self.list_length(right));
+        if first + second < SHORT
+            && let Some((a, b)) = self.cells_to_read(left, SHORT + 1)?.zip(self.cells_to_read(right, SHORT + 1)?)
+        {
+            let list = self.new_list(0, first + 1 + second, 0)?;
+            let (data, gap) = (self.get(list + DATA), CELL * first as i64);
+            self.memory.copy(a, data, gap as usize);
+            self.set_cell(data + gap, middle);
+            self.memory.copy(b, data + gap + CELL, CELL as usize * second);
+            let ends = summary::merge(self.get(left + SUMMARY) - summary::WEIGHT, self.get(right + SUMMARY));
+            let bound = summary::include(ends, self.summary(middle));
+            self.set(list + SUMMARY, bound);
+            return Ok(list);
+        }
+        let middle = self.list_of(&[middle])?;
+        let start = self.concat(left, middle)?;
+        self.concat(start, right)
+    }
+
     /// Joins two lists under a header that no one else has.
     pub fn concat(&mut self, left: i64, right: i64) -> Outcome<i64> {
         let (first, second) = (self.list_length(left), self.list_length(right));

@@ -29,6 +29,7 @@ pub const TUPLE: Tag = 7;
 pub const LIST: Tag = 8;
 pub const SOLUTION: Tag = 9;
 pub const RULE: Tag = 10;
+pub const MAP: Tag = 11;
 /// Stand for the tag of the cell beside a list: its buffer ends there, or the list must not grow that way.
 pub const EDGE: Tag = -1;
 pub const TAKEN: Tag = -2;
@@ -155,7 +156,7 @@ impl Runtime {
         cells.iter().map(|[tag, word]| Cell::new(i64::from_le_bytes(*tag), i64::from_le_bytes(*word)))
     }
 
-    /// Characters, fields, elements or molecules.
+    /// Characters, fields, elements, keys or molecules.
     #[inline]
     pub fn length(&self, cell: Cell) -> usize {
         (if cell.is_pointer() { self.memory.half(cell.word + LENGTH) } else { cell.word >> 56 }) as usize

@@ -45,6 +45,7 @@ impl Operation {
 
 impl Context<'_> {
     /// Applies an operation, charges for it, and holds the result to the limits.
+    #[inline]
     pub fn operate(&mut self, operation: Operation, operands: &[Cell], span: Span) -> Outcome<Cell> {
         let result = match self.operate_in_place(operation, operands)? {
             Some(result) => self.check_limits(result, span)?,
@@ -86,6 +87,8 @@ impl Context<'_> {
                 Call(Builtin::Slice) | Binary(BinaryOp::Concat | BinaryOp::Range | BinaryOp::Add) => {
                     if result.tag == LIST { cost::LIST } else { self.size(result) }
                 }
+                Call(Builtin::Get | Builtin::Contains) if operands[0].tag == MAP => cost::LOOKUP,
+                Call(Builtin::Put | Builtin::Remove) => cost::MAP_CHANGE,
                 Call(Builtin::Contains) if operands[0].tag == LIST => self.size(operands[0]),
                 Unary(_) | Binary(_) => sizes.min().unwrap_or(0),
                 Call(Builtin::Sort | Builtin::Split | Builtin::Words | Builtin::List) => {
@@ -120,13 +123,16 @@ impl Context<'_> {
             (Binary(Greater), ..) if are_ordered => Cell::bool(self.compare(a, b)?.is_gt()),
             (Binary(GreaterOrEqual), ..) if are_ordered => Cell::bool(self.compare(a, b)?.is_ge()),
             (Call(which @ (Builtin::Min | Builtin::Max)), ..) => return self.extreme(which, operands),
-            (Call(Builtin::Length), STRING | TUPLE | LIST | SOLUTION, _) => Cell::int(self.length(a) as i64),
+            (Call(Builtin::Length), STRING | TUPLE | LIST | SOLUTION | MAP, _) => Cell::int(self.length(a) as i64),
             (Call(Builtin::Slice), LIST, INT) if b.word >= 0 && c.word >= 0 && matches!(c.tag, 0 | INT) => {
                 let (from, to) = (b.word as usize, if c.tag == INT { c.word as usize } else { usize::MAX });
                 Cell::new(LIST, self.slice(a.word, from, to)?)
             }
             (Call(Builtin::Sum), LIST, _) => return self.sum(a),
-            (Call(Builtin::Contains), LIST, _) => return self.contains(a, b),
+            (Call(Builtin::Contains), LIST, _) => return Ok(self.find(a, b)?.map(|place| Cell::bool(place >= 0))),
+            (Call(Builtin::Find), LIST, _) => return Ok(self.find(a, b)?.map(Cell::int)),
+            (Call(Builtin::Reverse), LIST, _) => return self.reverse(a),
+            (Call(builtin), MAP, _) => return self.operate_on_map(builtin, [a, b, c]),
             (Call(Builtin::Sort), LIST, _) => return self.sort(a),
             (_, STRING, _) | (_, _, STRING) | (Call(Builtin::Str), INT, _) => {
                 return self.operate_on_text(operation, [a, b, c]);
@@ -170,23 +176,32 @@ impl Context<'_> {
     }
 
     #[inline(never)]
-    fn contains(&mut self, list: Cell, wanted: Cell) -> Outcome<Option<Cell>> {
+    fn reverse(&mut self, list: Cell) -> Outcome<Option<Cell>> {
+        let length = self.length(list);
+        let Some(data) = self.cells_to_read(list.word, length)? else { return Ok(None) };
+        let mut cells: SmallVec<[Cell; 16]> = self.cells(data, length).collect();
+        cells.reverse();
+        Ok(Some(Cell::new(LIST, self.list_of(&cells)?)))
+    }
+
+    /// The first position of an element, or -1. Floats are left to the language, since they are `==` to Ints.
+    #[inline(never)]
+    fn find(&mut self, list: Cell, wanted: Cell) -> Outcome<Option<i64>> {
         let length = self.length(list);
         let Some(data) = self.cells_to_read(list.word, length)?.filter(|_| wanted.tag != FLOAT) else {
             return Ok(None);
         };
-        if wanted.tag <= SYMBOL && self.cells(data, length).all(|element| element.tag != FLOAT) {
-            return Ok(Some(Cell::bool(self.cells(data, length).any(|element| element == wanted))));
+        if wanted.tag <= SYMBOL {
+            let mut cells = self.cells(data, length).zip(0..);
+            let found = cells.find(|(element, _)| *element == wanted || element.tag == FLOAT);
+            return Ok(found.map_or(Some(-1), |(element, place)| (element == wanted).then_some(place)));
         }
         for place in 0..length as i64 {
-            let element = self.cell(data + CELL * place);
-            if element == wanted || (element.tag > SYMBOL && self.identical(element, wanted)?) {
-                return Ok(Some(Cell::bool(true)));
-            } else if element.tag == FLOAT {
-                return Ok(None);
+            if self.identical(self.cell(data + CELL * place), wanted)? {
+                return Ok(Some(place));
             }
         }
-        Ok(Some(Cell::bool(false)))
+        Ok(Some(-1))
     }
 
     /// Of values of one type that is ordered, Floats apart.

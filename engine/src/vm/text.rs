@@ -1,6 +1,7 @@
 //! The commonest operations on strings, done where the strings lie. Any other case is left to the boxed operation.
 
 use language::ir::{BinaryOp, Builtin};
+use memchr::memmem;
 
 use super::object::*;
 use super::{Context, Operation, Runtime};
@@ -37,6 +38,25 @@ impl Runtime {
         !text.is_pointer() || self.memory.half(text.word + TEXT_BYTES) as usize == self.length(text)
     }
 
+    /// The built-ins that look for one string in another.
+    #[inline]
+    fn search_text(&self, operation: Operation, a: Cell, b: Cell) -> Option<Cell> {
+        use Builtin::{Contains, EndsWith, Find, StartsWith};
+        let (Operation::Builtin(which @ (Contains | EndsWith | Find | StartsWith)), STRING, STRING) =
+            (operation, a.tag, b.tag)
+        else {
+            return None;
+        };
+        let [mut first, mut second] = [[0; 8]; 2];
+        let (text, part) = (text_bytes(self, a.word, &mut first), text_bytes(self, b.word, &mut second));
+        match which {
+            StartsWith => Some(Cell::bool(text.starts_with(part))),
+            EndsWith => Some(Cell::bool(text.ends_with(part))),
+            Contains => Some(Cell::bool(memmem::find(text, part).is_some())),
+            _ => self.is_ascii(a).then(|| Cell::int(memmem::find(text, part).map_or(-1, |at| at as i64))),
+        }
+    }
+
     /// Writes the bytes of a result that is a string.
     #[inline]
     fn write_text(&self, operation: Operation, [a, b, c]: [Cell; 3], bytes: &mut Vec<u8>) -> Option<()> {
@@ -56,6 +76,11 @@ impl Runtime {
             }
             _ if a.tag != STRING || !self.is_ascii(a) => return None,
             Operation::Builtin(Builtin::Lower) => self.print(a, bytes).map(|()| bytes.make_ascii_lowercase())?,
+            Operation::Builtin(Builtin::Reverse) => self.print(a, bytes).map(|()| bytes.reverse())?,
+            Operation::Builtin(Builtin::Trim) if self.length(a) <= LONGEST => {
+                let spare = &mut [0; 8];
+                bytes.extend_from_slice(str::from_utf8(text_bytes(self, a.word, spare)).ok()?.trim().as_bytes());
+            }
             Operation::Builtin(Builtin::Upper) => self.print(a, bytes).map(|()| bytes.make_ascii_uppercase())?,
             Operation::Builtin(Builtin::Slice) if b.tag == INT && matches!(c.tag, 0 | INT) => {
                 let to = if c.tag == INT { usize::try_from(c.word).ok()? } else { usize::MAX }.min(self.length(a));
@@ -73,6 +98,9 @@ impl Context<'_> {
     /// An operand that is not there has the tag 0.
     #[inline(never)]
     pub(super) fn operate_on_text(&mut self, operation: Operation, operands: [Cell; 3]) -> Outcome<Option<Cell>> {
+        if let Some(found) = self.search_text(operation, operands[0], operands[1]) {
+            return Ok(Some(found));
+        }
         let mut workspace = self.workspace.take().unwrap_or_default();
         workspace.bytes.clear();
         let outcome = match self.write_text(operation, operands, &mut workspace.bytes) {

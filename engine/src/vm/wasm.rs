@@ -13,7 +13,7 @@ use super::interpreter::Routine;
 use crate::ir::{FRAME, Function, FunctionId, Instruction, Label, Op, Operand, Var, Width};
 
 /// A site's other arguments go through the scratch area.
-pub(super) const REGISTER_ARGUMENTS: usize = 4;
+pub(super) const REGISTER_ARGUMENTS: usize = 6;
 /// The imported functions.
 const CALL_SITE: u32 = 0;
 const INTERPRET: u32 = 1;

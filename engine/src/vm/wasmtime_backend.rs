@@ -68,13 +68,14 @@ fn unwind(context: &mut Context, fault: Box<Fault>) -> wasmtime::Error {
     Trap::Interrupt.into()
 }
 
-fn call_site(mut caller: Caller<Runtime>, site: u32, a: i64, b: i64, c: i64, d: i64) -> wasmtime::Result<(i64, i64)> {
+#[inline(always)]
+fn call_site(mut caller: Caller<Runtime>, site: u32, first: [i64; REGISTER_ARGUMENTS]) -> wasmtime::Result<(i64, i64)> {
     let context = &mut Context(caller.as_context_mut());
     let (site, count) = context.sites[site as usize].clone();
     let outcome = if count <= REGISTER_ARGUMENTS {
-        context.call_site(&site, &[a, b, c, d][..count])
+        context.call_site(&site, &first[..count])
     } else {
-        context.call_site_from_scratch(&site, [a, b, c, d], count)
+        context.call_site_from_scratch(&site, first, count)
     };
     outcome.map(|result| (result.tag, result.word)).map_err(|fault| unwind(context, fault))
 }
@@ -160,8 +161,10 @@ impl Context<'_> {
 
     fn instantiate(&mut self, wasm: Vec<u8>) -> wasmtime::Result<TypedFunc<i32, ()>> {
         let (module, memory) = (self.modules.get(wasm)?, self.memory.handle.ok_or(Trap::Interrupt)?);
-        let imports =
-            [Func::wrap(&mut self.0, call_site).into(), Func::wrap(&mut self.0, interpret).into(), memory.into()];
+        let site = |caller: Caller<'_, Runtime>, site: u32, a: i64, b: i64, c: i64, d: i64, e: i64, f: i64| {
+            call_site(caller, site, [a, b, c, d, e, f])
+        };
+        let imports = [Func::wrap(&mut self.0, site).into(), Func::wrap(&mut self.0, interpret).into(), memory.into()];
         Instance::new(&mut self.0, &module, &imports)?.get_typed_func(&mut self.0, "entry")
     }
 

@@ -22,14 +22,15 @@ pub(super) fn call(builtin: Builtin, arguments: &[Value]) -> Outcome {
             return Some(round_int(*n, *digits).map(Int).ok_or_else(|| overflow(format_args!("round({n}, {digits})"))));
         }
         (Builtin::Normal, _) => Float(number::normal(seed(arguments)?)),
-        (Builtin::Atan2, [y, x]) => Float(libm::atan2(as_float(y)?, as_float(x)?)),
         (Builtin::Pow, [Int(_), Int(..0)]) => {
             return checked(None, "a Float for a negative exponent, as in `pow(2.0, -1)`");
         }
         (Builtin::Pow, [Int(a), Int(b)]) => {
             return Some(number::pow(*a, *b).map(Int).ok_or_else(|| overflow(format_args!("pow({a}, {b})"))));
         }
-        (Builtin::Pow, [x, y]) => Float(libm::pow(as_float(x)?, as_float(y)?)),
+        (_, [x, y]) if let Some(function) = binary_float_function(builtin) => {
+            Float(function(as_float(x)?, as_float(y)?))
+        }
         (Builtin::Floor | Builtin::Ceil | Builtin::Round | Builtin::Int, [Int(n)]) => Int(*n),
         (Builtin::Floor, [Float(x)]) => return Some(to_int(libm::floor(*x))),
         (Builtin::Ceil, [Float(x)]) => return Some(to_int(libm::ceil(*x))),
@@ -60,7 +61,7 @@ pub(super) fn call(builtin: Builtin, arguments: &[Value]) -> Outcome {
 }
 
 /// The functions from a Float to a Float. `libm` is the same code everywhere, where the system's library is not.
-pub(super) fn float_function(builtin: Builtin) -> Option<fn(f64) -> f64> {
+pub fn float_function(builtin: Builtin) -> Option<fn(f64) -> f64> {
     Some(match builtin {
         Builtin::Sqrt => libm::sqrt,
         Builtin::Exp => libm::exp,
@@ -83,6 +84,14 @@ pub(super) fn float_function(builtin: Builtin) -> Option<fn(f64) -> f64> {
         Builtin::Erfc => libm::erfc,
         _ => return None,
     })
+}
+
+pub fn binary_float_function(builtin: Builtin) -> Option<fn(f64, f64) -> f64> {
+    match builtin {
+        Builtin::Atan2 => Some(libm::atan2),
+        Builtin::Pow => Some(libm::pow),
+        _ => None,
+    }
 }
 
 /// The Float nearest to `x` rounded to so many decimals, by its exact value. A tie goes away from zero.

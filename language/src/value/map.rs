@@ -14,6 +14,7 @@ use std::rc::Rc;
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 
+use super::order::hash_string;
 use super::{List, Traits, Value, hash_int, with_stack};
 
 /// So many changes are allowed however small the table.
@@ -22,6 +23,14 @@ const FREE_CHANGES: usize = 32;
 /// Keys are told apart by identity, as in patterns.
 #[derive(Clone)]
 pub struct Map(Rc<Version>);
+
+/// A key to look for. The commonest kinds need not be boxed first.
+#[derive(Clone, Copy)]
+pub enum Key<'a> {
+    Int(i64),
+    String(&'a [u8]),
+    Value(&'a Value),
+}
 
 struct Version {
     len: usize,
@@ -72,16 +81,26 @@ impl Drop for Entries {
 }
 
 /// Neighbouring Ints lie side by side in the table, eight at a time, which saves a search of a graph many cache misses.
+#[inline]
 fn hash_of(key: &Value) -> u64 {
-    match *key {
-        Value::Int(number) => hash_int(number >> 3) ^ ((number as u64 & 7) * (1 << 57 | 1)),
+    match key {
+        Value::Int(number) => hash_int(number >> 3) ^ ((*number as u64 & 7) * (1 << 57 | 1)),
+        Value::String(text) => hash_string(text.as_bytes()),
         _ => key.portable_hash(),
     }
 }
 
 impl Entries {
-    fn find(&self, hash: u64, key: &Value) -> Option<&Value> {
-        self.table.find(hash, |entry| entry.0 == *key).map(|entry| &entry.1)
+    #[inline]
+    fn find(&self, hash: u64, key: Key) -> Option<&Value> {
+        let entry = match key {
+            Key::Int(wanted) => self.table.find(hash, |(key, _)| matches!(key, Value::Int(it) if *it == wanted)),
+            Key::String(wanted) => {
+                self.table.find(hash, |(key, _)| matches!(key, Value::String(it) if it.as_bytes() == wanted))
+            }
+            Key::Value(wanted) => self.table.find(hash, |(key, _)| key == wanted),
+        };
+        entry.map(|(_, value)| value)
     }
 
     /// Makes the change, and turns it into the one that undoes it.
@@ -189,6 +208,7 @@ impl Map {
         entries
     }
 
+    #[inline]
     fn read<T>(&self, read: impl FnOnce(&Entries) -> T) -> T {
         if let State::Holds(entries) = &*self.0.state.borrow() {
             return read(entries);
@@ -200,9 +220,19 @@ impl Map {
     }
 
     pub fn get(&self, key: &Value) -> Option<Value> {
+        self.look_up(Key::Value(key), |value| value.cloned())
+    }
+
+    /// Shows `read` the key's value, if it has one. `read` must not use any map.
+    #[inline]
+    pub fn look_up<T>(&self, key: Key, read: impl FnOnce(Option<&Value>) -> T) -> T {
         // Hashing lists the pairs of any map in the key, so comparing the key later needs no table.
-        let hash = hash_of(key);
-        self.read(|entries| entries.find(hash, key).cloned())
+        let hash = match key {
+            Key::Int(number) => hash_of(&Value::Int(number)),
+            Key::String(bytes) => hash_string(bytes),
+            Key::Value(value) => hash_of(value),
+        };
+        self.read(|entries| read(entries.find(hash, key)))
     }
 
     /// The map in which `key` has this value, or none.

@@ -51,6 +51,13 @@ pub fn hash_float(number: f64) -> u64 {
     }
 }
 
+/// [`Value::portable_hash`] of a String with these bytes.
+#[inline]
+pub(super) fn hash_string(bytes: &[u8]) -> u64 {
+    hash_bytes(Type::String as u64, bytes)
+}
+
+#[inline]
 fn hash_bytes(seed: u64, bytes: &[u8]) -> u64 {
     let (words, tail) = bytes.as_chunks::<8>();
     let start = mix(seed, (bytes.len() as u64) << 8);

@@ -15,6 +15,8 @@ const MAX_REMEMBERED: usize = 4096;
 pub enum Standing {
     /// There is a copy here, and no receipt in the view spends it.
     Live,
+    /// It is live, but a member other than the asker is running a step on it, perhaps without a lease.
+    InUse,
     /// A receipt in the view spends it.
     Spent,
     /// There is no copy here.
@@ -142,7 +144,8 @@ impl Holder {
             return Some(Refusal::Removed(removed));
         }
         let over = self.claim(claimant).is_some_and(|claim| claim.stage != Stage::Open);
-        select(&|id| over || !self.is_available(id, claimant, request)).map(Refusal::Taken)
+        let is_in_use = |id: &BucketId| standing(id) == Standing::InUse && self.owner(id).is_none();
+        select(&|id| over || is_in_use(id) || !self.is_available(id, claimant, request)).map(Refusal::Taken)
     }
 
     fn is_available(&self, bucket: &BucketId, claimant: Claimant, request: &Request) -> bool {

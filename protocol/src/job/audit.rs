@@ -130,6 +130,7 @@ impl Job {
 
     /// Returns whether the buckets are all here. A member that has no room for them leaves its checks to others.
     fn gather_for_check(&mut self, world: &mut World, missing: &mut Vec<Meta>) -> bool {
+        self.fetcher.pin_for_check(world.now, missing);
         let is_ready = self.obtain_all(world, missing) & self.obtain_package(world);
         if self.fetcher.has_no_room() && self.can_check(world) {
             self.on_no_room(world);

@@ -100,6 +100,12 @@ impl Claims {
         self.steps.get_mut(buckets.first()?)
     }
 
+    /// Whether a member other than `asker` says that it is running the step whose first bucket this is.
+    pub fn is_run_by_other(&self, world: &World, bucket: BucketId, asker: PeerId) -> bool {
+        let is_running = |it: Claimant| it.member != asker && matches!(it.headway, Headway::Running | Headway::Rate(_));
+        self.steps.get(&bucket).is_some_and(|claimed| claimed.claimants(world).any(is_running))
+    }
+
     /// Forgets the claims on buckets that are spent.
     pub fn tidy(&mut self, now: Duration, view: &State) {
         if now >= self.tidied + EARLY + millis(20) * self.steps.len().min(1000) as u32 {

@@ -21,6 +21,8 @@ pub struct Fetcher {
     wants: BTreeMap<BlobHash, Want>,
     /// The inputs of each bucket that is being made again. A full disk would otherwise drop one as the next came.
     ingredients: BTreeMap<BlobHash, Vec<BlobHash>>,
+    /// The inputs of checks, for the same reason, each with the time at which a check last asked for it.
+    check_inputs: BTreeMap<BlobHash, Duration>,
     /// Bytes fetched and not yet reported.
     pub fetched: u64,
 }
@@ -84,7 +86,11 @@ impl Fetcher {
     }
 
     pub fn pinned(&self) -> impl Iterator<Item = BlobHash> {
-        self.ingredients.values().flatten().copied()
+        self.ingredients.values().flatten().chain(self.check_inputs.keys()).copied()
+    }
+
+    pub fn pin_for_check(&mut self, now: Duration, inputs: &[Meta]) {
+        self.check_inputs.extend(inputs.iter().map(|meta| (meta.hash, now)));
     }
 
     pub fn ask_again(&mut self, peer: PeerId) {
@@ -150,6 +156,7 @@ impl Job {
         self.fetcher
             .wants
             .retain(|_, want| now < want.needed + pace::ANSWER || want.waiting.is_some_and(|(_, until)| now < until));
+        self.fetcher.check_inputs.retain(|_, asked| now < *asked + ANSWER);
         let is_rebuilding = !self.fetcher.wants.is_empty();
         self.fetcher.ingredients.retain(|made, _| is_rebuilding && !self.held.contains(made));
     }

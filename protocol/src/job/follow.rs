@@ -17,6 +17,9 @@ use crate::{Ask, Entry, Link, Signed};
 
 /// How long the first in line waits for a keeper that does not answer. Each doubling of rank waits as long again.
 const PATIENCE: Duration = millis(1500);
+/// How long a member waits for a keeper that does not answer it, but whose seals still arrive. The member's own uplink
+/// may be the one that is full, and taking over would only fill it more.
+const SEALING_PATIENCE: Duration = seconds(30);
 /// How long the submitter tries to get a last seal's chain before it goes on from its own.
 const LAST_CHAIN_PATIENCE: Duration = seconds(15);
 /// How long a member that cannot keep a job stays in it, once its submitter has lost it and no keeper answers.
@@ -240,7 +243,8 @@ impl Job {
         if keeper == world.me || has_resigned {
             follower.on_keeper_failing(world.now.saturating_sub(PATIENCE));
         }
-        let Follower { failing_since: Some(since), connected_by, ask_around_at, take_over_at, .. } = **follower else {
+        let Follower { failing_since: Some(since), heard, connected_by, ask_around_at, take_over_at, .. } = **follower
+        else {
             return;
         };
         if world.due(ask_around_at) {
@@ -249,7 +253,9 @@ impl Job {
         if self.may_keep(world, &world.me) && !world.stopping {
             let time = take_over_at.unwrap_or_else(|| self.turn_to_keep(world, since.max(connected_by)));
             self.role.if_following(|follower| follower.take_over_at = Some(time));
-            if world.due(time) {
+            let is_sealing = heard > since && keeper != world.me && !has_resigned;
+            let respite = if is_sealing { (heard + self.silence()).min(since + SEALING_PATIENCE) } else { time };
+            if world.due(time.max(respite)) {
                 tracing::info!(job = %self.id, %keeper, "taking over from a keeper that has stopped");
                 self.take_over(world, self.seal.authority);
             }

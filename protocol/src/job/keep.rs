@@ -129,7 +129,7 @@ impl Job {
         let unpublished = self.ledger.head().length - keeper.published.length;
         let news = unpublished > 0 || keeper.seating.has_changes();
         // A young job is sealed sooner, since its members may have missed the gossip before they subscribed.
-        let interval = if news { (self.age(world) / 2).clamp(millis(50), HEARTBEAT) } else { HEARTBEAT };
+        let interval = if news { (self.age(world) / 2).clamp(millis(50), HEARTBEAT) } else { self.heartbeat() };
         let urgent =
             unpublished >= MOST_LINKS || (news && world.stopping) || self.has_unpublished_order(keeper.published);
         let at = keeper.published_at.map_or(self.sealed_at, |at| at + interval);

@@ -7,7 +7,12 @@ use std::time::{Duration, Instant};
 
 use model::{BlobHash, PeerId};
 
+/// A route is not timed at first, while the windows of the members along it are still opening.
+const WARM_UP: Duration = Duration::from_secs(4);
 const FIRST_TRIAL: Duration = Duration::from_secs(6);
+/// A trial must be this many times as fast. One that merely takes a share of the origin's full link can seem twice as
+/// fast for a moment, and would then halve the speed of every copy.
+const MUCH_FASTER: u64 = 4;
 const TRIAL: Duration = Duration::from_secs(2);
 /// At this many bytes a second, no other route is worth a trial.
 const FAST: u64 = 10 << 20;
@@ -21,7 +26,7 @@ pub struct Route {
     via: Option<PeerId>,
     avoided: Vec<PeerId>,
     is_asking: bool,
-    /// When this route was taken, and the bytes that had come by then.
+    /// From when this route is timed, and the bytes that had come by then.
     taken: Option<(Instant, u64)>,
     /// The bytes a second at which the member followed says that it is fetching, if it is.
     pub upstream_rate: u64,
@@ -60,7 +65,8 @@ impl Route {
 
     pub fn follow(&mut self, via: Option<PeerId>, received: u64, now: Instant) {
         let via = via.filter(|via| self.subject.is_some() && !self.avoided.contains(via));
-        (self.via, self.is_asking, self.taken, self.upstream_rate) = (via, false, Some((now, received)), 0);
+        let timed_from = if self.trial.is_some() { now } else { now + WARM_UP };
+        (self.via, self.is_asking, self.taken, self.upstream_rate) = (via, false, Some((timed_from, received)), 0);
     }
 
     pub fn give_up_via(&mut self) {
@@ -79,12 +85,16 @@ impl Route {
     /// Starts or ends a trial, if the time for that has come.
     pub fn review(&mut self, received: u64, now: Instant) -> Change {
         let (since, before) = *self.taken.get_or_insert((now, received));
+        if now <= since {
+            self.taken = Some((since, received));
+            return Change::None;
+        }
         let rate = ((received - before) as f64 / (now - since).as_secs_f64()) as u64;
         let rate = rate.max(self.upstream_rate);
         match (self.trial, self.via) {
             _ if self.is_asking => Change::None,
             (Some(_), _) if now < since + TRIAL => Change::None,
-            (Some((slow, its_rate)), _) if rate > its_rate.saturating_mul(2) => {
+            (Some((slow, its_rate)), _) if rate > its_rate.saturating_mul(MUCH_FASTER) => {
                 self.avoided.push(slow);
                 self.trial = None;
                 Change::None
@@ -110,8 +120,8 @@ mod tests {
 
     /// Follows a member at 100 kB/s, tries the origin at `rate`, and returns whom the route then follows.
     fn after_trial(rate: u64) -> Option<PeerId> {
-        let (mut route, start) = (Route::towards(BlobHash::default()), Instant::now());
-        route.follow(Some(SLOW), 0, start);
+        let (mut route, start) = (Route::towards(BlobHash::default()), Instant::now() + WARM_UP);
+        route.follow(Some(SLOW), 0, start - WARM_UP);
         assert_eq!(route.review(500_000, start + Duration::from_secs(5)), Change::None);
         assert_eq!(route.review(600_000, start + FIRST_TRIAL), Change::Ask);
         assert_eq!(route.question().unwrap().1, [SLOW]);
@@ -122,7 +132,7 @@ mod tests {
 
     #[test]
     fn a_slow_member_is_left_only_for_a_route_that_is_much_faster() {
-        assert_eq!(after_trial(150_000), Some(SLOW));
+        assert_eq!(after_trial(300_000), Some(SLOW));
         assert_eq!(after_trial(5_000_000), None);
     }
 
