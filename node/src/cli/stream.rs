@@ -18,7 +18,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::calls::{Answer, GridJob, Input, Request, Threads, Tool, ToolArgs};
-use super::folder::{Folder, Name};
+use super::folder::{Folder, Name, relative};
 use super::local::LocalArgs;
 use super::obstacles::Obstacles;
 use super::prepare::default_name;
@@ -193,7 +193,7 @@ impl Shared {
             false => Input::of_path(path, self.scratch.path())
                 .map_err(|why| format!("cannot read {}: {why}", path.display())),
         };
-        let files = files.iter().map(|(name, path)| Ok((Name::new(name)?.as_str().into(), read(path)?)));
+        let files = files.iter().map(|(name, path)| Ok((relative(name)?, read(path)?)));
         let files = files.collect::<Result<_, String>>()?;
         Ok(Some(Request {
             id: id.into(),

@@ -15,7 +15,7 @@ use super::index::{Earlier, Entry, INDEX, Index, Key, Offset};
 use super::rows::Row;
 use super::summary::SUMMARY;
 use crate::cli::calls::{Answer, Policy};
-use crate::cli::folder::{Folder, MAX_NAME_BYTES, Name};
+use crate::cli::folder::{Folder, MAX_NAME_BYTES, Name, keep_apart};
 use crate::cli::problem::{Problem, Result};
 
 const LOCK: &str = ".brownian-lock";
@@ -366,7 +366,9 @@ impl Drop for Results {
 /// What a call left, each with the end of its name.
 fn by_suffix(outcome: Outcome) -> Vec<(String, Data)> {
     let Outcome { stdout, stderr, written, .. } = outcome;
-    let written = written.into_iter().map(|(name, data)| (format!("/{}", Name::escaped(&name).as_str()), data));
+    let mut written: Vec<_> = written.into_iter().map(|(name, data)| (Name::escaped(&name), data)).collect();
+    keep_apart(written.iter_mut().map(|(name, _)| name));
+    let written = written.into_iter().map(|(name, data)| (format!("/{}", name.as_str()), data));
     let stderr = (!stderr.is_empty()).then(|| (STDERR.into(), stderr));
     // What it printed comes last, so that a script that waits for that file finds the others too.
     written.chain(stderr).chain([(STDOUT.into(), stdout)]).collect()
