@@ -12,10 +12,12 @@ pub fn open(path: &Path) -> io::Result<File> {
     File::options().read(true).write(cfg!(windows)).open(path)
 }
 
-/// Syncs a file's bytes. A file that has been deleted has none to lose.
+/// Syncs a file's bytes. A file that has been deleted has none to lose. Windows cannot flush a file that its user has
+/// made read-only, and writes that one out in its own time.
 pub fn file(path: &Path) -> io::Result<()> {
     match open(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        Err(_) if cfg!(windows) && fs::metadata(path).is_ok_and(|file| file.permissions().readonly()) => Ok(()),
         file => file?.sync_all(),
     }
 }
