@@ -6,6 +6,8 @@
 
 mod address;
 mod address_book;
+#[cfg(windows)]
+mod any_port;
 mod attachment;
 mod behaviour;
 mod codec;

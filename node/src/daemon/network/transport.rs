@@ -23,8 +23,11 @@ pub type Connections = Boxed<(libp2p::PeerId, StreamMuxerBox)>;
 
 /// Encrypted and multiplexed connections to any libp2p peer, by number or by name.
 pub fn open(key: &Keypair, circuits: OptionalTransport<relay::client::Transport>) -> io::Result<Connections> {
+    let direct = tcp::tokio::Transport::new(tcp::Config::new().nodelay(true));
+    #[cfg(windows)]
+    let direct = super::any_port::AnyPort(direct);
     let streams = circuits
-        .or_transport(tcp::tokio::Transport::new(tcp::Config::new().nodelay(true)))
+        .or_transport(direct)
         .upgrade(Version::V1Lazy)
         .authenticate(noise::Config::new(key).map_err(io::Error::other)?)
         .multiplex(yamux::Config::default())
