@@ -1,7 +1,6 @@
 from collections.abc import Iterable, Sequence
 from random import Random
 
-
 Term = int | str | tuple[str, "Term", "Term"]
 
 

@@ -6,7 +6,8 @@ from random import Random
 
 
 def rows(random: Random) -> Sequence[Sequence[object]]:
-    events = [("trade", random.randrange(100), random.randrange(10**6), 0, random.randint(1, 50)) for _ in range(400_000)]
+    pick = random.randrange
+    events = [("trade", pick(100), pick(10**6), 0, pick(1, 51)) for _ in range(400_000)]
     for stock in range(100):
         times = [0, *sorted(random.sample(range(1, 10**6), 2000)), 10**6]
         events += [("quote", stock, start, end, random.randint(90, 110)) for start, end in pairwise(times)]

@@ -4,7 +4,8 @@ from random import Random
 
 
 def rows(random: Random) -> Sequence[Sequence[object]]:
-    return [(t, random.randrange(max(0, t - 500), t), random.randint(1, 9)) for t in range(1, 200_000) for _ in range(3)]
+    pick = random.randrange
+    return [(t, pick(max(0, t - 500), t), pick(1, 10)) for t in range(1, 200_000) for _ in range(3)]
 
 
 def solve(rows: Iterable[list[str]]) -> list[str]:

@@ -15,6 +15,7 @@ use crate::{Ask, Entry, FetchOutcome, Hold, Reason, Token};
 const WINDOW: usize = 16;
 /// How many members that are not known to have a blob are asked in each round.
 const GUESSES: usize = 4;
+const LONGEST_BACKOFF: Duration = pace::seconds(20);
 
 #[derive(Debug, Default)]
 pub struct Fetcher {
@@ -23,6 +24,8 @@ pub struct Fetcher {
     ingredients: BTreeMap<BlobHash, Vec<BlobHash>>,
     /// The inputs of checks, for the same reason, each with the time at which a check last asked for it.
     check_inputs: BTreeMap<BlobHash, Duration>,
+    /// When the first and the latest round ended in vain, of those since a blob last came.
+    famine: Option<(Duration, Duration)>,
     /// Bytes fetched and not yet reported.
     pub fetched: u64,
 }
@@ -79,6 +82,19 @@ impl Fetcher {
 
     pub fn has_no_room(&self) -> bool {
         self.wants.values().any(|want| want.no_room_until.is_some())
+    }
+
+    /// How long to wait before asking again. It grows while nothing comes, since all members may be asking the same
+    /// slow uplink, and their requests alone can fill it.
+    pub fn backoff(&self, now: Duration) -> Duration {
+        let famine = self.famine.filter(|&(_, latest)| now < latest + LONGEST_BACKOFF * 4);
+        famine.map_or(Duration::ZERO, |(first, latest)| ((latest - first) / 4).min(LONGEST_BACKOFF))
+    }
+
+    fn on_vain_round(&mut self, now: Duration) {
+        let first =
+            self.famine.filter(|&(_, latest)| now < latest + LONGEST_BACKOFF * 4).map_or(now, |(first, _)| first);
+        self.famine = Some((first, now));
     }
 
     pub fn wanted(&self) -> impl Iterator<Item = BlobHash> {
@@ -141,6 +157,7 @@ impl Job {
         self.held.insert(hash);
         self.disk.unflushed = true;
         self.fetcher.wants.remove(&hash);
+        self.fetcher.famine = None;
     }
 
     /// A fetch is waited for as long as it gets on, however slowly.
@@ -411,11 +428,29 @@ impl Job {
 
     /// Every source has been tried. They will be again, after a wait that grows.
     pub(super) fn end_round(&mut self, world: &mut World, hash: BlobHash) {
+        self.fetcher.on_vain_round(world.now);
+        let backoff = self.fetcher.backoff(world.now);
         let want = self.fetcher.wants.entry(hash).or_default();
-        want.next_round.get_or_insert_with(|| world.after(RETRY * (1 + want.rounds.min(5))));
+        want.next_round.get_or_insert_with(|| world.after(backoff.max(RETRY * (1 + want.rounds.min(5)))));
     }
 }
 
 fn hold(bucket: BucketId, reason: Reason) -> Hold {
     Hold { buckets: vec![bucket], package: false, reason }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pace::seconds;
+
+    #[test]
+    fn the_backoff_grows_while_nothing_comes_and_is_forgotten_after_a_quiet_time() {
+        let mut fetcher = Fetcher::default();
+        let mut after_round_at = |time| {
+            fetcher.on_vain_round(seconds(time));
+            fetcher.backoff(seconds(time)).as_secs()
+        };
+        assert_eq!([0, 8, 60, 120, 180, 900].map(&mut after_round_at), [0, 2, 15, 20, 20, 0]);
+    }
 }

@@ -158,9 +158,12 @@ impl Job {
             return Some(Obstacle::Refused);
         }
         let lends = world.capacity.is_lender && self.may_work(world);
+        // A setback is cleared only by a step that succeeds, so one that has been sat out must not hide a lack of memory.
+        let setback = self.fitness.setback.as_ref().and_then(|setback| setback.obstacle.clone());
         (self.misfit(world).filter(|_| lends))
-            .or_else(|| self.fitness.setback.as_ref().and_then(|setback| setback.obstacle.clone()))
+            .or_else(|| setback.clone().filter(|_| self.fitness.sits_out(world.now)))
             .or_else(|| self.memory.is_short().then_some(Obstacle::OutOfMemory(world.capacity.memory)))
+            .or(setback)
             .or_else(|| self.fetcher.long_fetch(world.now).map(Obstacle::Fetching))
             .or_else(|| self.workforce.obstacle())
     }

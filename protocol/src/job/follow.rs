@@ -248,7 +248,8 @@ impl Job {
             return;
         };
         if world.due(ask_around_at) {
-            self.ask_around(world, RETRY * 2);
+            // Every follower asks the submitter, whose uplink may be what is failing.
+            self.ask_around(world, (world.now.saturating_sub(since) / 4).clamp(RETRY * 2, pace::RESTING_POLL));
         }
         if self.may_keep(world, &world.me) && !world.stopping {
             let time = take_over_at.unwrap_or_else(|| self.turn_to_keep(world, since.max(connected_by)));

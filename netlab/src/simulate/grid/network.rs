@@ -132,6 +132,11 @@ impl Grid {
             self.census.count("messages lost");
             return None;
         }
+        // A node resets the stream of a request that has timed out, so its uplink never has more than that to catch up.
+        if self.network.ports[from].busy[0] > self.now + TIME_OUT {
+            self.census.count("messages that timed out in a queue");
+            return None;
+        }
         let sent = self.network.occupy(self.now, from, 0, bytes).max(self.network.occupy(self.now, to, 1, bytes));
         let handled = [from, to].map(|index| self.network.charge_cpu(self.now, index, MESSAGE_CPU));
         let mut time =

@@ -114,7 +114,8 @@ impl Job {
             // Nobody can check what a stranger says of its own progress.
             _ if !self.trusts(world, &claimant.worker) => true,
             Headway::Suspended => true,
-            Headway::Fetching => self.has_package(),
+            // A member whose own fetches fail would only ask the same slow holder once more.
+            Headway::Fetching => self.has_package() && self.fetcher.backoff(world.now).is_zero(),
             // The work of a native call is not counted, so it has no rate to compare.
             Headway::Rate(rate) if !claimed.raced && !self.spec.options.needs.is_native() => {
                 self.usual_rate(world).is_some_and(|usual| usual / MUCH_SLOWER > rate)

@@ -46,7 +46,11 @@ impl Job {
                 let slot = self.steps.slots.remove(place);
                 self.delegate(world, slot.captured, slot.thieves);
             } else if !ready && !busy && world.due(since + GATHERING) {
-                self.claims.shun(world.now, &self.steps.slots[place].captured.step.spent, ANSWER);
+                self.claims.shun(
+                    world.now,
+                    &self.steps.slots[place].captured.step.spent,
+                    ANSWER.max(self.fetcher.backoff(world.now)),
+                );
                 // The wait counts as use, or a job whose data is gone would keep the thread from all others.
                 self.steps.used += world.now - since;
                 self.drop_step(world, place);
