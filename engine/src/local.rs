@@ -97,7 +97,9 @@ impl Draft {
         reactor.add(solution);
         let mut ending = None;
         let most_in_hand = Cell::new(reactor.in_hand());
+        let is_ranged = Cell::new(false);
         let mut report = |reactor: &mut Reactor| {
+            is_ranged.set(reactor.searches_by_range_alone());
             most_in_hand.set(most_in_hand.get().max(reactor.in_hand()));
             trace.iter_mut().for_each(|trace| reactor.take_log().iter().for_each(trace));
             false
@@ -106,7 +108,10 @@ impl Draft {
             ending = ending.take().or_else(|| clock.check(|| progress.into()));
             match ending {
                 Some(_) => Verdict::StopNow { ways },
-                None if may_spread && repays_cutting(start.elapsed(), most_in_hand.get(), progress) => {
+                None if may_spread
+                    && !is_ranged.get()
+                    && repays_cutting(start.elapsed(), most_in_hand.get(), progress) =>
+                {
                     Verdict::WrapUp { ways }
                 }
                 None => Verdict::Continue,

@@ -155,6 +155,15 @@ impl Reactor {
         })
     }
 
+    /// Whether a rule with no key finds its partners by a range index. Its search is then far from quadratic, so
+    /// cutting its molecules into buckets that must meet in pairs would only multiply the work.
+    pub(crate) fn searches_by_range_alone(&self) -> bool {
+        self.read(|_, driver| {
+            let stores = driver.path.iter().flat_map(|number| &driver.solutions[*number].stores);
+            stores.flat_map(|store| &store.schema.trees).any(|(index, _)| index.key.is_empty())
+        })
+    }
+
     /// The work up to the last turn that was completed.
     pub fn work(&self) -> u64 {
         self.read(|runtime, _| runtime.work())

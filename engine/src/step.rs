@@ -71,6 +71,8 @@ pub(crate) struct Reacted {
     pub searched: Batch,
     pub pending: Batch,
     pub inert: bool,
+    /// See [`Reactor::searches_by_range_alone`].
+    pub is_ranged: bool,
     pub tally: Tally,
     pub failure: Option<model::Failure>,
     pub set_aside: Vec<model::Failure>,
@@ -267,10 +269,20 @@ impl Reacted {
         let rules = rules.filter(|tally| *tally != RuleTally { rule: tally.rule, ..RuleTally::default() }).collect();
         let tally = Tally { steps: 1, work: reactor.work(), failures: set_aside.len() as u64, rules };
         let at_work = reactor.interrupted().map(|rule| RuleId(rule as u32));
-        let log = reactor.take_log();
+        let (log, is_ranged) = (reactor.take_log(), reactor.searches_by_range_alone());
         let (searched, pending) = reactor.finish();
         let failure = if let Stop::Failed(failure) = &stop { Some(quote(failure)) } else { None };
-        Self { searched, pending, inert: matches!(stop, Stop::Inert), tally, failure, set_aside, log, at_work }
+        Self {
+            searched,
+            pending,
+            inert: matches!(stop, Stop::Inert),
+            is_ranged,
+            tally,
+            failure,
+            set_aside,
+            log,
+            at_work,
+        }
     }
 }
 

@@ -57,6 +57,10 @@ impl<'a, 'c> Compiler<'a, 'c> {
             (Operation::Binary(BinaryOp::Index), [sequence, Val::Word(Ty::INT, place)]) => {
                 self.index(sequence, *place, given)
             }
+            (Operation::Binary(BinaryOp::Concat), [Val::Word(Ty::List(a), left), Val::Word(Ty::List(b), right)]) => {
+                let known = Ty::list(a.join(b)).bounded();
+                self.or_else(given, |this, other| Val::Word(known, this.join_single(*left, *right, other)))
+            }
             (Operation::Builtin(Builtin::Slice), _) => self.slice(given),
             (Operation::Builtin(Builtin::Sum), [Val::Word(Ty::List(element), list)])
                 if matches!(**element, Ty::Any | Ty::INT) =>

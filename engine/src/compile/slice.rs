@@ -1,4 +1,4 @@
-//! Taking part of a list or a string, and putting a list together again around a new element.
+//! Taking part of a list or a string, and joining lists, in the cases that need little or nothing of the host.
 
 use language::ir::{BinaryOp, Span};
 use language::ops::MAX_ELEMENTS;
@@ -85,6 +85,38 @@ impl Compiler<'_, '_> {
         let (kept, top) = (self.apply(Op::And, word, mask), self.apply(Op::Shl, count, 56));
         self.charge(cost::ELEMENT);
         self.apply(Op::Or, kept, top)
+    }
+
+    /// Joins two flat lists of which one has a single element, where the other's neighbouring cell is free. Rules that
+    /// gather values into lists do little else. It charges what the host would for any other pair.
+    pub(super) fn join_single(&mut self, left: Operand, right: Operand, other: Label) -> Operand {
+        let [first, second] = [left, right].map(|list| self.load_as(Width::Half, list, FLAT_LENGTH));
+        let [a, b] = [left, right].map(|list| self.load(list, DATA));
+        let grows_back = self.apply(Op::Eq, second, 1);
+        let (single, many) = (self.select(grows_back, second, first), self.select(grows_back, first, second));
+        let is_longer = self.apply(Op::Ne, single, 1);
+        self.jump_if(is_longer, other);
+        self.jump_unless(many, other);
+        let bytes = self.apply(Op::Mul, first, CELL);
+        let (after, before) = (self.apply(Op::Add, a, bytes), self.apply(Op::Sub, b, CELL));
+        let (tip, source) = (self.select(grows_back, after, before), self.select(grows_back, b, a));
+        let neighbour = self.load(tip, 0);
+        self.jump_if(neighbour, other);
+        let cell = [self.load(source, 0), self.load(source, 8)];
+        let grown = self.select(grows_back, left, right);
+        let (old, lengths) = (self.load(grown, SUMMARY), self.load(grown, LENGTH));
+        let (bound, lengths) = (self.include(old, cell), self.apply(Op::Add, lengths, 1 + (1 << 32)));
+        // The host says whether a list that is this heavy breaks a limit. No deeper list than its parts is made here.
+        let is_heavy = self.apply(Op::Le, summary::WEIGHT << 30, bound);
+        self.jump_if(is_heavy, other);
+        self.store_cell(tip, 0, cell);
+        let (header, start) = (self.allocate(HEADER), self.select(grows_back, a, before));
+        for (field, word) in [(SUMMARY, bound), (LENGTH, lengths), (DATA, start)] {
+            self.store(header, field, word);
+        }
+        self.keep(&Val::Word(Ty::list(Ty::Any), header));
+        self.charge(cost::BOXED_CALL + cost::LIST);
+        header
     }
 
     /// `left @ [middle] @ right`, where `left` is known to be a list.

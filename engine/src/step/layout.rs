@@ -148,13 +148,13 @@ impl<'o, 'a> Layout<'o, 'a> {
     }
 
     fn add_marked(&mut self, home: Home, piece: &Batch, bytes: Bytes) {
-        let Measures { pair_work, pair_reactions, alone, read, .. } = self.measures;
+        let Measures { pair_work, pair_reactions, is_ranged, alone, read, .. } = self.measures;
         let vigour = if alone { pair_reactions.saturating_mul(1 << 20) / pair_work.max(1) } else { 0 };
         let marks = self.meet(Marks { lineage: self.outputs.fresh_lineage(), met: Vec::new(), vigour });
         let pairs = (piece.len() as u64).saturating_mul(read.saturating_add(piece.len() as u64 / 2));
         let pairs = pairs.saturating_add(pair_reactions + 1);
         self.outputs.add_encoded(home, Role::Inert, piece, bytes, |made| {
-            (made.marks, made.cost) = (Some(marks), pair_work.div_ceil(pairs))
+            (made.marks, made.cost) = (Some(marks), if is_ranged { 0 } else { pair_work.div_ceil(pairs) })
         });
     }
 
@@ -229,7 +229,8 @@ impl<'o, 'a> Layout<'o, 'a> {
             paired.append(std::mem::take(&mut pieces[0]));
             pieces[0] = std::mem::take(&mut paired);
         }
-        pieces.extend(in_runs(&paired, self.piece_count(paired.len(), self.least_piece)));
+        let least_paired = if self.measures.is_ranged { usize::MAX } else { self.least_piece };
+        pieces.extend(in_runs(&paired, self.piece_count(paired.len(), least_paired)));
         let count = self.piece_count(keyed.len(), self.least_piece);
         if self.largest_piece < LARGEST_FIRST_PIECE {
             pieces.extend(in_runs(&keyed, count));

@@ -14,6 +14,8 @@ pub(super) struct Measures {
     /// The work and the reactions of rules that test pairs.
     pub pair_work: u64,
     pub pair_reactions: u64,
+    /// Whether a range index spared those rules most of the pairs.
+    pub is_ranged: bool,
     /// Whether those reactions owe nothing to another, inert bucket.
     pub alone: bool,
     /// The molecules of the partners that were read.
@@ -23,7 +25,7 @@ pub(super) struct Measures {
 
 impl Measures {
     pub fn unknown() -> Self {
-        Self { molecule_cost: 0, pair_work: 0, pair_reactions: 0, alone: true, read: 0, rounds: 0 }
+        Self { molecule_cost: 0, pair_work: 0, pair_reactions: 0, is_ranged: false, alone: true, read: 0, rounds: 0 }
     }
 
     pub fn of_pairs(profile: &Profile, tally: &Tally) -> Self {
@@ -63,6 +65,7 @@ impl Measures {
         };
         Self {
             molecule_cost,
+            is_ranged: reacted.is_ranged,
             alone: step.plan.kind != StepKind::Meet,
             read: read.iter().fold(0, |sum, input| sum.saturating_add(input.meta.molecules)),
             rounds: if let [only] = spent { only.meta.rounds.saturating_add(1) } else { 0 },

@@ -49,6 +49,10 @@ impl<F: FnMut(Progress) -> Verdict> Supervisor for F {
     }
 }
 
+/// A step that searches by a range index alone runs this many times longer before it gives way, since whichever step
+/// goes on must build the index again and search its pending molecules a second time.
+const RANGED_STRETCH: u64 = 16;
+
 pub(crate) struct Pace {
     /// The number of pieces for unfinished work, as last asked for.
     pub ways: u32,
@@ -159,7 +163,8 @@ impl Pace {
             }
             let Some(discretion) = &self.discretion else { continue };
             let progressed = reactor.reactions() > 0 || (reactor.pending() as u64) < discretion.free_molecules;
-            let worthwhile = progressed && reactor.work() >= discretion.least_work;
+            let stretch = if reactor.searches_by_range_alone() { RANGED_STRETCH } else { 1 };
+            let worthwhile = progressed && reactor.work() >= discretion.least_work.saturating_mul(stretch);
             let others_need_write = wrote_at.is_some_and(|at| reactor.work() - at >= discretion.work_after_write);
             match verdict {
                 Verdict::StopNow { ways } => self.ways = ways,

@@ -3,7 +3,9 @@
 //! A list whose neighbouring cell is free takes that cell, and no other list can see the change. So `made @ [x]` is a
 //! push, with no count of owners. Where a long list would have to be copied again and again, it stays a boxed rope.
 
-use language::value::{Leaf, List, Value};
+use std::ops::Range;
+
+use language::value::{Leaf, List, Table, Value};
 
 use super::Context;
 use super::object::*;
@@ -75,21 +77,36 @@ impl Context<'_> {
                 self.import_column(bare, rows, |runtime, row, cell| runtime.set_cell(first + CELL * row, cell))?;
                 continue;
             }
-            for row in 0..count {
-                let tuple = self.allocate(FIELDS as usize + CELL as usize * table.columns.len())?;
-                self.set(tuple + SUMMARY, summary::EMPTY);
-                self.set(tuple + LENGTH, table.columns.len() as i64);
-                self.set_cell(first + CELL * row, Cell::new(TUPLE, tuple));
-            }
-            for (column, place) in table.columns.iter().zip(0..) {
-                self.import_column(column, rows.clone(), |runtime, row, cell| {
-                    let tuple = runtime.get(first + CELL * row + 8);
-                    runtime.set_cell(tuple + FIELDS + CELL * place, cell);
-                    runtime.set(tuple + SUMMARY, summary::include(runtime.get(tuple + SUMMARY), runtime.summary(cell)));
-                })?;
+            for start in rows.clone().step_by(PIECE) {
+                let cells = first + CELL * (start - rows.start) as i64;
+                self.lay_out_tuples(table, start..rows.end.min(start + PIECE), cells)?;
             }
         }
         Ok(list)
+    }
+
+    /// Makes tuples of some rows of a table, and writes their cells from an address on. They share one block, which the
+    /// collector keeps while anything points into it.
+    fn lay_out_tuples(&mut self, table: &Table, rows: Range<usize>, cells: i64) -> Outcome<()> {
+        let (width, count) = (table.columns.len() as i64, rows.len() as i64);
+        let stride = FIELDS + CELL * width;
+        let block = self.allocate((stride * count) as usize)?;
+        let plain = summary::EMPTY + summary::WEIGHT * width;
+        for (tuple, row) in (0..count).map(|row| (block + stride * row, row)) {
+            self.set(tuple + SUMMARY, plain);
+            self.set(tuple + LENGTH, width);
+            self.set_cell(cells + CELL * row, Cell::new(TUPLE, tuple));
+        }
+        for (column, field) in table.columns.iter().zip((FIELDS..).step_by(CELL as usize)) {
+            self.import_column(column, rows.clone(), |runtime, row, cell| {
+                let (tuple, own) = (block + stride * row, runtime.summary(cell));
+                runtime.set_cell(tuple + field, cell);
+                if own != summary::WEIGHT {
+                    runtime.set(tuple + SUMMARY, summary::include(runtime.get(tuple + SUMMARY) - summary::WEIGHT, own));
+                }
+            })?;
+        }
+        Ok(())
     }
 
     /// The address of a list's cells. A boxed one is laid out if it is short, or once reading it has cost about as

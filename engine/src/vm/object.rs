@@ -157,7 +157,7 @@ impl Runtime {
     }
 
     /// Characters, fields, elements, keys or molecules.
-    #[inline]
+    #[inline(always)]
     pub fn length(&self, cell: Cell) -> usize {
         (if cell.is_pointer() { self.memory.half(cell.word + LENGTH) } else { cell.word >> 56 }) as usize
     }

@@ -39,6 +39,15 @@ fn a_keyed_solution_never_lies_in_one_step() {
 }
 
 #[test]
+fn a_search_by_range_is_not_multiplied_by_meetings_in_pairs() {
+    let source = "< (replace P:x:y:a, P:u:v:b by P:x:y:a, P:u:v:a if a < b && abs(x - u) < 300 && abs(y - v) < 300),
+                    for i in 1..40000 yield P:hash(i) mod 100000:hash(-i) mod 100000:i >";
+    let alone = draft(source).run(&Default::default(), 1, |_| true).unwrap().tally.work;
+    let spread = run(source, Grid { workers: 4, grain: 100_000_000, step_work: u64::MAX, ..GRID }).work();
+    assert!(spread < 3 * alone, "{spread} beside {alone}");
+}
+
+#[test]
 fn a_fine_partition_is_reached_a_few_bits_at_a_time() {
     let source = "let add = replace k:a, k:b by k:a + b in < add, for i in 1..8000 yield i % 4000:1 >";
     let run = run(source, Grid { bucket_molecules: Some(64), ..GRID });

@@ -46,10 +46,13 @@ impl<'a> Round<'a> {
         wait_until("the liars to join", || founder.sees(LIARS))?;
 
         let id = job.submit(&founder, options)?;
-        for (liar, (lie, _)) in liars.iter().zip(self.lies) {
+        // Under the default, a second machine has every output too, so a withholder may never be asked for one.
+        let is_sure_to_cheat = |(_, (lie, _)): &(&Node, &(&str, bool))| *lie != "withhold" || !options.is_empty();
+        let mut lies = Vec::new();
+        for (liar, (lie, _)) in liars.iter().zip(self.lies).filter(is_sure_to_cheat) {
+            lies.push(*lie);
             wait_until(&format!("the liar `{lie}` to cheat"), || Ok(liar.home().join("lied").exists()))?;
         }
-        let lies: Vec<_> = self.lies.iter().map(|(lie, _)| *lie).collect();
         self.lab.say(format!("round {}: have cheated: {}", self.name, lies.join(", ")));
         let honest: Vec<_> = honest_hosts.iter().map(|host| self.node(host, 1).join(&ticket)).collect::<Result<_>>()?;
         job.finish(self.lab, &founder, &id)?;
