@@ -30,7 +30,7 @@ pub(crate) use shared::FEW_ENOUGH_TO_SHARE;
 use shared::Shared;
 
 /// Before any cost is known, a worker gets this many buckets, since a few tiny molecules may be hours of work.
-const FIRST_BUCKETS_A_WORKER: u32 = 4;
+const FIRST_BUCKETS_A_WORKER: u32 = 2;
 const MOST_FIRST_BUCKETS: u32 = 1024;
 /// How much of a failed reaction's molecule or message a receipt quotes, in characters.
 const QUOTED: usize = 2000;

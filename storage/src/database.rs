@@ -1,8 +1,9 @@
 //! sled, and the ways in which it fails: it may not open, it stays broken after a failed write, it only grows, its
 //! cache outgrows its limit, and its `flush` does not survive a power failure.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::{File, TryLockError};
+use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -30,9 +31,28 @@ pub struct Database {
     path: PathBuf,
     /// `None` after a failure, or to empty the cache, until the next use opens it again.
     sled: Option<SyncedDb>,
-    /// The keys that there were when the database was last measured, and the keys written or erased since.
-    keys: usize,
-    changes: usize,
+    live: LiveSizes,
+}
+
+/// The size of each record, by the hash of its key. Reading them all to add them up would fill sled's cache.
+#[derive(Default)]
+struct LiveSizes {
+    by_key: HashMap<u64, usize>,
+    hasher: RandomState,
+}
+
+impl LiveSizes {
+    fn note(&mut self, key: &[u8], value: Option<&[u8]>) {
+        let hash = self.hasher.hash_one(key);
+        match value {
+            Some(value) => self.by_key.insert(hash, key.len() + value.len()),
+            None => self.by_key.remove(&hash),
+        };
+    }
+
+    fn total(&self) -> u64 {
+        self.by_key.values().map(|&size| size as u64).sum()
+    }
 }
 
 impl Database {
@@ -41,7 +61,7 @@ impl Database {
         if durability == Durability::None {
             return Ok(None);
         }
-        let sled = match load(&path) {
+        let (sled, live) = match load(&path) {
             Err(cause) if is_damage(&cause) => {
                 let aside = path.with_extension("damaged");
                 warn!(
@@ -56,7 +76,7 @@ impl Database {
             loaded => loaded,
         }
         .map_err(Error::at(&path))?;
-        Ok(Some(Self { path, sled: Some(sled), keys: 0, changes: 0 }))
+        Ok(Some(Self { path, sled: sled.unless_bloated(), live }))
     }
 
     fn take_open(&mut self) -> Result<SyncedDb, Error> {
@@ -77,9 +97,9 @@ impl Database {
     /// Returns once the batch would survive a power failure.
     pub fn write(&mut self, changes: Changes) -> Result<(), Error> {
         let (mut sled, mut batch) = (self.take_open()?, sled::Batch::default());
-        self.changes += changes.len();
         for (key, value) in changes {
             sled.cached_bytes += value.as_ref().map_or(0, Vec::len) as u64;
+            self.live.note(&key, value.as_deref());
             match value {
                 Some(value) => batch.insert(key, value),
                 None => batch.remove(key),
@@ -95,19 +115,7 @@ impl Database {
         let open = self.sled.take().map_or_else(|| reopen(&self.path), Ok)?;
         let sled = &self.sled.insert(open).db;
         let size = sled.size_on_disk()?;
-        // Measuring reads everything, so it waits until a good part has changed.
-        if size < SMALL_BYTES || self.changes < self.keys / 4 {
-            return Ok(());
-        }
-        let mut live_bytes = 0;
-        (self.keys, self.changes) = (0, 0);
-        for pair in sled.iter() {
-            let (key, value) = pair?;
-            (self.keys, live_bytes) = (self.keys + 1, live_bytes + (key.len() + value.len()) as u64);
-        }
-        if size < 8 * live_bytes {
-            // The count has left every page in the cache.
-            self.sled = None;
+        if size < SMALL_BYTES.max(8 * self.live.total()) {
             return Ok(());
         }
         let (new, old) = (self.path.with_extension("new"), self.path.with_extension("old"));
@@ -215,12 +223,12 @@ fn once_unlocked<T>(attempt: impl Fn() -> io::Result<Option<T>>) -> io::Result<T
     Err(io::Error::new(ErrorKind::ResourceBusy, "another process has the store open"))
 }
 
-fn load(path: &Path) -> io::Result<SyncedDb> {
+fn load(path: &Path) -> io::Result<(SyncedDb, LiveSizes)> {
     let read_all = || {
-        let mut sled = reopen(path)?;
-        sled.cached_bytes =
-            sled.db.iter().map(|pair| pair.map(|(_, value)| value.len() as u64)).sum::<sled::Result<_>>()?;
-        Ok(sled)
+        let (mut sled, mut live) = (reopen(path)?, LiveSizes::default());
+        sled.db.iter().try_for_each(|pair| pair.map(|(key, value)| live.note(&key, Some(&value))))?;
+        sled.cached_bytes = live.total();
+        Ok((sled, live))
     };
     // sled asserts its way through some damaged files.
     panic::catch_unwind(read_all).unwrap_or_else(|_| Err(ErrorKind::InvalidData.into()))

@@ -2,6 +2,7 @@
 
 mod finished;
 mod kept;
+mod presences;
 mod volunteers;
 
 use std::path::PathBuf;
@@ -107,9 +108,12 @@ impl Session {
         let unknown = || objection(Refusal::UnknownJob);
         match request {
             Request::Status => self.answer(|host| Ok(host.status())),
-            Request::Peers => self.answer(|host| Ok(host.network.peers())),
-            Request::Members => self.answer(|host| Ok(host.members())),
-            Request::AllMembers => self.reply(self.all_members()),
+            Request::Peers => self.refresh_presences().answer(|host| Ok(host.network.peers())),
+            Request::Members => self.refresh_presences().answer(|host| Ok(host.members())),
+            Request::AllMembers => {
+                let members = self.refresh_presences().all_members();
+                self.reply(members)
+            }
             Request::Invite(terms) => self.answer(move |host| host.network.invite(terms)),
             Request::Revoke(whom) => self.reply(self.revoke(whom)),
             Request::Refuse { submitter, refuse } => self.reply(self.refuse(submitter, refuse)),

@@ -60,6 +60,7 @@ impl Network {
                 self.on_presence(from, serial, presence);
                 Response::Noted
             }
+            Request::AskPresence if self.is_vouched_for(from) => self.presence_response(),
             Request::DialBack(address) => return self.dial_back(from, address, channel),
             _ => Response::Noted,
         };

@@ -46,6 +46,7 @@ pub enum Request {
         serial: u64,
         presence: Presence,
     },
+    AskPresence,
     /// Asks to be dialled at this address.
     DialBack(Multiaddr),
     Copies(copies::Ask),
@@ -64,6 +65,8 @@ pub enum Response {
     Roster(Entries),
     Volunteers(Vec<Volunteer>),
     Time(u64),
+    /// With its serial number.
+    Presence(u64, Presence),
     DialledBack {
         arrived: bool,
     },
@@ -114,6 +117,7 @@ impl Request {
             | Self::Volunteers
             | Self::Time
             | Self::Presence { .. }
+            | Self::AskPresence
             | Self::DialBack(_) => Lane::Membership,
         }
     }
