@@ -191,11 +191,11 @@ impl Network {
             return None;
         }
         if self.discovery.lookups.is_due(now, BETWEEN_LOOKUPS) {
-            let gate = self.gate.lock();
-            let absent = gate
-                .roster
-                .members()
-                .filter(|peer| !self.links.contains_key(peer) && gate.is_invited(peer) && !gate.is_resting(peer, now));
+            let (gate, me) = (self.gate.lock(), self.key.id());
+            let absent =
+                gate.roster.members().filter(|peer| *peer != me).filter(|peer| {
+                    !self.links.contains_key(peer) && gate.is_invited(peer) && !gate.is_resting(peer, now)
+                });
             let mut targets: Vec<_> = absent.collect();
             fastrand::shuffle(&mut targets);
             // Each lookup reaches one neighbourhood, so a larger grid takes more of them.
@@ -259,6 +259,11 @@ impl Network {
         let kept = self.book.contacts.get(&peer).map_or(&[][..], |contact| &contact.addresses);
         for address in addresses.into_iter().filter(|address| kept.contains(address)) {
             self.swarm.behaviour_mut().grid.kademlia.add_address(&swarm_id, address);
+        }
+        // Kademlia starts a lookup whenever a small routing table gains a peer, and no setting stops that. Starting one
+        // here, and ending it before it sends anything, clears that plan. `look_up` says when a lookup is needed.
+        if let Ok(query) = self.swarm.behaviour_mut().grid.kademlia.bootstrap() {
+            self.finish_query(query);
         }
         // A node is observed over one transport only, and a punch needs both ends to offer the same one.
         if let Some(addr) = &over_other_transport(&info.observed_addr).filter(is_public) {

@@ -127,7 +127,7 @@ impl Network {
                 return self.on_records(id, result, step.last);
             }
             QueryResult::GetRecord(result) => result,
-            // In a small grid each newcomer has every member refresh all its buckets, and no setting stops that.
+            // Kademlia would go on to refresh every bucket of its routing table.
             QueryResult::Bootstrap(_) => return self.finish_query(id),
             QueryResult::GetClosestPeers(_) => return self.on_lookup_ended(id),
             _ => return,
