@@ -18,7 +18,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 enum Command {
     /// Run seeded faults against the production protocols, and check every result
     Simulate(simulate::Args),
-    /// Measure simulated grids of up to a thousand peers
+    /// Measure simulated grids of up to ten thousand peers
     Scale(scale::Args),
     /// Measure what real volunteers cost, idle, as their number grows (Linux)
     Crowd(crowd::Args),
