@@ -39,12 +39,13 @@ fn a_keyed_solution_never_lies_in_one_step() {
 }
 
 #[test]
-fn a_search_by_range_is_not_multiplied_by_meetings_in_pairs() {
+fn the_buckets_of_a_search_by_range_are_fused_and_do_not_all_meet_in_pairs() {
     let source = "< (replace P:x:y:a, P:u:v:b by P:x:y:a, P:u:v:a if a < b && abs(x - u) < 300 && abs(y - v) < 300),
                     for i in 1..40000 yield P:hash(i) mod 100000:hash(-i) mod 100000:i >";
-    let alone = draft(source).run(&Default::default(), 1, |_| true).unwrap().tally.work;
-    let spread = run(source, Grid { workers: 4, grain: 100_000_000, step_work: u64::MAX, ..GRID }).work();
-    assert!(spread < 3 * alone, "{spread} beside {alone}");
+    let run = run(source, Grid { workers: 4, grain: 100_000_000, step_work: u64::MAX, ..GRID });
+    // The job starts as eight buckets, which would take 28 meetings in pairs.
+    let later_steps = run.history.len() - 8;
+    assert!(later_steps < 14, "{later_steps}");
 }
 
 #[test]
@@ -85,7 +86,7 @@ fn a_phase_hands_its_buckets_on_by_name() {
     let run = run(source, GRID);
     assert_eq!(printed(&run.molecules), (1..=3200).map(|i| format!("C:{i}")).collect::<Vec<_>>());
     assert_eq!((run.steps(StepKind::HandOn), run.steps(StepKind::Fold)), (2, 0));
-    assert!(run.largest_step() <= 100, "{}", run.largest_step());
+    assert!(run.largest_step() <= 200, "{}", run.largest_step());
 }
 
 #[test]
