@@ -1,5 +1,6 @@
 //! A multiset of molecules, in columns by shape.
 
+mod column;
 mod decode;
 mod encode;
 mod query;
@@ -17,6 +18,7 @@ use language::value::{Column, Leaf, List, Solution, Table, Traits, Type, Value};
 pub use decode::{DecodeError, decode_value};
 pub use encode::encode_value;
 
+use self::column::{extend_column, gather, push_cell};
 use crate::shape::{Shape, parts, split};
 
 /// Up to this many shapes are looked up one by one.
@@ -31,7 +33,7 @@ pub struct Batch {
 }
 
 /// The molecules of one shape, never none. The tag is a `Same` column, Bools, strings and symbols are `Coded`, and
-/// whatever is not a number either is `Any`.
+/// whatever is not a number either is `Nested` or `Any`.
 #[derive(Clone)]
 pub(crate) struct Group {
     pub shape: Shape,
@@ -76,7 +78,8 @@ impl Group {
         self.table.rows += rows.len();
         let sources = &table.columns[usize::from(self.shape.tag.is_some())..];
         for (column, source) in self.fields_mut().iter_mut().zip(sources) {
-            if whole && std::mem::discriminant(&**column) == std::mem::discriminant(source) {
+            let is_alike = std::mem::discriminant(&**column) == std::mem::discriminant(source);
+            if whole && (is_alike || matches!(**source, Column::Nested(..))) {
                 *column = source.clone();
             } else {
                 extend_column(Rc::make_mut(column), source, rows.clone());
@@ -85,44 +88,11 @@ impl Group {
     }
 }
 
-#[inline]
-fn push_cell(column: &mut Column, cell: &Value) {
-    match (column, cell) {
-        (Column::Int(numbers), Value::Int(number)) => numbers.push(*number),
-        (Column::Float(numbers), Value::Float(number)) => numbers.push(*number),
-        (Column::Coded(codes, dictionary), _) => {
-            codes.push(dictionary.len() as u32);
-            Rc::make_mut(dictionary).push(cell.clone());
-        }
-        (Column::Any(values), _) => values.push(cell.clone()),
-        _ => unreachable!("a cell has the type of its column"),
-    }
-}
-
-fn extend_column(column: &mut Column, source: &Column, rows: Range<usize>) {
-    match (column, source) {
-        (Column::Int(numbers), Column::Int(more)) => numbers.extend_from_slice(&more[rows]),
-        (Column::Float(numbers), Column::Float(more)) => numbers.extend_from_slice(&more[rows]),
-        (Column::Coded(codes, dictionary), Column::Coded(more, theirs))
-            if codes.is_empty() || Rc::ptr_eq(dictionary, theirs) =>
-        {
-            *dictionary = theirs.clone();
-            codes.extend_from_slice(&more[rows]);
-        }
-        (Column::Coded(codes, dictionary), Column::Coded(more, theirs)) if theirs.len() <= rows.len() => {
-            codes.extend(more[rows].iter().map(|code| code + dictionary.len() as u32));
-            Rc::make_mut(dictionary).extend_from_slice(theirs);
-        }
-        (Column::Any(values), Column::Any(more)) => values.extend_from_slice(&more[rows]),
-        (column, _) => rows.for_each(|row| push_cell(column, &source.get(row))),
-    }
-}
-
 /// The shape of all these rows, if they plainly share one.
 pub(crate) fn common_shape(table: &Table, rows: &Range<usize>) -> Option<Shape> {
     let shape = (!rows.is_empty()).then(|| Shape::of(&table.get(rows.start)))?;
     let uniform = |(position, column): (usize, &Rc<Column>)| match &**column {
-        Column::Int(_) | Column::Float(_) | Column::Same(_) => true,
+        Column::Int(_) | Column::Float(_) | Column::Same(_) | Column::Nested(..) => true,
         Column::Coded(..) => position > 0 || shape.tag.is_none(),
         Column::Any(cells) => {
             let found = cells[rows.start].type_of();
@@ -247,19 +217,6 @@ impl Batch {
             }
         }
         batches
-    }
-}
-
-pub(crate) fn gather(column: &Column, rows: &[u32]) -> Column {
-    fn pick<T: Clone>(cells: &[T], rows: &[u32]) -> Vec<T> {
-        rows.iter().map(|row| cells[*row as usize].clone()).collect()
-    }
-    match column {
-        Column::Int(numbers) => Column::Int(pick(numbers, rows)),
-        Column::Float(numbers) => Column::Float(pick(numbers, rows)),
-        Column::Coded(codes, dictionary) => Column::Coded(pick(codes, rows), dictionary.clone()),
-        Column::Same(value) => Column::Same(value.clone()),
-        Column::Any(values) => Column::Any(pick(values, rows)),
     }
 }
 

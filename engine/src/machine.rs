@@ -70,6 +70,11 @@ impl Machine {
         self.0.constants[index].outcome.replace(Some(Ok(value)));
     }
 
+    /// Frees a constant that nothing will read again.
+    pub(crate) fn drop_constant(&self, index: usize) {
+        self.0.constants[index].outcome.take();
+    }
+
     pub fn set_externs(&self, externs: Box<dyn Externs>) {
         self.0.externs.replace(Some(externs));
     }

@@ -2,6 +2,7 @@
 //!
 //! Code starts in the interpreter. Once it has run about as long as compiling it would take, Wasmtime compiles it.
 
+mod columns;
 mod convert;
 mod footprint;
 mod heap;
@@ -123,7 +124,7 @@ pub(crate) struct Runtime {
     /// Pointers that code holds as constants.
     pinned: Vec<i64>,
     pub queues: Vec<Queue>,
-    /// The words of the short texts of the dictionaries that were read last; 0 where that is not known.
+    /// The words of the entries of the dictionaries that were read last; 0 where that is not known.
     dictionaries: Vec<(Rc<Vec<language::value::Value>>, Vec<i64>)>,
     /// Products that are too many for the stack. The code pauses after their reaction, for the host to take them.
     pub bulk: Vec<Batch>,

@@ -10,6 +10,7 @@ use foldhash::HashMap;
 use language::value::{Column, Leaf, List, Value, with_stack};
 use model::FileRef;
 
+use super::column::length;
 use super::{Batch, Group, common_shape};
 use crate::shape::{Shape, parts};
 
@@ -133,6 +134,7 @@ impl Encoder {
                 used.into_iter().for_each(|entry| self.contents(entry));
                 self.ints(&codes);
             }
+            Column::Nested(..) => (0..length(column)).for_each(|row| self.contents(&column.get(row))),
             Column::Any(values) => values.iter().for_each(|value| self.contents(value)),
             Column::Same(_) => unreachable!("only a tag is the same in every row"),
         }

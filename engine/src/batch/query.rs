@@ -131,11 +131,10 @@ impl Batch {
             for row in (0..own.len()).filter(|row| own[*row]) {
                 let number = match place? {
                     (Column::Int(numbers), []) => numbers[row],
-                    (Column::Any(cells), path) => match field_at(&cells[row], path)? {
+                    (column, path) => match field_at(&column.get(row), path)? {
                         Value::Int(number) => *number,
                         _ => return None,
                     },
-                    _ => return None,
                 };
                 (least, greatest) = (least.min(number), greatest.max(number));
             }

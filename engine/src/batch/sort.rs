@@ -39,15 +39,20 @@ fn ranks(values: &[Value]) -> Vec<i64> {
     ranks
 }
 
-fn sort_keys(column: &Column) -> std::borrow::Cow<'_, [i64]> {
+/// Tells the rows that are still tied apart by a column.
+fn refine(order: &mut Order, column: &Column) {
+    if !order.has_ties() {
+        return;
+    }
     match column {
-        Column::Int(numbers) => numbers.into(),
-        Column::Float(numbers) => numbers.iter().map(|number| ordered_bits(*number)).collect(),
+        Column::Int(numbers) => order.refine(numbers),
+        Column::Float(numbers) => order.refine(&Vec::from_iter(numbers.iter().copied().map(ordered_bits))),
         Column::Coded(codes, dictionary) => {
             let ranks = ranks(dictionary);
-            codes.iter().map(|code| ranks[*code as usize]).collect()
+            order.refine(&Vec::from_iter(codes.iter().map(|code| ranks[*code as usize])));
         }
-        Column::Any(values) => ranks(values).into(),
+        Column::Nested(_, parts) => parts.iter().for_each(|part| refine(order, part)),
+        Column::Any(values) => order.refine(&ranks(values)),
         Column::Same(_) => unreachable!("only a tag is the same in every row"),
     }
 }
@@ -65,11 +70,7 @@ impl Group {
     /// The rows from this one on, in the order of some fields.
     pub fn sorted_by(&self, fields: impl Iterator<Item = usize>, start: usize) -> Table {
         let mut order = Order::new(self.table.rows);
-        for field in fields {
-            if order.has_ties() {
-                order.refine(&sort_keys(&self.fields()[field]));
-            }
-        }
+        fields.for_each(|field| refine(&mut order, &self.fields()[field]));
         let (mut rows, _) = order.finish();
         rows.retain(|row| *row as usize >= start);
         Table::new(rows.len(), self.table.columns.iter().map(|column| gather(column, &rows)))

@@ -88,6 +88,37 @@ fn bytes_do_not_depend_on_how_a_list_is_stored() {
 }
 
 #[test]
+fn a_nested_column_behaves_as_its_values_do() {
+    let mut random = Rng::with_seed(1);
+    let mut nested = |kind: Type, texts: [Value; 2]| {
+        let numbers = Column::Int((0..50).map(|_| random.i64(-3..3)).collect());
+        let texts = Column::Coded((0..50).map(|_| random.u32(..2)).collect(), Rc::new(texts.into()));
+        let table = Table::new(
+            50,
+            [Column::Same(Value::symbol("K")), Column::Nested(kind, vec![numbers.into(), texts.into()])],
+        );
+        Batch::from_list(&List::from_table(table), |_| true)
+    };
+    for kind in [Type::Tuple, Type::List] {
+        let (mut batch, mut molecules) = (Batch::default(), Vec::new());
+        // The second part has the form of the first, and the third has another.
+        for texts in [["b", "a"].map(Value::string), ["a", "c"].map(Value::string), ["A", "B"].map(Value::symbol)] {
+            let part = nested(kind, texts);
+            molecules.extend(part.iter());
+            batch.append(part);
+            let (boxed, all) = (Batch::from_iter(molecules.clone()), vec![true; molecules.len()]);
+            assert_eq!(matches!(*batch.groups[0].fields()[0], Column::Nested(..)), molecules.len() <= 100);
+            assert!(batch.encode() == boxed.encode() && batch.sorted().eq(boxed.sorted()));
+            assert_eq!(batch.key_hashes(&[1]), boxed.key_hashes(&[1]));
+            assert_eq!(batch.int_bounds(&[1, 0], &all), boxed.int_bounds(&[1, 0], &all));
+            let places = Vec::from_iter((0..molecules.len() as u32).map(|row| row % 2));
+            let dealt = |batch: &Batch| Vec::from_iter(batch.scatter(3, &places).iter().map(Batch::encode));
+            assert_eq!(dealt(&batch), dealt(&boxed));
+        }
+    }
+}
+
+#[test]
 fn damaged_bytes_are_refused_or_give_sound_molecules() {
     let (program, mut random) = (program(), Rng::with_seed(1));
     let bytes = Batch::from_iter(molecules(1, 12)).encode();

@@ -244,8 +244,7 @@ impl<'a, 'c> Compiler<'a, 'c> {
             if context.length(Cell::new(LIST, arguments[2])) == MAX_ELEMENTS {
                 return Err(Fault::too_many(span));
             }
-            let last = context.list_of(&[Cell::new(arguments[0], arguments[1])])?;
-            let longer = context.concat(arguments[2], last)?;
+            let longer = context.append(arguments[2], Cell::new(arguments[0], arguments[1]))?;
             context.check_limits(Cell::new(LIST, longer), span)
         });
         if let Some(Val::Word(_, longer)) = longer {

@@ -65,6 +65,9 @@ impl Draft {
             }
         }
         let solution = machine.first_solution(host)?;
+        // An input that only the first solution read may be as large as that solution.
+        let is_packed = |index: &usize| constants.iter().any(|(packed, _)| packed == index);
+        (0..program.constants.len()).filter(|index| !is_packed(index)).for_each(|index| machine.drop_constant(index));
         let package =
             Package { source_name: program.source_name.clone(), source: program.source.clone(), constants, kernels };
         Ok(Self {

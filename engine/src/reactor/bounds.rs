@@ -4,11 +4,11 @@
 
 use language::ir::{BinaryOp, Builtin, Expr, ExprKind, Filter, Literal, Pattern, PatternKind, Program, Slot};
 
-use super::range_index::Bounds;
-use crate::shape::ordered_bits;
+use crate::compile::{Compiler, Val};
+use crate::ir::{Op, Operand};
 use crate::survey::{Facts, Survey};
+use crate::vm::Tag;
 use crate::vm::object::{FLOAT, INT};
-use crate::vm::{Cell, Tag};
 
 /// One operation on the way from a comparison's side down to a field. The first four have an operand that is known.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,7 +34,7 @@ pub(super) struct Constraint {
     pub conjunct: usize,
     steps: Vec<Step>,
     /// The operands of the steps that have one.
-    pub operands: Vec<Expr>,
+    operands: Vec<Expr>,
 }
 
 /// An expression of plain arithmetic, with its `let`s and calls written out. `None` if it is anything else, or large.
@@ -165,53 +165,79 @@ pub(super) fn constraints(
     solver.found
 }
 
-/// A number of a column with this tag, as a coordinate.
-pub(super) fn coordinate(tag: Tag, word: i64) -> u64 {
-    (if tag == FLOAT { ordered_bits(f64::from_bits(word as u64)) } else { word } ^ i64::MIN) as u64
+/// What is added to the numbers of a column with this tag to make coordinates. Ints are moved to where Floats are
+/// evenly spaced, so that their bits sort as an Int's do.
+fn origin(tag: Tag) -> f64 {
+    if tag == FLOAT { 0.0 } else { (3u64 << 51) as f64 }
+}
+
+/// The coordinate of a word in a column with this tag.
+pub(super) fn coordinate(tag: Tag, word: i64) -> f64 {
+    origin(tag) + if tag == FLOAT { f64::from_bits(word as u64) } else { word as f64 }
+}
+
+pub(super) fn float(number: f64) -> Operand {
+    (number.to_bits() as i64).into()
+}
+
+/// A number as a Float, and any other value as a NaN, which bounds nothing.
+fn write_number(code: &mut Compiler, value: &Val) -> Operand {
+    let [tag, word] = code.boxed(value);
+    let (is_int, is_float) = (code.apply(Op::Eq, tag, INT), code.apply(Op::Eq, tag, FLOAT));
+    let (converted, otherwise) = (code.apply(Op::ToFloat, word, 0), code.select(is_float, word, float(f64::NAN)));
+    code.select(is_int, converted, otherwise)
 }
 
 impl Constraint {
     /// Whether it bounds the field from below, and from above.
     pub fn sides(&self) -> [bool; 2] {
-        let ones = vec![Cell::int(1); self.operands.len()];
-        self.range(&mut ones.into_iter()).map(f64::is_finite)
+        self.steps.iter().fold([false; 2], |[low, high], step| match step {
+            Step::Compared { is_upper } => [!is_upper, *is_upper],
+            Step::Plus | Step::Minus => [low, high],
+            Step::SubtractedFrom => [high, low],
+            Step::Absolute | Step::Square => [high, high],
+            Step::Root | Step::Part => [false, high],
+        })
     }
 
-    /// The least and the greatest that the field may be, given the operands' values.
-    fn range(&self, operands: &mut impl Iterator<Item = Cell>) -> [f64; 2] {
-        const ALL: [f64; 2] = [f64::NEG_INFINITY, f64::INFINITY];
-        let ([mut low, mut high], mut are_numbers) = (ALL, true);
+    /// Narrows the least and the greatest coordinate that the field may have, in a column with this tag.
+    pub fn write_narrowing(&self, code: &mut Compiler, tag: Tag, ends: &mut [Operand; 2]) -> Option<()> {
+        let (mut operands, mut range) = (self.operands.iter(), [None; 2]);
         for step in &self.steps {
             let has_operand = matches!(step, Step::Compared { .. } | Step::Plus | Step::Minus | Step::SubtractedFrom);
-            let known = match if has_operand { operands.next() } else { Some(Cell::int(0)) } {
-                Some(Cell { tag: INT, word }) => word as f64,
-                Some(cell @ Cell { tag: FLOAT, .. }) => cell.float(),
-                _ => f64::NAN,
+            let known = if has_operand { code.expression(operands.next()?)? } else { Val::int(0) };
+            let (known, [low, high]) = (write_number(code, &known), range);
+            let size = high.map(|high| code.apply(Op::And, high, i64::MAX));
+            let mut each =
+                |op, ends: [Option<Operand>; 2], operand| ends.map(|end| Some(code.apply(op, end?, operand)));
+            range = match step {
+                Step::Compared { is_upper } => [!is_upper, *is_upper].map(|is_bound| is_bound.then_some(known)),
+                Step::Plus => each(Op::FloatSub, range, known),
+                Step::Minus => each(Op::FloatAdd, range, known),
+                Step::SubtractedFrom => [high, low].map(|end| Some(code.apply(Op::FloatSub, known, end?))),
+                Step::Absolute | Step::Square => {
+                    let reach = if *step == Step::Square { each(Op::Sqrt, [None, size], known)[1] } else { high };
+                    [reach.map(|reach| code.apply(Op::Xor, reach, i64::MIN)), reach]
+                }
+                Step::Root => [None, high.map(|high| code.apply(Op::FloatMul, high, high))],
+                Step::Part => [None, high],
             };
-            are_numbers &= known.is_finite();
-            [low, high] = match step {
-                Step::Compared { is_upper: true } => [low, known],
-                Step::Compared { is_upper: false } => [known, high],
-                Step::Plus => [low - known, high - known],
-                Step::Minus => [low + known, high + known],
-                Step::SubtractedFrom => [known - high, known - low],
-                Step::Absolute => [-high, high],
-                Step::Square => [-high.abs().sqrt(), high.abs().sqrt()],
-                Step::Root => [ALL[0], high * high],
-                Step::Part => [ALL[0], high],
-            };
-            let slack = |end: f64| 1e-12 * (end.abs().min(f64::MAX) + known.abs()) + 1e-150;
-            [low, high] = [low - slack(low), high + slack(high)];
+            for (end, outward) in range.iter_mut().zip([Op::FloatSub, Op::FloatAdd]) {
+                *end = end.map(|end| {
+                    let sizes = [end, known].map(|number| code.apply(Op::And, number, i64::MAX));
+                    let size = code.apply(Op::FloatAdd, sizes[0], sizes[1]);
+                    let slack = code.apply(Op::FloatMul, size, float(1e-12));
+                    let slack = code.apply(Op::FloatAdd, slack, float(1e-150));
+                    code.apply(outward, end, slack)
+                });
+            }
         }
-        if are_numbers && !low.is_nan() && !high.is_nan() { [low, high] } else { ALL }
-    }
-
-    /// Narrows one axis of a box, whose column has this tag.
-    pub fn narrow(&self, bounds: &mut Bounds, axis: usize, tag: Tag, operands: &mut impl Iterator<Item = Cell>) {
-        let [low, high] = self.range(operands);
-        let [low, high] =
-            if tag == FLOAT { [low, high].map(|end| end.to_bits() as i64) } else { [low as i64, high as i64] };
-        bounds.low[axis] = bounds.low[axis].max(coordinate(tag, low));
-        bounds.high[axis] = bounds.high[axis].min(coordinate(tag, high));
+        for (side, end) in range.into_iter().enumerate().filter_map(|(side, end)| Some((side, end?))) {
+            let (old, new) = (ends[side], code.apply(Op::FloatAdd, end, float(origin(tag))));
+            let is_narrower =
+                if side == 0 { code.apply(Op::FloatLt, old, new) } else { code.apply(Op::FloatLt, new, old) };
+            ends[side] = code.select(is_narrower, new, old);
+        }
+        Some(())
     }
 }

@@ -26,6 +26,8 @@ use crate::vm::{BOTTOM, Context, Head, NESTED};
 const REVIEW_INTERVAL: (u64, u64) = (400, 100_000);
 /// After molecules were gathered, so many turns in a row start at a random role, while those molecules can meet.
 const SHUFFLES: u32 = 8;
+/// A turn that starts at a random role may search long in vain, so the next waits until this many times its work is done.
+const SHUFFLE_REST: u64 = 32;
 
 pub(super) struct Driver {
     library: Library,
@@ -40,6 +42,9 @@ pub(super) struct Driver {
     random: u64,
     review_at: u64,
     shuffles: u32,
+    /// The work count at which the turn in hand started at a random role, and that from which the next one may.
+    shuffled_at: Option<u64>,
+    shuffle_from: u64,
     pub failures: Vec<Failure>,
     pub interrupted: Option<usize>,
 }
@@ -64,6 +69,8 @@ impl Driver {
             random: seed,
             review_at: mix(seed, 0) % REVIEW_INTERVAL.0,
             shuffles: 0,
+            shuffled_at: None,
+            shuffle_from: 0,
             failures: Vec::new(),
             interrupted: None,
         })
@@ -121,6 +128,7 @@ impl Driver {
             };
             let reactions_end = work.saturating_add((max_reactions - reactions).saturating_mul(cost::REACTION));
             let pause_at = until_work.min(self.review_at).min(reactions_end).min(context.get(POLL_AT) as u64);
+            let pause_at = self.shuffled_at.unwrap_or(pause_at);
             context.set(PAUSE_AT, pause_at.max(work + 1) as i64);
             if let Some(failure) = self.take_turns(context, store)? {
                 return Ok(Stop::Failed(failure));
@@ -132,6 +140,9 @@ impl Driver {
     fn get_ready(&mut self, context: &mut Context) -> Outcome<Option<usize>> {
         let (solution, work) = (&mut self.solutions[self.path[self.path.len() - 1]], context.work());
         context.bulk.drain(..).for_each(|batch| solution.agenda.feed(batch));
+        if let Some(start) = self.shuffled_at.take_if(|start| *start < work) {
+            self.shuffle_from = work.saturating_add((work - start).saturating_mul(SHUFFLE_REST));
+        }
         let is_review = work >= self.review_at;
         if is_review {
             self.shuffles =
@@ -151,9 +162,10 @@ impl Driver {
         solution.prepare(context, &mut self.library, &self.record, is_review)?;
         // Now and then a turn starts at any of its roles, so that no rule starves.
         let roles = solution.roles[store].len() as u64;
-        if is_review && roles > 1 && context.get(solution.shared + START) == 0 {
-            let first = ((self.random >> 32) % roles) as i64;
-            context.set(solution.shared + START, if first > 0 { ROLE * first + WRAPS } else { 0 });
+        let (first, is_due) = ((self.random >> 32) % roles.max(1), self.shuffles > 0 || work >= self.shuffle_from);
+        if is_review && is_due && first > 0 && context.get(solution.shared + START) == 0 {
+            context.set(solution.shared + START, ROLE * first as i64 + WRAPS);
+            self.shuffled_at = Some(work);
         }
         Ok(Some(store))
     }

@@ -1,175 +1,248 @@
 //! An index on a key and one or two numbers together: a B-tree in Z-order whose branches know their bounding boxes.
 //!
 //! The boxes answer two ranges at once, as for neighbours in a plane, and also two open ones, as for the intervals
-//! that contain a point.
+//! that contain a point. Work mostly goes on near where it last was, so it climbs from the latest leaf only as far as
+//! it must, where a plain B-tree would come down from its root.
 
-use std::cmp::Ordering;
+mod node;
 
-const FANOUT: usize = 24;
+pub(super) use self::node::{Bounds, Entry};
+use self::node::{Children, FANOUT, Node, places};
+
 const FIRST_BATCH: usize = 8;
+/// The parent of the root.
+const NONE: u32 = u32::MAX;
 
-/// Coordinates that sort like the numbers that they stand for.
-pub(super) type Point = [u64; 2];
+/// A node by its height above the leaves and its number among the nodes of that height.
+type NodeId = (usize, u32);
 
-#[derive(Clone, Copy, Default)]
-pub(super) struct Entry {
-    pub key: i64,
-    pub point: Point,
-    pub row: u32,
+/// The nodes of one height. Leaves have no children.
+#[derive(Default)]
+struct Level {
+    nodes: Vec<Node>,
+    children: Vec<Children>,
+    free: Vec<u32>,
 }
 
-impl Entry {
-    /// By key, then as if the bits of the coordinates were interleaved, then by row.
-    #[inline(always)]
-    fn order(&self, other: &Self) -> Ordering {
-        let (x, y) = (self.point[0] ^ other.point[0], self.point[1] ^ other.point[1]);
-        let axis = usize::from(x < y && x < x ^ y);
-        (self.key, self.point[axis], self.row).cmp(&(other.key, other.point[axis], other.row))
+pub(super) struct Tree {
+    /// The highest has only the root, as its node 0.
+    levels: Vec<Level>,
+    /// The leaf of each row.
+    leaves: Vec<u32>,
+    /// The leaf that was changed last.
+    latest: u32,
+}
+
+impl Default for Tree {
+    fn default() -> Self {
+        let mut tree = Self { levels: vec![Level::default()], leaves: Vec::new(), latest: 0 };
+        tree.add_node(0);
+        tree
     }
 }
 
-#[derive(Clone, Copy, Default)]
-pub(super) struct Bounds {
-    pub low: Point,
-    pub high: Point,
-}
-
-impl Bounds {
-    const EMPTY: Self = Self { low: [u64::MAX; 2], high: [0; 2] };
-
-    fn of(point: Point) -> Self {
-        Self { low: point, high: point }
+impl Tree {
+    #[inline(always)]
+    fn node(&self, (height, number): NodeId) -> &Node {
+        &self.levels[height].nodes[number as usize]
     }
 
     #[inline(always)]
-    fn with(self, other: Self) -> Self {
-        Self {
-            low: [0, 1].map(|axis| self.low[axis].min(other.low[axis])),
-            high: [0, 1].map(|axis| self.high[axis].max(other.high[axis])),
+    fn node_mut(&mut self, (height, number): NodeId) -> &mut Node {
+        &mut self.levels[height].nodes[number as usize]
+    }
+
+    #[inline(always)]
+    fn children(&self, (height, number): NodeId) -> &Children {
+        &self.levels[height].children[number as usize]
+    }
+
+    #[inline(always)]
+    fn children_mut(&mut self, (height, number): NodeId) -> &mut Children {
+        &mut self.levels[height].children[number as usize]
+    }
+
+    /// A node's parent, and its place there.
+    #[inline(always)]
+    fn parent(&self, id: NodeId) -> Option<(NodeId, usize)> {
+        let node = self.node(id);
+        (node.parent != NONE).then_some(((id.0 + 1, node.parent), node.place as usize % FANOUT))
+    }
+
+    fn add_node(&mut self, height: usize) -> NodeId {
+        let level = &mut self.levels[height];
+        let number = level.free.pop().unwrap_or_else(|| {
+            level.nodes.push(Node::default());
+            level.children.extend((height > 0).then(Children::default));
+            level.nodes.len() as u32 - 1
+        });
+        level.nodes[number as usize].parent = NONE;
+        (height, number)
+    }
+
+    fn bounds(&self, id: NodeId) -> Bounds {
+        match id.0 {
+            0 => self.node(id).bounds(),
+            _ => (0..self.node(id).len).fold(Bounds::EMPTY, |all, at| all.with(self.children(id).bounds(at))),
+        }
+    }
+
+    /// The lowest node above the latest leaf that has everything from `first` to `last`.
+    #[inline(always)]
+    fn covering(&self, first: &Entry, last: &Entry) -> NodeId {
+        let mut id = (0, self.latest);
+        let (mut found, mut is_closed) = (id, [false; 2]);
+        while is_closed != [true; 2]
+            && let Some((parent, at)) = self.parent(id)
+        {
+            let (node, has_end) = (self.node(parent), [at > 0, at + 1 < self.node(parent).len]);
+            let is_outside = [
+                has_end[0] && !is_closed[0] && first.is_before(&node.get(at)),
+                has_end[1] && !is_closed[1] && !last.is_before(&node.get(at + 1)),
+            ];
+            is_closed = [is_closed[0] | has_end[0], is_closed[1] | has_end[1]];
+            if is_outside != [false; 2] {
+                (found, is_closed) = (parent, [false; 2]);
+            }
+            id = parent;
+        }
+        found
+    }
+
+    /// Fills a place of a node. In a branch the entry stands for a child, given with its bounds.
+    #[inline(always)]
+    fn put(&mut self, id: NodeId, at: usize, (entry, child, bounds): (Entry, u32, Bounds)) {
+        self.node_mut(id).set(at, entry);
+        if id.0 > 0 {
+            let children = self.children_mut(id);
+            children.numbers[at] = child;
+            children.set_bounds(at, bounds);
+            let child = self.node_mut((id.0 - 1, child));
+            (child.parent, child.place) = (id.1, at as u32);
         }
     }
 
     #[inline(always)]
-    fn meets(&self, other: &Self) -> bool {
-        (0..2).fold(true, |all, axis| all & (self.low[axis] <= other.high[axis]) & (other.low[axis] <= self.high[axis]))
-    }
-}
-
-struct Branch {
-    /// No entry of this branch comes before it, unless the branch is its node's first.
-    first: Entry,
-    bounds: Bounds,
-    node: Node,
-}
-
-enum Node {
-    Leaf(Vec<Entry>),
-    Inner(Vec<Branch>),
-}
-
-#[inline]
-fn branch_for(branches: &[Branch], entry: &Entry) -> usize {
-    // Rows mostly come in order, so the last branch is the likeliest.
-    match branches.split_last() {
-        Some((last, others)) if others.is_empty() || last.first.order(entry).is_le() => others.len(),
-        _ => branches[1..].partition_point(|branch| branch.first.order(entry).is_le()),
-    }
-}
-
-impl Node {
-    fn bounds(&self) -> Bounds {
-        match self {
-            Self::Leaf(entries) => entries.iter().fold(Bounds::EMPTY, |all, entry| all.with(Bounds::of(entry.point))),
-            Self::Inner(branches) => branches.iter().fold(Bounds::EMPTY, |all, branch| all.with(branch.bounds)),
+    fn take(&self, id: NodeId, at: usize) -> (Entry, u32, Bounds) {
+        let entry = self.node(id).get(at);
+        match id.0 {
+            0 => (entry, entry.row, Bounds::EMPTY),
+            _ => (entry, self.children(id).numbers[at], self.children(id).bounds(at)),
         }
     }
 
-    fn is_empty(&self) -> bool {
-        matches!(self, Self::Leaf(all) if all.is_empty()) || matches!(self, Self::Inner(all) if all.is_empty())
-    }
-
-    fn into_branch(self) -> Branch {
-        let first = match &self {
-            Self::Leaf(entries) => entries[0],
-            Self::Inner(branches) => branches[0].first,
-        };
-        Branch { first, bounds: self.bounds(), node: self }
-    }
-
-    /// Gives the upper half, if the node has had to split.
-    fn insert(&mut self, entry: Entry) -> Option<Self> {
-        match self {
-            Self::Leaf(entries) => {
-                entries.insert(entries.partition_point(|other| other.order(&entry).is_lt()), entry);
-                (entries.len() >= FANOUT).then(|| Self::Leaf(entries.split_off(FANOUT / 2)))
-            }
-            Self::Inner(branches) => {
-                let place = branch_for(branches, &entry);
-                let branch = &mut branches[place];
-                branch.bounds = branch.bounds.with(Bounds::of(entry.point));
-                let upper = branch.node.insert(entry)?;
-                branch.bounds = branch.node.bounds();
-                branches.insert(place + 1, upper.into_branch());
-                (branches.len() >= FANOUT).then(|| Self::Inner(branches.split_off(FANOUT / 2)))
-            }
+    /// Puts a row or a child into a node that has room.
+    #[inline(always)]
+    fn adopt(&mut self, id: NodeId, at: usize, member: (Entry, u32, Bounds)) {
+        for place in (at..self.node(id).len).rev() {
+            self.put(id, place + 1, self.take(id, place));
+        }
+        self.put(id, at, member);
+        self.node_mut(id).len += 1;
+        if id.0 == 0 {
+            self.leaves[member.1 as usize] = id.1;
         }
     }
 
-    fn remove(&mut self, entry: &Entry) {
-        match self {
-            Self::Leaf(entries) => _ = entries.remove(entries.partition_point(|other| other.order(entry).is_lt())),
-            Self::Inner(branches) => {
-                let place = branch_for(branches, entry);
-                let Branch { bounds, node, .. } = &mut branches[place];
-                node.remove(entry);
-                let is_on_edge = |axis: usize| {
-                    bounds.low[axis] < bounds.high[axis]
-                        && [bounds.low[axis], bounds.high[axis]].contains(&entry.point[axis])
-                };
-                if node.is_empty() {
-                    branches.remove(place);
-                } else if is_on_edge(0) || is_on_edge(1) {
-                    *bounds = node.bounds();
-                }
-            }
+    /// Moves the upper part of a full node, which has just gained this place, to a new one.
+    fn split(&mut self, id: NodeId, gained: usize) {
+        if self.node(id).parent == NONE {
+            self.levels.push(Level::default());
+            let root = self.add_node(id.0 + 1);
+            self.adopt(root, 0, (Entry::default(), id.1, Bounds::EMPTY));
+        }
+        let Some((parent, at)) = self.parent(id) else { return };
+        // Rows that come in order would otherwise leave every node half empty.
+        let (upper, kept) = (self.add_node(id.0), if gained + 1 == FANOUT { FANOUT - 3 } else { FANOUT / 2 });
+        (kept..FANOUT).for_each(|place| self.adopt(upper, place - kept, self.take(id, place)));
+        self.node_mut(id).len = kept;
+        let lower_bounds = self.bounds(id);
+        self.children_mut(parent).set_bounds(at, lower_bounds);
+        self.adopt(parent, at + 1, (self.node(upper).get(0), upper.1, self.bounds(upper)));
+        if self.node(parent).len == FANOUT {
+            self.split(parent, at + 1);
+        }
+    }
+
+    pub fn insert(&mut self, entry: Entry) {
+        if self.leaves.len() <= entry.row as usize {
+            self.leaves.resize(entry.row as usize + 1, NONE);
+        }
+        let mut leaf = self.covering(&entry, &entry);
+        while leaf.0 > 0 {
+            leaf = (leaf.0 - 1, self.children(leaf).numbers[self.node(leaf).rank(1, &entry)]);
+        }
+        let (at, mut id) = (self.node((0, leaf.1)).rank(0, &entry), leaf);
+        self.adopt((0, leaf.1), at, (entry, entry.row, Bounds::EMPTY));
+        while let Some((parent, place)) = self.parent(id)
+            && let old = self.children(parent).bounds(place)
+            && let new = old.with(Bounds::of(entry.point))
+            && new != old
+        {
+            self.children_mut(parent).set_bounds(place, new);
+            id = parent;
+        }
+        if self.node(leaf).len == FANOUT {
+            self.split(leaf, at);
+        }
+        self.latest = self.leaves[entry.row as usize];
+    }
+
+    /// Closes the gap that a row or a child leaves.
+    #[inline(always)]
+    fn close(&mut self, id: NodeId, at: usize) {
+        self.node_mut(id).len -= 1;
+        (at..self.node(id).len).for_each(|place| self.put(id, place, self.take(id, place + 1)));
+    }
+
+    /// Removes a row that is there.
+    pub fn remove(&mut self, row: u32) {
+        let mut id = (0, self.leaves[row as usize]);
+        self.close((0, id.1), self.node(id).place_of(row));
+        while self.node(id).len == 0 {
+            let Some((parent, at)) = self.parent(id) else {
+                return *self = Self { leaves: std::mem::take(&mut self.leaves), ..Self::default() };
+            };
+            self.levels[id.0].free.push(id.1);
+            self.close(parent, at);
+            id = parent;
+        }
+        self.latest = (1..=id.0).rfold(id.1, |number, height| self.children((height, number)).numbers[0]);
+        while let Some((parent, at)) = self.parent(id)
+            && let new = self.bounds(id)
+            && new != self.children(parent).bounds(at)
+        {
+            self.children_mut(parent).set_bounds(at, new);
+            id = parent;
         }
     }
 
     /// Says whether the search may go on after this node.
-    fn search(&self, search: &mut Search) -> bool {
-        match self {
-            Self::Leaf(entries) => {
-                for entry in entries {
-                    if (entry.key == search.from.key) & search.wanted.meets(&Bounds::of(entry.point))
-                        && entry.order(&search.from).is_ge()
-                    {
-                        search.found.push(entry.row);
-                        if search.found.len() == search.batch {
-                            search.from = Entry { row: entry.row + 1, ..*entry };
-                            return false;
-                        }
-                    }
-                }
-                true
+    fn search(&self, mut id: NodeId, search: &mut Search) -> bool {
+        let goes_on = search.batch > FIRST_BATCH;
+        while id.0 > 0 {
+            let (node, children) = (self.node(id), self.children(id));
+            let done = if goes_on { node.rank(1, &search.from) } else { 0 };
+            let candidates = children.candidates(node, search.from.key, &search.wanted) >> done << done;
+            // Where the way is the last search's, the processor can go ahead without waiting for the test.
+            let usual = &mut search.way[id.0 % FANOUT];
+            if candidates != 1 << *usual {
+                *usual = candidates.checked_ilog2().unwrap_or(0);
+                return places(candidates).all(|at| self.search((id.0 - 1, children.numbers[at]), search));
             }
-            Self::Inner(branches) => {
-                // A branch holds the keys from its first entry's to the next branch's.
-                let key = search.from.key;
-                let start = match search.batch {
-                    FIRST_BATCH => branches[1..].iter().take_while(|branch| branch.first.key < key).count(),
-                    _ => branch_for(branches, &search.from),
-                };
-                for (place, branch) in branches.iter().enumerate().skip(start) {
-                    if place > 0 && branch.first.key > key {
-                        break;
-                    }
-                    if branch.bounds.meets(&search.wanted) && !branch.node.search(search) {
-                        return false;
-                    }
+            id = (id.0 - 1, children.numbers[*usual as usize % FANOUT]);
+        }
+        let node = self.node((0, id.1));
+        for entry in places(node.within(&search.wanted)).map(|at| node.get(at)) {
+            if entry.key == search.from.key && !(goes_on && entry.is_before(&search.from)) {
+                search.found.push(entry.row);
+                if search.found.len() == search.batch {
+                    search.from = Entry { row: entry.row + 1, ..entry };
+                    return false;
                 }
-                true
             }
         }
+        true
     }
 }
 
@@ -178,52 +251,33 @@ impl Node {
 pub(super) struct Search {
     wanted: Bounds,
     from: Entry,
-    /// The rest of the batch, the next row last.
+    /// The batch, and how many of its rows have been given out.
     found: Vec<u32>,
+    given: usize,
     batch: usize,
     is_over: bool,
+    /// For each height, the place of the child that was last gone into.
+    way: [u32; FANOUT],
 }
 
 impl Search {
+    #[inline]
     pub fn start(&mut self, key: i64, wanted: Bounds) {
-        self.found.clear();
-        (self.wanted, self.from, self.batch, self.is_over) =
-            (wanted, Entry { key, point: wanted.low, row: 0 }, FIRST_BATCH / 2, false);
+        (self.wanted, self.from) = (wanted, Entry { key, point: wanted.low, row: 0 });
+        (self.given, self.batch, self.is_over) = (self.found.len(), FIRST_BATCH / 2, false);
     }
 
     /// The next row. It may have been removed since the search began.
+    #[inline]
     pub fn next(&mut self, tree: &Tree) -> Option<u32> {
-        if self.found.is_empty() && !self.is_over {
-            self.batch = (2 * self.batch).min(256);
-            self.is_over = tree.0.search(self);
-            self.found.reverse();
+        if self.given >= self.found.len() && !self.is_over {
+            self.found.clear();
+            (self.given, self.batch) = (0, (2 * self.batch).min(256));
+            let last = Entry { point: self.wanted.high, row: u32::MAX, ..self.from };
+            self.is_over = tree.search(tree.covering(&self.from, &last), self);
         }
-        self.found.pop()
-    }
-}
-
-pub(super) struct Tree(Node);
-
-impl Default for Tree {
-    fn default() -> Self {
-        Self(Node::Leaf(Vec::new()))
-    }
-}
-
-impl Tree {
-    pub fn insert(&mut self, entry: Entry) {
-        if let Some(upper) = self.0.insert(entry) {
-            let lower = std::mem::take(self).0;
-            self.0 = Node::Inner(vec![lower.into_branch(), upper.into_branch()]);
-        }
-    }
-
-    /// Removes an entry that is there.
-    pub fn remove(&mut self, entry: &Entry) {
-        self.0.remove(entry);
-        if self.0.is_empty() {
-            *self = Self::default();
-        }
+        self.given += 1;
+        self.found.get(self.given - 1).copied()
     }
 }
 
@@ -233,26 +287,32 @@ mod tests {
 
     #[test]
     fn a_search_finds_what_a_scan_finds() {
-        let (mut random, mut tree, mut all) = (fastrand::Rng::with_seed(1), Tree::default(), Vec::<Entry>::new());
-        for row in 0..12_000 {
-            let mut point = || [random.u64(..300), random.u64(..300)];
-            let (low, size, entry) = (point(), point(), Entry { key: i64::from(row % 3), point: point(), row });
-            if !all.is_empty() && random.u32(..12_000) < row {
-                tree.remove(&all.swap_remove(random.usize(..all.len())));
-            } else {
-                tree.insert(entry);
-                all.push(entry);
-            }
-            if row % 20 == 0 {
-                let (wanted, mut search) =
-                    (Bounds { low, high: [low[0] + size[0], low[1] + size[1]] }, Search::default());
-                search.start(entry.key, wanted);
-                let mut found: Vec<_> = std::iter::from_fn(|| search.next(&tree)).collect();
-                let fits = |it: &&Entry| it.key == entry.key && wanted.meets(&Bounds::of(it.point));
-                let mut expected: Vec<_> = all.iter().filter(fits).map(|it| it.row).collect();
-                found.sort_unstable();
-                expected.sort_unstable();
-                assert_eq!(found, expected);
+        for (seed, keys, side) in [(1, 3, 300), (2, 1, 20), (3, 2000, 300), (4, 1, 5000)] {
+            let (mut random, mut tree, mut all) =
+                (fastrand::Rng::with_seed(seed), Tree::default(), Vec::<Entry>::new());
+            for row in 0..24_000 {
+                let key = random.i64(0..keys) - 1;
+                let mut point = |from: i32| [0; 2].map(|_| f64::from(random.i32(from..from + side)));
+                let (low, size, entry) = (point(-side / 3), point(0), Entry { key, point: point(-side / 3), row });
+                // The tree grows, empties and grows again.
+                if !all.is_empty() && random.u32(..9000) < row % 12_000 {
+                    tree.remove(all.swap_remove(random.usize(..all.len())).row);
+                } else {
+                    tree.insert(entry);
+                    all.push(entry);
+                }
+                if row % 20 < 2 {
+                    let (low, scale) = if row % 2 == 0 { (low, 1.0) } else { (entry.point.map(|x| x - 2.0), 0.03) };
+                    let wanted = Bounds { low, high: [0, 1].map(|axis| low[axis] + scale * size[axis]) };
+                    let mut search = Search::default();
+                    search.start(key, wanted);
+                    let mut found: Vec<_> = std::iter::from_fn(|| search.next(&tree)).collect();
+                    let fits = |it: &&Entry| it.key == key && wanted.with(Bounds::of(it.point)) == wanted;
+                    let mut expected: Vec<_> = all.iter().filter(fits).map(|it| it.row).collect();
+                    found.sort_unstable();
+                    expected.sort_unstable();
+                    assert_eq!(found, expected);
+                }
             }
         }
     }

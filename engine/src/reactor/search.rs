@@ -8,6 +8,7 @@ use std::rc::Rc;
 
 use language::ir::{Expr, ExprKind, PatternKind};
 
+use super::bounds::float;
 use super::outline::Outline;
 use super::plan::{Level, Plan, Probe};
 use super::range_index::{Bounds, Search};
@@ -253,26 +254,26 @@ impl Join<'_, '_, '_> {
             return Some(Walk::Chain(Schema::links(chain), if key.is_empty() { store.end_of_scan(chain) } else { 0 }));
         }
         let tree = store.schema.trees.iter().find(|(index, _)| *index == level.index)?.1.clone();
-        let operands = level.constraints.iter().flat_map(|(_, constraint)| &constraint.operands);
-        let operands: Vec<_> = operands.map(|operand| code.expression(operand)).collect::<Option<_>>()?;
-        let (search, parts) = (Rc::new(RefCell::new(Search::default())), key.len());
-        let on_axis = |(column, constraint): &(usize, super::bounds::Constraint)| {
-            (usize::from(level.index.ranges[0] != *column), store.layout.tags[*column], constraint.clone())
-        };
-        let (constraints, state): (Vec<_>, _) = (level.constraints.iter().map(on_axis).collect(), search.clone());
+        let mut ends = [0, 1].map(|axis| [Bounds::ALL.low[axis], Bounds::ALL.high[axis]].map(float));
+        for (column, constraint) in &level.constraints {
+            let axis = usize::from(level.index.ranges[0] != *column);
+            constraint.write_narrowing(code, store.layout.tags[*column], &mut ends[axis])?;
+        }
+        if level.index.ranges.len() == 1 {
+            // Every row lies at 0 on the unused axis, and a closed box lets the search start low in the tree.
+            ends[1] = [float(0.0); 2];
+        }
+        let search = Rc::new(RefCell::new(Search::default()));
+        let state = search.clone();
         let next = Rc::new(move |runtime: &crate::vm::Runtime| {
             let (index, search) = (tree.borrow(), &mut *state.borrow_mut());
             let mut rows = std::iter::from_fn(|| search.next(&index.tree)).map(|number| index.row(runtime, number));
             rows.find(|row| runtime.memory.half(*row) != DEAD).unwrap_or(0)
         });
-        let (arguments, first) = ([key, &code.all_boxed(&operands)].concat(), next.clone());
+        let (arguments, first) = ([ends.as_flattened(), key].concat(), next.clone());
         let [_, found] = code.host(&arguments, move |context, arguments| {
-            let (mut wanted, mut operands) =
-                (Bounds { low: [0; 2], high: [u64::MAX; 2] }, Cell::all(&arguments[parts..]));
-            constraints
-                .iter()
-                .for_each(|(axis, tag, constraint)| constraint.narrow(&mut wanted, *axis, *tag, &mut operands));
-            search.borrow_mut().start(combine(arguments[..parts].iter().copied()), wanted);
+            let [low, high] = [[0, 2], [1, 3]].map(|places| places.map(|at| f64::from_bits(arguments[at] as u64)));
+            search.borrow_mut().start(combine(arguments[4..].iter().copied()), Bounds { low, high });
             Ok(Cell::int(first(context)))
         });
         code.set(row, found);

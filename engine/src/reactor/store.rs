@@ -84,13 +84,24 @@ pub(super) struct RangeIndex {
 
 impl RangeIndex {
     fn entry(&self, runtime: &Runtime, row: i64) -> Entry {
-        let mut point = [0; 2];
+        let mut point = [0.0; 2];
         point
             .iter_mut()
             .zip(&self.axes)
             .for_each(|(it, (offset, tag))| *it = coordinate(*tag, runtime.get(row + offset)));
-        let number = (row as u32 - runtime.get(self.header + ROWS) as u32) / self.stride as u32;
-        Entry { key: combine(self.key.iter().map(|offset| runtime.get(row + offset))), point, row: number }
+        let key = combine(self.key.iter().map(|offset| runtime.get(row + offset)));
+        Entry { key, point, row: self.number(runtime, row) }
+    }
+
+    fn number(&self, runtime: &Runtime, row: i64) -> u32 {
+        (row as u32 - runtime.get(self.header + ROWS) as u32) / self.stride as u32
+    }
+
+    /// Adds many rows, in the tree's own order, which is several times as fast.
+    fn insert_all(&mut self, runtime: &Runtime, rows: impl Iterator<Item = i64>) {
+        let mut entries: Vec<_> = rows.map(|row| self.entry(runtime, row)).collect();
+        entries.sort_unstable_by(Entry::order);
+        entries.into_iter().for_each(|entry| self.tree.insert(entry));
     }
 
     pub fn insert(&mut self, runtime: &Runtime, row: i64) {
@@ -98,7 +109,7 @@ impl RangeIndex {
     }
 
     pub fn remove(&mut self, runtime: &Runtime, row: i64) {
-        self.tree.remove(&self.entry(runtime, row));
+        self.tree.remove(self.number(runtime, row));
     }
 
     pub fn row(&self, runtime: &Runtime, number: u32) -> i64 {
@@ -262,8 +273,12 @@ impl Store {
         for row in self.extent(context) {
             match context.memory.half(row) {
                 DEAD => self.release(context, row),
-                _ => self.link(context, row, is_new),
+                _ => self.link(context, row),
             }
+        }
+        for (_, tree) in self.schema.trees.iter().filter(|_| is_new) {
+            let live = self.extent(context).filter(|row| context.memory.half(*row) != DEAD);
+            tree.borrow_mut().insert_all(context, live);
         }
         Ok(())
     }
@@ -308,7 +323,7 @@ impl Store {
         runtime.set(self.header + FREE, row);
     }
 
-    fn link(&self, runtime: &mut Runtime, row: i64, in_trees: bool) {
+    fn link(&self, runtime: &mut Runtime, row: i64) {
         for (chain, (key, _)) in self.schema.chains.iter().enumerate() {
             let links = Schema::links(chain);
             let before = match key.is_empty() {
@@ -323,7 +338,6 @@ impl Store {
             runtime.memory.set_half(before, row);
             runtime.memory.set_half(next + links + BACK, row + links);
         }
-        self.schema.trees.iter().filter(|_| in_trees).for_each(|(_, tree)| tree.borrow_mut().insert(runtime, row));
     }
 
     /// Adds a row, and gives its number. After a fault nothing has changed.
@@ -343,7 +357,8 @@ impl Store {
         }
         context.set(row, state);
         fields.iter().chain(&keys).zip(0..).for_each(|(word, at)| context.set(row + self.schema.field(at), *word));
-        self.link(context, row, true);
+        self.link(context, row);
+        self.schema.trees.iter().for_each(|(_, tree)| tree.borrow_mut().insert(context, row));
         context.set(header + LEN, len as i64 + 1);
         self.is_used = true;
         Ok(((row - self.row(context, 0)) / self.schema.stride()) as u32)

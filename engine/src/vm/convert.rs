@@ -1,11 +1,9 @@
 //! Between boxed values and values in memory. A list comes in as a header around its boxed twin, and is laid out only
 //! if it is read enough.
 
-use std::rc::Rc;
-
 use foldhash::HashMap;
 use language::ir::Span;
-use language::value::{Column, List, Text, Value, mix, with_stack};
+use language::value::{Column, List, Table, Text, Value, mix, with_stack};
 use smallvec::SmallVec;
 
 use super::object::*;
@@ -17,7 +15,6 @@ const HEAVY: u64 = 256;
 /// A longer text or list keeps the boxed value that was made of it.
 const LONG: usize = 64;
 const RECENT_TEXTS: usize = 512;
-const RECENT_DICTIONARIES: usize = 8;
 
 /// Boxed values share their contents, so only the outside of a large one counts.
 fn own_bytes(value: &Value) -> usize {
@@ -75,6 +72,9 @@ impl Runtime {
             return value.clone();
         }
         let mut build = || {
+            if let Some(column) = self.column_of_numbers(cell, cells) {
+                return Value::List(List::from_table(Table::new(length as usize, [column])));
+            }
             let parts = (0..length).map(|place| match self.cell(cells + CELL * place) {
                 Cell { tag: INT, word } => Value::Int(word),
                 part => self.export_shared(part, known),
@@ -86,6 +86,17 @@ impl Runtime {
             known.get_or_insert_default().insert(cell.word, value.clone());
         }
         value
+    }
+
+    /// The elements of a long list of Ints or of Floats, which take half the room when they are not boxed.
+    fn column_of_numbers(&self, list: Cell, cells: i64) -> Option<Column> {
+        let elements =
+            (list.tag == LIST && self.length(list) > LONG / 2).then(|| self.cells(cells, self.length(list)))?;
+        match self.get(cells) {
+            tag if !matches!(tag, INT | FLOAT) || elements.clone().any(|element| element.tag != tag) => None,
+            INT => Some(Column::Int(elements.map(|element| element.word).collect())),
+            _ => Some(Column::Float(elements.map(Cell::float).collect())),
+        }
     }
 
     pub fn export_list(&mut self, list: i64) -> List {
@@ -161,58 +172,5 @@ impl Context<'_> {
         self.set(object + LENGTH, length.min(u32::MAX as usize) as i64);
         self.set(object + TWIN, twin);
         Ok(Cell::new(tag_of(value.type_of()), object))
-    }
-
-    #[inline]
-    pub fn import_cell(&mut self, column: &Column, row: usize) -> Outcome<Cell> {
-        match column {
-            Column::Int(numbers) => Ok(Cell::int(numbers[row])),
-            Column::Float(numbers) => Ok(Cell::new(FLOAT, numbers[row].to_bits() as i64)),
-            Column::Coded(codes, dictionary) => self.import(&dictionary[codes[row] as usize]),
-            Column::Same(value) => self.import(value),
-            Column::Any(values) => self.import(&values[row]),
-        }
-    }
-
-    /// Calls `put` with each of these rows' place among them, and its value.
-    #[inline]
-    pub fn import_column(
-        &mut self,
-        column: &Column,
-        rows: std::ops::Range<usize>,
-        mut put: impl FnMut(&mut Runtime, i64, Cell),
-    ) -> Outcome<()> {
-        match column {
-            Column::Int(numbers) => numbers[rows].iter().zip(0..).for_each(|(n, at)| put(self, at, Cell::int(*n))),
-            Column::Same(value) => {
-                let cell = self.import(value)?;
-                (0..rows.len() as i64).for_each(|at| put(self, at, cell));
-            }
-            Column::Coded(codes, dictionary) if dictionary.len() < rows.len() => {
-                let cells = dictionary.iter().map(|entry| self.import(entry)).collect::<Outcome<Vec<_>>>()?;
-                codes[rows].iter().zip(0..).for_each(|(code, at)| put(self, at, cells[*code as usize]));
-            }
-            Column::Coded(codes, dictionary) if dictionary.len() <= codes.len() / 2 => {
-                let known = self.dictionaries.iter().position(|(known, _)| Rc::ptr_eq(known, dictionary));
-                let fresh = || (dictionary.clone(), vec![0; dictionary.len()]);
-                let (entries, mut words) = known.map_or_else(fresh, |place| self.dictionaries.remove(place));
-                let tag = tag_of(entries[0].type_of());
-                for (code, at) in codes[rows].iter().map(|code| *code as usize).zip(0..) {
-                    let cell =
-                        if words[code] == 0 { self.import(&entries[code])? } else { Cell::new(tag, words[code]) };
-                    words[code] = if cell.is_pointer() { 0 } else { cell.word };
-                    put(self, at, cell);
-                }
-                self.dictionaries.truncate(RECENT_DICTIONARIES - 1);
-                self.dictionaries.insert(0, (entries, words));
-            }
-            _ => {
-                for (row, at) in rows.zip(0..) {
-                    let cell = self.import_cell(column, row)?;
-                    put(self, at, cell);
-                }
-            }
-        }
-        Ok(())
     }
 }

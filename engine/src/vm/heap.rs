@@ -14,6 +14,7 @@ use crate::fault::{Fault, Outcome};
 pub(crate) const MAGIC: i64 = 0x7ff7_5a3c << 32;
 const PAGE: usize = 16 << 10;
 const GRANULE: usize = 16;
+const STRETCH: usize = 256;
 const CLASSES: [usize; 18] = [16, 32, 48, 64, 80, 96, 128, 160, 192, 256, 384, 512, 768, 1024, 1360, 2048, 2720, 4096];
 /// So many bytes are allocated between two collections, or rather more than are alive if that is more.
 const NURSERY: usize = 1 << 20;
@@ -172,19 +173,26 @@ impl Runtime {
             return Ok(());
         }
         let (base, top) = (self.get(address::BASE), self.get(address::TOP));
-        let Self { heap, memory, pinned, queues, .. } = self;
+        let Self { heap, memory, pinned, queues, dictionaries, .. } = self;
         heap.marks.clear();
         heap.marks.resize(heap.pages.len() * PAGE / GRANULE / 64, 0);
         (heap.live, heap.fresh) = (8 * queues.iter().map(|queue| queue.words.len()).sum::<usize>(), 0);
         let shadow = memory.words(address::SHADOW_STACK, (frame as u32 as usize - address::SHADOW_STACK as usize) / 8);
         let stack = memory.words(base, (top - base) as usize / 8).chain([base]);
-        let roots =
-            pinned.iter().chain(queues.iter().flat_map(|queue| &queue.words)).copied().chain(shadow).chain(stack);
+        let held = queues.iter().flat_map(|queue| &queue.words).chain(dictionaries.iter().flat_map(|it| &it.1));
+        let roots = pinned.iter().chain(held).copied().chain(shadow).chain(stack);
         let is_pointer = |word: &i64| word >> 32 == MAGIC >> 32;
         let mut unscanned: Vec<_> = roots.filter(is_pointer).filter_map(|word| heap.mark(word)).collect();
         while let Some((start, size)) = unscanned.pop() {
-            for word in memory.words(pointer(start), size / 8).filter(is_pointer) {
-                unscanned.extend(heap.mark(word));
+            // Long runs of numbers are passed over a stretch at a time.
+            for stretch in memory.slice(pointer(start), size).chunks(STRETCH) {
+                let is_magic = |half: &[u8; 4]| i32::from_le_bytes(*half) == (MAGIC >> 32) as i32;
+                let whole = stretch.as_array::<STRETCH>();
+                if whole.is_none_or(|all| all.as_chunks().0.iter().fold(false, |any, half| any | is_magic(half))) {
+                    for word in stretch.as_chunks().0.iter().map(|word| i64::from_le_bytes(*word)).filter(is_pointer) {
+                        unscanned.extend(heap.mark(word));
+                    }
+                }
             }
         }
         heap.sweep();

@@ -203,6 +203,22 @@ impl Context<'_> {
         self.concat(start, right)
     }
 
+    /// `list @ [last]`, where the cell after the list is not free.
+    pub fn append(&mut self, list: i64, last: Cell) -> Outcome<i64> {
+        let (length, data) = (self.list_length(list), self.get(list + DATA));
+        if data == 0 || length >= SHORT || self.get(data + CELL * length as i64) == EDGE {
+            let last = self.list_of(&[last])?;
+            return self.concat(list, last);
+        }
+        // Another list has taken that cell, as happens wherever a search branches.
+        let longer = self.new_list(0, length + 1, 1 + length / 8)?;
+        let (copy, bound) = (self.get(longer + DATA), summary::include(self.get(list + SUMMARY), self.summary(last)));
+        self.memory.copy(data, copy, CELL as usize * length);
+        self.set_cell(copy + CELL * length as i64, last);
+        self.set(longer + SUMMARY, bound);
+        Ok(longer)
+    }
+
     /// Joins two lists under a header that no one else has.
     pub fn concat(&mut self, left: i64, right: i64) -> Outcome<i64> {
         let (first, second) = (self.list_length(left), self.list_length(right));

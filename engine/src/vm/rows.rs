@@ -181,22 +181,8 @@ impl Runtime {
         }
         let mut columns: Vec<_> = layout.shape.tag.iter().map(|tag| Column::Same(Value::Symbol(tag.clone()))).collect();
         for (&tag, offset) in layout.tags.iter().zip((0..).step_by(8)) {
-            let words: Vec<i64> = rows.iter().map(|row| self.get(i64::from(*row) + offset)).collect();
-            columns.push(match tag {
-                INT => Column::Int(words),
-                FLOAT => Column::Float(words.into_iter().map(|word| f64::from_bits(word as u64)).collect()),
-                BOOL | STRING | SYMBOL => {
-                    let (mut codes, mut dictionary) = (HashMap::default(), Vec::new());
-                    let code = |word: i64| {
-                        *codes.entry(word).or_insert_with(|| {
-                            dictionary.push(self.export(Cell::new(tag, word)));
-                            dictionary.len() as u32 - 1
-                        })
-                    };
-                    Column::Coded(words.into_iter().map(code).collect(), Rc::new(dictionary))
-                }
-                _ => Column::Any(words.into_iter().map(|word| self.export(Cell::new(tag, word))).collect()),
-            });
+            let words = rows.iter().map(|row| self.get(i64::from(*row) + offset)).collect();
+            columns.push(self.export_column(tag, words));
         }
         batch.add_group(Group { shape: layout.shape.clone(), table: Table::new(rows.len(), columns) });
     }

@@ -133,6 +133,16 @@ fn no_rule_starves() {
 }
 
 #[test]
+fn giving_each_role_a_chance_costs_little_where_most_roles_search_in_vain() {
+    let text = "let turn(a, b, c, d, x, y) = (c - a) * (y - b) - (d - b) * (x - a) in
+        < (replace P:a:b, P:c:d, P:e:f, P:x:y by P:a:b, P:c:d, P:e:f
+             if turn(a, b, c, d, x, y) > 0 && turn(c, d, e, f, x, y) > 0 && turn(e, f, a, b, x, y) > 0),
+          for i in 1..100_000 yield P:hash(i) mod 100_000_000:hash(-i) mod 100_000_000 >";
+    let (_, work) = outcome(text);
+    assert!(work < 150_000_000, "{work}");
+}
+
+#[test]
 fn a_reaction_that_changes_nothing_does_not_count() {
     assert_eq!(outcome("< (replace a:b by b:a), 1:1 >").0, "1:1");
     assert_eq!(outcome("< (replace x::Float by x * 1.0), 2.5 >").0, "2.5");

@@ -169,6 +169,22 @@ fn lists_and_strings_agree_with_the_reference_however_they_are_stored() {
 
 /// There are enough molecules for range indexes. The pairs that are left are checked by a plain loop.
 #[test]
+fn short_tuples_and_lists_agree_with_the_reference_whether_or_not_they_are_alike() {
+    let rules = "(replace-one <?w> by Seen:[for K:k:a in w yield k:sort(a)])";
+    let gather = "(replace K:k:a, K:k:b by K:k:a @ b)";
+    let rows = [
+        r#"K:("a long name " + pick(i, 3):pick(-i, 2) / 2.0):[i]"#,
+        "K:(pick(i, 25):true):[Red, i / 2.0]",
+        "K:[pick(i, 30)]:(if i == 37 then [i, i] else [i])",
+        r#"K:(if i mod 20 == 0 then "1" else 1):[for j in 1..40 yield j * 0.5]"#,
+        "K:(pick(i, 20):(if i == 9 then -0.0 else 0.0)):[str(i)]",
+    ];
+    for row in rows {
+        check_all(&[(&format!("< {rules}, < {gather}, for i in 1..40 yield {row} > >"), true)]);
+    }
+}
+
+#[test]
 fn a_range_index_misses_no_pair() {
     let conditions = [
         "abs(x - u) < 9 && abs(y - v) <= 9",

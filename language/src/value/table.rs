@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::{Traits, Value};
+use super::{Traits, Type, Value};
 
 #[derive(Clone, Debug)]
 pub enum Column {
@@ -12,6 +12,9 @@ pub enum Column {
     Coded(Vec<u32>, Rc<Vec<Value>>),
     /// One value in every row.
     Same(Value),
+    /// Tuples, or lists, that all have the same length, with a column of numbers or texts for each position. None holds
+    /// a NaN or `-0.0`.
+    Nested(Type, Vec<Rc<Column>>),
     Any(Vec<Value>),
 }
 
@@ -23,11 +26,18 @@ impl Column {
             Self::Float(numbers) => Value::Float(numbers[row]),
             Self::Coded(codes, dictionary) => dictionary[codes[row] as usize].clone(),
             Self::Same(value) => value.clone(),
+            Self::Nested(kind, parts) => Self::assemble(*kind, parts, row),
             Self::Any(values) => values[row].clone(),
         }
     }
 
-    fn traits(&self, rows: usize) -> Traits {
+    fn assemble(kind: Type, parts: &[Rc<Column>], row: usize) -> Value {
+        let parts = parts.iter().map(|part| part.get(row));
+        if kind == Type::Tuple { Value::tuple(parts) } else { Value::list(parts) }
+    }
+
+    /// Of all its cells. The weight of texts is an estimate.
+    pub fn traits(&self, rows: usize) -> Traits {
         let each = |traits: Traits, among: usize| {
             let mut traits = traits;
             traits.weight = (traits.weight / among.max(1) as u64).saturating_mul(rows as u64);
@@ -40,6 +50,11 @@ impl Column {
             }
             Self::Coded(_, dictionary) => each(Traits::of(dictionary), dictionary.len()),
             Self::Same(value) => each(value.traits(), 1),
+            Self::Nested(_, parts) => {
+                let mut all = parts.iter().fold(Traits::scalars(rows), |all, part| all.beside(part.traits(rows)));
+                all.depth = 1;
+                all
+            }
             Self::Any(values) => Traits::of(values),
         }
     }

@@ -41,6 +41,8 @@ impl Run {
     pub fn run(self) -> Result {
         self.report.check()?;
         let mut draft = self.program.draft(false)?;
+        // The engine's heap is not the allocator's, so it can use the inputs' memory only once that is given back.
+        mimalloc::collect(true);
         if self.trace {
             trace(&mut draft);
         }
