@@ -11,6 +11,7 @@ mod expression;
 mod items;
 mod operation;
 mod pattern;
+mod projection;
 mod sequence;
 mod slice;
 mod types;

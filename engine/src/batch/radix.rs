@@ -57,6 +57,12 @@ impl Order {
         !self.ties.is_empty()
     }
 
+    /// The rows that the keys so far do not tell apart.
+    pub fn tied_rows(&mut self) -> Vec<u32> {
+        self.sort();
+        self.ties.iter().flat_map(|run| &self.words[run.clone()]).map(|word| *word as u32).collect()
+    }
+
     /// Tells tied rows apart by a key, which has an entry for each row.
     pub fn refine(&mut self, keys: &[i64]) {
         let (least, greatest) = keys.iter().fold((i64::MAX, i64::MIN), |(low, high), n| (low.min(*n), high.max(*n)));

@@ -52,7 +52,13 @@ fn refine(order: &mut Order, column: &Column) {
             order.refine(&Vec::from_iter(codes.iter().map(|code| ranks[*code as usize])));
         }
         Column::Nested(_, parts) => parts.iter().for_each(|part| refine(order, part)),
-        Column::Any(values) => order.refine(&ranks(values)),
+        // Boxed values are slow to compare, so only the rows that need it are ranked.
+        Column::Any(values) => {
+            let (tied, mut keys) = (order.tied_rows(), vec![0; values.len()]);
+            let ranks = ranks(&Vec::from_iter(tied.iter().map(|row| values[*row as usize].clone())));
+            tied.into_iter().zip(ranks).for_each(|(row, rank)| keys[row as usize] = rank);
+            order.refine(&keys);
+        }
         Column::Same(_) => unreachable!("only a tag is the same in every row"),
     }
 }

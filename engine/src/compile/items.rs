@@ -94,6 +94,7 @@ impl Compiler<'_, '_> {
 
     pub fn item(&mut self, item: &Item, sink: &mut Sink) -> Option<()> {
         match item {
+            Item::For { .. } if matches!(sink, Sink::Solution(_)) && self.projection(item).is_some() => Some(()),
             Item::One(expr) => self.outcomes(expr, &mut |this, leaf| {
                 let value = this.expression(leaf)?;
                 this.put(&value, sink);

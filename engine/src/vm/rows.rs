@@ -233,6 +233,14 @@ impl Runtime {
         if solution.bytes > self.memory_cap { Err(Fault::out_of_memory()) } else { Ok(solution) }
     }
 
+    pub fn add_to_solution(&mut self, molecules: Batch) -> Outcome<()> {
+        let mut solution = self.gather_solution()?;
+        solution.bytes += 16 * molecules.len();
+        solution.columns.append(molecules);
+        self.rows.unfinished.push(solution);
+        Ok(())
+    }
+
     pub fn drop_solution(&mut self) {
         let solution = self.rows.unfinished.pop().expect("a solution is being built");
         self.set(TOP, self.get(BASE) + solution.start);

@@ -143,6 +143,39 @@ fn giving_each_role_a_chance_costs_little_where_most_roles_search_in_vain() {
 }
 
 #[test]
+fn an_input_gives_the_same_molecules_and_work_whether_it_lies_in_columns_or_in_boxes() {
+    use language::value::{Column, List, Table};
+    let names = Column::Coded(
+        (0..60).map(|row| row % 2).collect(),
+        vec![Value::string("a"), Value::string("a long name")].into(),
+    );
+    let columns = [names, Column::Int((0..60).map(|row| row % 7).collect()), Column::Float(vec![0.5; 60])];
+    let in_columns = List::from_table(Table::new(60, columns));
+    let loops = [
+        "s:n:x in rows yield K:s:[n, x]",
+        r#"s:n:_ in rows yield K:(s:n):1:"one":n"#,
+        "s:n:x in rows yield n:s",
+        "_:n:n in rows yield K:n",
+        "s:3:x in rows yield K:s:x",
+        "s:n in rows yield K:s:n",
+        "s:n:x in rows yield K:s:n + 1",
+    ];
+    for each in loops {
+        let text = format!(
+            "input rows(s::String, n::Int, x::Float) in < (replace-one Go by < 1:2, for {each}, K:0, for {each} >), Go >"
+        );
+        let [flat, boxed] = [in_columns.clone(), in_columns.to_vec().into()].map(|rows| {
+            let machine = machine(&text);
+            machine.set_constant(0, Value::List(rows));
+            let mut reactor = reactor(&machine, 1, Options::default());
+            assert_eq!(run_out(&mut reactor), Stop::Inert);
+            fingerprint(reactor)
+        });
+        assert!(flat == boxed, "{each}");
+    }
+}
+
+#[test]
 fn a_reaction_that_changes_nothing_does_not_count() {
     assert_eq!(outcome("< (replace a:b by b:a), 1:1 >").0, "1:1");
     assert_eq!(outcome("< (replace x::Float by x * 1.0), 2.5 >").0, "2.5");
