@@ -15,6 +15,8 @@ use crate::{Durability, Error, sync};
 
 /// Records are seldom read after the start, so the cache need only serve writes.
 const CACHE_BYTES: u64 = 1 << 20;
+/// A write reads the page that it lands on, with that page's other records.
+const PAGE_BYTES: u64 = 16 << 10;
 /// A database smaller than this is not worth rewriting.
 const SMALL_BYTES: u64 = 4 << 20;
 /// sled's threads hold its lock for a moment after it is dropped.
@@ -97,6 +99,7 @@ impl Database {
     /// Returns once the batch would survive a power failure.
     pub fn write(&mut self, changes: Changes) -> Result<(), Error> {
         let (mut sled, mut batch) = (self.take_open()?, sled::Batch::default());
+        sled.cached_bytes += PAGE_BYTES;
         for (key, value) in changes {
             sled.cached_bytes += value.as_ref().map_or(0, Vec::len) as u64;
             self.live.note(&key, value.as_deref());
@@ -146,7 +149,7 @@ struct SyncedDb {
     pages: PathBuf,
     /// sled never changes a page's file once it has written it.
     synced_pages: HashSet<PathBuf>,
-    /// The values that have been read or written since the database was opened.
+    /// About how much has been read or written since the database was opened.
     cached_bytes: u64,
 }
 
@@ -174,6 +177,8 @@ impl SyncedDb {
     /// its last page, so the cache passes its limit by tens of megabytes. Opening takes time in proportion to the
     /// database's size, so a larger one is closed less often.
     fn unless_bloated(self) -> Option<Self> {
+        // Each thread would otherwise keep the last 64 pages that sled replaced on it.
+        crossbeam_epoch::pin().flush();
         let is_bloated = |log: fs::Metadata| self.cached_bytes > log.len() / 64;
         (self.cached_bytes < CACHE_BYTES || !self.log.metadata().is_ok_and(is_bloated)).then_some(self)
     }

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use protocol::tiers::FULL_MEMBERS;
 use protocol::{Native, Obstacle};
 
@@ -12,11 +12,12 @@ use super::user::User;
 
 /// A job that has stood still for this long is waiting. Its traffic is then measured for as long again.
 pub const SETTLING: Duration = Duration::from_secs(200);
+const LONGEST_WATCH: Duration = Duration::from_secs(3600);
 /// The most that a machine may send each second meanwhile, of which seals take most.
 const QUIET_BYTES: u64 = 12_000;
 /// The same for each machine of a larger grid, since every one hears the seals and tries again now and then.
 const QUIET_BYTES_EACH: u64 = 2_000;
-/// The most steps that a machine may try meanwhile.
+/// The most steps that a machine may try in each such time.
 const QUIET_STEPS: u64 = 12;
 
 /// Gives some machines limits that are near to what a job whose first buckets have `bytes` will need.
@@ -61,7 +62,7 @@ pub fn any_is_left(grid: &Grid) -> bool {
 
 /// The counts at the start of a wait.
 pub struct Wait {
-    pub since: Duration,
+    since: Duration,
     sent: Vec<u64>,
     steps: u64,
 }
@@ -76,17 +77,28 @@ impl Wait {
         Self { since: grid.now, sent, steps: steps_tried(grid) }
     }
 
+    /// The first machine that has sent too much since the wait began, and its bytes a second.
+    fn loudest(&self, grid: &Grid) -> Option<(usize, u64)> {
+        let quiet = QUIET_BYTES.max(QUIET_BYTES_EACH * grid.machines.len() as u64) * grid.workloads.len() as u64;
+        let sent = grid.network.ports.iter().zip(&self.sent).map(|(port, before)| port.sent_bytes - before);
+        sent.map(|bytes| bytes / (grid.now - self.since).as_secs()).enumerate().find(|&(_, rate)| rate > quiet)
+    }
+
+    /// Whether the wait can be judged. One try at a step with large inputs can outweigh a short time, so the mean is
+    /// then taken over a longer one.
+    pub fn is_measured(&self, grid: &Grid) -> bool {
+        grid.now >= self.since + SETTLING && (self.loudest(grid).is_none() || grid.now >= self.since + LONGEST_WATCH)
+    }
+
     /// Checks a wait through which no job has moved.
     pub fn check(&self, grid: &Grid, users: &[User]) -> Result<()> {
-        let (seconds, jobs) = ((grid.now - self.since).as_secs(), grid.workloads.len() as u64);
-        let quiet = QUIET_BYTES.max(QUIET_BYTES_EACH * grid.machines.len() as u64);
-        for (index, (port, before)) in grid.network.ports.iter().zip(&self.sent).enumerate() {
-            let rate = (port.sent_bytes - before) / seconds;
-            ensure!(rate <= quiet * jobs, "machine {index} sends {rate} bytes a second while the job waits");
+        if let Some((index, rate)) = self.loudest(grid) {
+            bail!("machine {index} sends {rate} bytes a second while the job waits");
         }
+        let (jobs, spans) = (grid.workloads.len() as u64, (grid.now - self.since).as_secs() / SETTLING.as_secs());
         let steps = steps_tried(grid) - self.steps;
         ensure!(
-            steps <= QUIET_STEPS * jobs * grid.machines.len() as u64,
+            steps <= QUIET_STEPS * spans * jobs * grid.machines.len() as u64,
             "{steps} steps are tried while the job waits"
         );
         users.iter().filter(|user| user.result.is_none()).try_for_each(|user| check_reason(grid, user))

@@ -233,14 +233,15 @@ impl Story {
             let still = self.grid.now.saturating_sub(moved_at.max(self.calm));
             if still >= SETTLING && shortages::any_is_left(&self.grid) {
                 let wait = wait.get_or_insert_with(|| Wait::begin(&self.grid));
-                if self.grid.now >= wait.since + SETTLING {
+                if wait.is_measured(&self.grid) {
                     wait.check(&self.grid, &self.users).map_err(|broken| anyhow!("{broken}: {}", self.describe()))?;
                     self.grid.census.count("waits with a true reason");
                     shortages::lift(&mut self.grid);
                     moved_at = self.grid.now;
                 }
+            } else {
+                ensure!(still < PATIENCE, "the job is stuck long after the faults stopped: {}", self.describe());
             }
-            ensure!(still < PATIENCE, "the job is stuck long after the faults stopped: {}", self.describe());
             self.proceed()?;
         }
         if self.setting == Setting::Fuzz {

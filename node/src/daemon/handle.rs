@@ -1,5 +1,6 @@
 //! How other threads reach the one that owns the node.
 
+use std::cell::Cell;
 use std::sync::mpsc::{Receiver, SyncSender, channel, sync_channel};
 use std::time::{Duration, Instant};
 
@@ -76,7 +77,17 @@ impl Handle {
         tokio::task::spawn_blocking(move || {
             let outcome = work();
             handle.tell(|host| finish(host, outcome));
+            give_memory_back();
         });
+    }
+}
+
+/// The allocator keeps a heap for each thread, and what other threads free there is returned only when this one looks.
+fn give_memory_back() {
+    thread_local!(static GIVEN_AT: Cell<Instant> = Cell::new(Instant::now()));
+    if GIVEN_AT.get().elapsed() > Duration::from_millis(250) {
+        GIVEN_AT.set(Instant::now());
+        mimalloc::collect(true);
     }
 }
 

@@ -104,7 +104,8 @@ impl Job {
         if crowded || hold.buckets.len() > MOST_BUCKETS || declines {
             return Some(Response::Refused);
         }
-        let missing = if hold.package { State::first_metas(&self.spec) } else { Vec::new() };
+        let mut missing = if hold.package { State::first_metas(&self.spec) } else { Vec::new() };
+        missing.retain(|meta| self.ledger.meta(meta.id).is_some());
         let unknown = hold.buckets.clone();
         holds.push(Holding { token, from, hold, unknown, missing, until: world.after(HOLD), flush: None });
         if self.copies.holds.last().is_some_and(|new| new.unknown.iter().any(|&id| self.meta(id).is_none())) {
@@ -178,7 +179,10 @@ impl Job {
         let Some(place) = self.copies.holds.iter().position(|holding| holding.flush == Some(token)) else { return };
         let holding = self.copies.holds.remove(place);
         let buckets = if durable { self.held_of(&holding.hold) } else { Vec::new() };
-        let package = durable && holding.hold.package && self.first_blobs().all(|blob| self.held.contains(&blob.hash));
+        // A first bucket that is spent may be swept as soon as it has come, and would then be sent again and again.
+        let is_lacking = |meta: &Meta| meta.id.is_first() && !self.held.contains(&meta.hash);
+        let has_first = !self.ledger.projection().state.live().any(is_lacking);
+        let package = durable && holding.hold.package && self.has_package() && has_first;
         if (package || !buckets.is_empty()) && self.may_keep(world, &world.me) {
             self.state_that(world, Statement::Copied { buckets: buckets.clone(), package });
         }

@@ -15,13 +15,13 @@ use crate::{Ask, Entry, FetchOutcome, Hold, Reason, Token};
 const WINDOW: usize = 16;
 /// How many members that are not known to have a blob are asked in each round.
 const GUESSES: usize = 4;
-const LONGEST_BACKOFF: Duration = pace::seconds(20);
+pub const LONGEST_BACKOFF: Duration = pace::seconds(20);
 
 #[derive(Debug, Default)]
 pub struct Fetcher {
     wants: BTreeMap<BlobHash, Want>,
     /// The inputs of each bucket that is being made again. A full disk would otherwise drop one as the next came.
-    ingredients: BTreeMap<BlobHash, Vec<BlobHash>>,
+    ingredients: BTreeMap<(BlobHash, BucketId), Vec<BlobHash>>,
     /// The inputs of checks, for the same reason, each with the time at which a check last asked for it.
     check_inputs: BTreeMap<BlobHash, Duration>,
     /// When the first and the latest round ended in vain, of those since a blob last came.
@@ -175,7 +175,7 @@ impl Job {
             .retain(|_, want| now < want.needed + pace::ANSWER || want.waiting.is_some_and(|(_, until)| now < until));
         self.fetcher.check_inputs.retain(|_, asked| now < *asked + ANSWER);
         let is_rebuilding = !self.fetcher.wants.is_empty();
-        self.fetcher.ingredients.retain(|made, _| is_rebuilding && !self.held.contains(made));
+        self.fetcher.ingredients.retain(|(made, _), _| is_rebuilding && !self.held.contains(made));
     }
 
     /// Works through a list by every means, and drops from it what has come. Returns whether it is empty.
@@ -250,7 +250,8 @@ impl Job {
                 self.ledger.entry_of(meta.id.step).and_then(|entry| Some((entry.clone(), self.ingredients(entry)?)));
             match recipe {
                 Some((entry, ingredients)) if self.threads(world) > 0 || self.lends_thread_for_checks(world) => {
-                    self.fetcher.ingredients.insert(meta.hash, ingredients.iter().map(|input| input.hash).collect());
+                    let hashes = ingredients.iter().map(|input| input.hash).collect();
+                    self.fetcher.ingredients.insert((meta.hash, meta.id), hashes);
                     match ingredients.into_iter().find(|input| !self.held.contains(&input.hash)) {
                         Some(input) => meta = input,
                         None => {

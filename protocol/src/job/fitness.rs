@@ -12,6 +12,9 @@ use crate::{Lending, Obstacle, Statement};
 /// The wait after a first setback. It doubles with each that follows, up to about two minutes.
 const FIRST_WAIT: Duration = millis(250);
 const MOST_DOUBLINGS: u32 = 9;
+/// After a shortage of its own a member goes on doubling, to about half an hour. Each try fetches the step's data again,
+/// and a change of its settings, or room that it makes, ends the wait at once.
+const MOST_DOUBLINGS_WHEN_SHORT: u32 = 13;
 /// The time in which the keeper brings in every member that might have more memory.
 const RECRUITING: Duration = seconds(10);
 
@@ -37,12 +40,12 @@ pub struct Setback {
 
 impl Setback {
     pub fn after(last: Option<&Self>, world: &mut World, obstacle: Option<Obstacle>) -> Self {
+        Self::within(MOST_DOUBLINGS, last, world, obstacle)
+    }
+
+    fn within(doublings: u32, last: Option<&Self>, world: &mut World, obstacle: Option<Obstacle>) -> Self {
         let times = last.map_or(0, |last| last.times);
-        Self {
-            obstacle,
-            until: world.after(FIRST_WAIT * (1 << times.min(MOST_DOUBLINGS))),
-            times: times.saturating_add(1),
-        }
+        Self { obstacle, until: world.after(FIRST_WAIT * (1 << times.min(doublings))), times: times.saturating_add(1) }
     }
 
     /// Whether it has come back often enough to be no passing trouble.
@@ -53,7 +56,9 @@ impl Setback {
 
 impl Fitness {
     pub fn on_setback(&mut self, world: &mut World, obstacle: Obstacle) {
-        self.setback = Some(Setback::after(self.setback.as_ref(), world, Some(obstacle)));
+        let is_shortage = matches!(obstacle, Obstacle::DiskFull(Some(_)) | Obstacle::OutOfMemory(_));
+        let doublings = if is_shortage { MOST_DOUBLINGS_WHEN_SHORT } else { MOST_DOUBLINGS };
+        self.setback = Some(Setback::within(doublings, self.setback.as_ref(), world, Some(obstacle)));
     }
 
     pub fn on_success(&mut self) {

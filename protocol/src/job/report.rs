@@ -10,7 +10,7 @@ use super::claims::Claimant;
 use crate::pace::in_millis;
 use crate::status::History;
 use crate::world::World;
-use crate::{Entry, Headway, JobState, JobStatus, StepRecord, StepUnderWay};
+use crate::{Entry, Headway, JobState, JobStatus, Obstacle, StepRecord, StepUnderWay};
 
 impl Job {
     pub fn state(&self) -> JobState {
@@ -42,7 +42,9 @@ impl Job {
         let mut traffic = projection.traffic;
         traffic.bytes = traffic.bytes.saturating_add(self.fetcher.fetched);
         let mut obstacles = projection.obstacles.clone();
-        obstacles.remove(&world.me);
+        // Once the chain has ended, a member can no longer say that its fetch has too.
+        let is_over = |obstacle: &Obstacle| self.seal.authority.last && matches!(obstacle, Obstacle::Fetching(_));
+        obstacles.retain(|peer, obstacle| *peer != world.me && !is_over(obstacle));
         obstacles.extend(self.obstacle(world).map(|obstacle| (world.me, obstacle)));
         JobStatus {
             id: self.id,

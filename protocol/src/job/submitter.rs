@@ -33,8 +33,7 @@ pub struct Submitter {
     /// Commands that wait for other members to hold the job, and since when.
     hand_overs: Vec<(Token, Duration)>,
     hand_over_at: Duration,
-    /// Since when, and until when, buckets have been reported lost.
-    lost: Option<(Duration, Duration)>,
+    lost: Option<checkpoint::Loss>,
 }
 
 impl Submitter {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use engine::{Input, Outcome, Progress, Trouble, Verdict};
-use model::{Blob, Description, Failure, Role, StepKind};
+use model::{Blob, Description, Failure, Receipt, Role, Step, StepKind};
 use protocol::{Assignment, Event, Native, StepOutcome, Token};
 
 use super::{Class, Grid, Occurrence};
@@ -95,6 +95,8 @@ pub struct Running {
     outcome: Option<Result<Outcome, Trouble>>,
     revision: u32,
     deadly: bool,
+    /// What a native step is run with, in place of the seed that its receipt states.
+    own_seed: Option<u64>,
 }
 
 impl Running {
@@ -108,10 +110,15 @@ impl Running {
             if work >= from { verdict } else { Verdict::Continue }
         };
         let (shared, spent) = (&self.inputs[0], &self.inputs[1..]);
-        let outcome = match &self.assignment.replay_of {
-            Some(receipt) => worker.replay(receipt, shared, spent, &mut supervisor),
-            None => worker.step(&self.assignment.step, shared, spent, &mut supervisor),
+        let reseeded = |step: &Step| Step { seed: self.own_seed.unwrap_or(step.seed), ..step.clone() };
+        let mut outcome = match self.assignment.replay_of.as_deref() {
+            Some(receipt) => {
+                let receipt = Receipt { step: reseeded(&receipt.step), ..receipt.clone() };
+                worker.replay(&receipt, shared, spent, &mut supervisor)
+            }
+            None => worker.step(&reseeded(&self.assignment.step), shared, spent, &mut supervisor),
         };
+        outcome.iter_mut().for_each(|outcome| outcome.receipt.step.seed = self.assignment.step.seed);
         let work = outcome.as_ref().map_or(work, |outcome| outcome.receipt.tally.work.max(work));
         (outcome, work)
     }
@@ -142,14 +149,12 @@ impl Grid {
         let inputs = metas()
             .map(|meta| Input { meta: meta.clone(), bytes: machine.disk.blobs[&(assignment.job, meta.hash)].clone() });
         let (inputs, life) = (inputs.collect(), machine.life);
-        let mut assignment = assignment;
+        let mut own_seed = None;
         if assignment.spec.options.needs.is_native() {
             let is_trusted = machine.class != Class::Stranger && machine.native == Native::Allowed;
             assert!(is_trusted || self.network.links.mangling > 0.0, "a native step without its owner's consent");
             // No two runs of a native step agree. Here each takes its reactions in an order of its own.
-            let seed = self.rng.u64(..);
-            assignment.step.seed = seed;
-            assignment.replay_of.iter_mut().for_each(|receipt| Arc::make_mut(receipt).step.seed = seed);
+            own_seed = Some(self.rng.u64(..));
         }
         if !self.machines[index].topics.is_empty() {
             self.schedule(self.now + FIRST_REPORT, life, Occurrence::Working(token));
@@ -163,6 +168,7 @@ impl Grid {
             revision: 0,
             deadly: self.rng.f64() < self.deadly_steps,
             assignment,
+            own_seed,
         };
         self.census.count(if running.assignment.replay_of.is_some() { "steps replayed" } else { "steps begun" });
         // A step that is known to be long is first run when it is wrapped up, or about to end.

@@ -88,3 +88,18 @@ fn forgetting_a_job_that_waits_for_disk_frees_every_disk() {
     lab.pass(5.0);
     assert!(lab.grid.machines.iter().all(|machine| machine.is_quiet() && machine.disk.blobs.is_empty()));
 }
+
+#[test]
+fn a_member_that_is_short_tries_ever_more_seldom_and_goes_on_as_soon_as_it_has_room() {
+    let mut lab = Lab::new(0, 1);
+    lab.submit(0, 300, JobOptions::default());
+    lab.pass(0.5);
+    lab.change(2, |worker| worker.disk.budget = Some(1));
+    lab.pass(3600.0);
+    let tries = lab.grid.census.get("steps begun");
+    lab.pass(3600.0);
+    assert!((1..=2).contains(&(lab.grid.census.get("steps begun") - tries)));
+    lab.change(2, |worker| worker.disk.budget = None);
+    lab.pass(40.0);
+    assert_eq!(lab.status(0, 0).state, JobState::Done);
+}

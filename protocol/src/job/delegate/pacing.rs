@@ -115,6 +115,10 @@ impl Job {
             if step.answer.is_none() && step.since + self.longest_step() * 3 <= world.now {
                 self.workforce.on_setback(world, step.worker, None);
             }
+            // A ban from another job has not been counted yet, and the worker would be given the step again at once.
+            if world.is_banned(&step.worker) {
+                self.workforce.exclude(step.worker);
+            }
             return self.drop_delegated(world, id);
         }
         let is_settling =

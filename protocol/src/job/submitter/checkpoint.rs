@@ -7,7 +7,7 @@ use model::{Authority, BucketId, Meta};
 
 use super::{CHECKPOINT_INTERVAL, injected};
 use crate::job::Job;
-use crate::job::fetch::Progress;
+use crate::job::fetch::{LONGEST_BACKOFF, Progress};
 use crate::pace::{ANSWER, RETRY, seconds};
 use crate::world::World;
 use crate::{
@@ -16,6 +16,14 @@ use crate::{
 
 /// How long a bucket stays lost, with nothing that says how to make it, before the job goes back to the checkpoint.
 const LOST_PATIENCE: Duration = seconds(15);
+
+/// Since when, and until when, buckets have been reported lost, and the job's steps at the last report.
+#[derive(Clone, Copy, Debug)]
+pub struct Loss {
+    since: Duration,
+    until: Duration,
+    steps: u64,
+}
 
 /// A state that is being brought here in full, as the next checkpoint or the last.
 #[derive(Debug)]
@@ -71,12 +79,14 @@ impl Job {
     }
 
     pub(in crate::job) fn note_lost(&mut self, world: &mut World) {
+        let steps = self.ledger.projection().state.tally().steps;
         let Some(submitter) = &mut self.submitter else { return };
-        let since = submitter
-            .lost
-            .filter(|&(_, until)| world.now < until + LOST_PATIENCE)
-            .map_or(world.now, |(since, _)| since);
-        submitter.lost = Some((since, world.now));
+        // Members ask ever more seldom while a job stands still, so their reports then lie far apart.
+        let is_recent = |loss: &Loss| {
+            world.now < loss.until + if loss.steps == steps { LONGEST_BACKOFF * 4 } else { LOST_PATIENCE }
+        };
+        let since = submitter.lost.filter(is_recent).map_or(world.now, |loss| loss.since);
+        submitter.lost = Some(Loss { since, until: world.now, steps });
         if world.now < since + LOST_PATIENCE {
             return;
         }
