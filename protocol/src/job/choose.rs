@@ -20,8 +20,6 @@ const MOST_FAILURES: u32 = 8;
 /// planning to about a hundredth of its time.
 const FEW_BUCKETS: u32 = 256;
 const PLANNING_A_BUCKET: Duration = Duration::from_micros(100);
-/// More buckets than this outgrow the processor's cache, so the wait for each grows with their number.
-const CACHED_BUCKETS: u32 = 4096;
 const ROUND_MS: u64 = 10_000;
 
 #[derive(Debug, Default)]
@@ -107,8 +105,7 @@ impl Job {
         let (gap, buckets) = (self.look_gap(), self.ledger.view().live().len() as u32);
         let chooser = &mut self.chooser;
         let is_costly = !self.workforce.is_empty() && buckets > FEW_BUCKETS;
-        let wait = PLANNING_A_BUCKET * buckets * (buckets / CACHED_BUCKETS).clamp(1, 4);
-        if is_costly && !world.due(chooser.planned_at + wait) {
+        if is_costly && !world.due(chooser.planned_at + PLANNING_A_BUCKET * buckets) {
             return false;
         }
         let changed = chooser.stirred || chooser.revision != self.ledger.revision();
