@@ -20,6 +20,10 @@ const QUIET_BYTES_EACH: u64 = 2_000;
 /// The most steps that a machine may try in each such time.
 const QUIET_STEPS: u64 = 12;
 
+fn quiet_bytes(grid: &Grid) -> u64 {
+    QUIET_BYTES.max(QUIET_BYTES_EACH * grid.machines.len() as u64) * grid.workloads.len() as u64
+}
+
 /// Gives some machines limits that are near to what a job whose first buckets have `bytes` will need.
 pub fn impose(grid: &mut Grid, rng: &mut fastrand::Rng, bytes: u64) {
     let kinds = rng.u8(1..8);
@@ -41,7 +45,8 @@ pub fn impose(grid: &mut Grid, rng: &mut fastrand::Rng, bytes: u64) {
             grid.census.count("machines short of disk for good");
         }
         if kinds & 4 != 0 && rng.f64() < share {
-            grid.network.ports[index].uplink = Some(near(rng, 32e3, 3e5));
+            // A link that seals alone can fill leaves a job no way to get on.
+            grid.network.ports[index].uplink = Some(near(rng, 32e3, 3e5).max(quiet_bytes(grid)));
             grid.census.count("machines with a slow uplink for good");
         }
         grid.lend(index, grid.machines[index].threads);
@@ -79,7 +84,7 @@ impl Wait {
 
     /// The first machine that has sent too much since the wait began, and its bytes a second.
     fn loudest(&self, grid: &Grid) -> Option<(usize, u64)> {
-        let quiet = QUIET_BYTES.max(QUIET_BYTES_EACH * grid.machines.len() as u64) * grid.workloads.len() as u64;
+        let quiet = quiet_bytes(grid);
         let sent = grid.network.ports.iter().zip(&self.sent).map(|(port, before)| port.sent_bytes - before);
         sent.map(|bytes| bytes / (grid.now - self.since).as_secs()).enumerate().find(|&(_, rate)| rate > quiet)
     }
@@ -126,6 +131,7 @@ fn check_reason(grid: &Grid, user: &User) -> Result<()> {
                 Obstacle::DiskFull(budget) => worker.disk.budget == budget,
                 _ => worker.native == Native::NoConsent,
             }),
+            Some(Obstacle::Fetching(_)) => machine.transfers.are_under_way(),
             Some(_) => false,
             None => true,
         };

@@ -293,10 +293,11 @@ impl Job {
         own.into_iter().chain(hand).take(count).collect()
     }
 
-    /// An honest receipt that could not be checked is struck too, and the same step would only give it again.
+    /// An honest receipt that could not be checked is struck too, and the same step would only give it again. Each
+    /// strike begins an epoch.
     fn step_for(&self, task: &Task) -> Step {
         let step = task.step(&self.spec.options);
-        Step { seed: step.seed.wrapping_add(self.ledger.projection().checks.refuted.len() as u64), ..step }
+        Step { seed: step.seed.wrapping_add(self.seal.authority.epoch.into()), ..step }
     }
 
     fn duration_of(&self, task: &Task) -> Duration {

@@ -7,13 +7,13 @@ use model::trust::Rights;
 use super::Job;
 use crate::pace::{HEARTBEAT, SILENCE, millis, seconds};
 use crate::world::World;
-use crate::{Lending, Obstacle, Statement};
+use crate::{Capacity, Lending, Obstacle, Statement};
 
 /// The wait after a first setback. It doubles with each that follows, up to about two minutes.
 const FIRST_WAIT: Duration = millis(250);
 const MOST_DOUBLINGS: u32 = 9;
-/// After a shortage of its own a member goes on doubling, to about half an hour. Each try fetches the step's data again,
-/// and a change of its settings, or room that it makes, ends the wait at once.
+/// Where a setting is too small the wait goes on doubling, to about half an hour. Each try fetches the step's data again,
+/// and a change of that setting ends the wait at once.
 const MOST_DOUBLINGS_WHEN_SHORT: u32 = 13;
 /// The time in which the keeper brings in every member that might have more memory.
 const RECRUITING: Duration = seconds(10);
@@ -40,12 +40,19 @@ pub struct Setback {
 
 impl Setback {
     pub fn after(last: Option<&Self>, world: &mut World, obstacle: Option<Obstacle>) -> Self {
-        Self::within(MOST_DOUBLINGS, last, world, obstacle)
-    }
-
-    fn within(doublings: u32, last: Option<&Self>, world: &mut World, obstacle: Option<Obstacle>) -> Self {
+        let is_shortage = matches!(obstacle, Some(Obstacle::DiskFull(Some(_)) | Obstacle::OutOfMemory(_)));
+        let doublings = if is_shortage { MOST_DOUBLINGS_WHEN_SHORT } else { MOST_DOUBLINGS };
         let times = last.map_or(0, |last| last.times);
         Self { obstacle, until: world.after(FIRST_WAIT * (1 << times.min(doublings))), times: times.saturating_add(1) }
+    }
+
+    /// Whether the setting that was too small has been changed.
+    pub fn is_outdated_by(&self, capacity: &Capacity) -> bool {
+        match self.obstacle {
+            Some(Obstacle::DiskFull(disk)) => disk != capacity.disk,
+            Some(Obstacle::OutOfMemory(memory)) => memory != capacity.memory,
+            _ => false,
+        }
     }
 
     /// Whether it has come back often enough to be no passing trouble.
@@ -56,13 +63,16 @@ impl Setback {
 
 impl Fitness {
     pub fn on_setback(&mut self, world: &mut World, obstacle: Obstacle) {
-        let is_shortage = matches!(obstacle, Obstacle::DiskFull(Some(_)) | Obstacle::OutOfMemory(_));
-        let doublings = if is_shortage { MOST_DOUBLINGS_WHEN_SHORT } else { MOST_DOUBLINGS };
-        self.setback = Some(Setback::within(doublings, self.setback.as_ref(), world, Some(obstacle)));
+        self.setback = Some(Setback::after(self.setback.as_ref(), world, Some(obstacle)));
     }
 
     pub fn on_success(&mut self) {
         self.setback = None;
+    }
+
+    /// A replay has ended. It may only have made an input again, for a step that will not fit the disk this time either.
+    pub fn on_replayed(&mut self, takes_steps: bool) {
+        self.setback.take_if(|setback| !takes_steps || !matches!(setback.obstacle, Some(Obstacle::DiskFull(Some(_)))));
     }
 
     /// A delegated step has passed through this machine, which shows that its disk has room again.

@@ -36,7 +36,9 @@ impl Workforce {
         if self.counted.as_ref().is_some_and(|counted| is_current(counted, world)) {
             return;
         }
-        self.setbacks.retain(|peer, _| world.pool.worker(peer).is_some());
+        self.setbacks.retain(|peer, setback| {
+            world.pool.worker(peer).is_some_and(|worker| !setback.is_outdated_by(&worker.offer.capacity))
+        });
         (self.able, self.threads, self.misfit) = (BTreeMap::new(), 0, None);
         for (peer, worker) in world.pool.workers().filter(|(_, worker)| worker.offer.capacity.is_lender) {
             let (offer, needs, clearance) = (&worker.offer, &spec.options.needs, world.trust.clearance(peer));

@@ -48,7 +48,7 @@ pub struct Machine {
     pub(super) flushed_at: Duration,
     /// The requests that await an answer, each with the machine asked.
     pub(super) outstanding: BTreeMap<Token, usize>,
-    pub(super) transfers: Transfers,
+    pub transfers: Transfers,
     /// The requests that it has yet to answer. A duplicate's answer goes nowhere.
     pub(super) unanswered: BTreeMap<Token, (Life, Option<Token>)>,
     pub(super) received: Token,

@@ -23,6 +23,12 @@ pub struct Transfers {
     partial: BTreeMap<BlobHash, u64>,
 }
 
+impl Transfers {
+    pub fn are_under_way(&self) -> bool {
+        !self.fetches.is_empty()
+    }
+}
+
 struct Fetch {
     job: JobId,
     blob: Blob,

@@ -246,7 +246,7 @@ impl Job {
                 self.claims.shun(world.now, &self.steps.slots[place].captured.step.spent, ANSWER);
             }
             (outcome, purpose) => {
-                self.fitness.on_success();
+                self.fitness.on_replayed(threads > 0);
                 let metas = self.steps.slots.remove(place).captured.metas;
                 let receipt = if let StepOutcome::Finished(receipt) = outcome { Some(receipt) } else { None };
                 return self.on_checked(world, &purpose, &metas, receipt);
