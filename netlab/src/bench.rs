@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 
 use self::rig::{Rig, Usage};
-use self::workloads::{GROWTH, JOBS, LIMITS, RULES, THREADS, Workload};
+use self::workloads::{GROWTH, JOBS, LIMITS, PEERS, RULES, THREADS, Workload};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Table {
@@ -22,6 +22,8 @@ enum Table {
     Threads,
     /// The same, on the jobs
     JobThreads,
+    /// A throw-away grid of two peers against one thread
+    Peers,
     /// Start-up, a long countdown, bystanders and rests
     Limits,
 }
@@ -58,6 +60,9 @@ impl Table {
             }
             Self::Threads => ("Workload | Size | One thread, s | Two, s | Speed-up", THREADS, two_threads),
             Self::JobThreads => ("Job | Size | One thread, s | Two, s | Speed-up", JOBS, two_threads),
+            Self::Peers => {
+                ("Workload | Size | One thread, s | Two peers, s | Speed-up | Times the CPU", PEERS, two_peers)
+            }
             Self::Limits => ("Workload | Size | Wall s | MiB", LIMITS, alone),
         }
     }
@@ -83,8 +88,8 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 /// Brownian's usage and Rust's, once their results are known to be the same.
-fn checked(rig: &Rig, workload: &Workload, threads: u32) -> Result<(Usage, Usage)> {
-    let (ours, rust) = (rig.brownian(workload, threads)?, rig.rust(workload)?);
+fn checked(rig: &Rig, workload: &Workload) -> Result<(Usage, Usage)> {
+    let (ours, rust) = (rig.brownian(workload, "--threads=1")?, rig.rust(workload)?);
     ensure!(ours.output == rust.output, "Brownian and Rust disagree on {}", workload.name);
     Ok((ours, rust))
 }
@@ -94,32 +99,45 @@ fn against(ours: &Usage, theirs: &Usage) -> String {
 }
 
 fn beside_rust(rig: &Rig, workload: &Workload) -> Result<String> {
-    let (ours, rust) = checked(rig, workload, 1)?;
+    let (ours, rust) = checked(rig, workload)?;
     Ok(format!("{:.3} | {}", ours.cpu, against(&ours, &rust)))
 }
 
 fn beside_both(rig: &Rig, workload: &Workload) -> Result<String> {
-    let ((ours, rust), python) = (checked(rig, workload, 1)?, rig.python(workload)?);
+    let ((ours, rust), python) = (checked(rig, workload)?, rig.python(workload)?);
     ensure!(ours.output == python.output, "Brownian and Python disagree on {}", workload.name);
     Ok(format!("{:.3} | {} | {}", ours.cpu, against(&ours, &rust), against(&ours, &python)))
 }
 
 fn growth(rig: &Rig, workload: &Workload) -> Result<String> {
-    let (small, larger) = (checked(rig, workload, 1)?, Workload { rows: 10 * workload.rows, ..*workload });
+    let (small, larger) = (checked(rig, workload)?, Workload { rows: 10 * workload.rows, ..*workload });
     rig.write_input(&larger)?;
-    let large = checked(rig, &larger, 1)?;
+    let large = checked(rig, &larger)?;
     let factors =
         |of: fn(&Usage) -> f64| format!("{:.1} | {:.1}", of(&large.0) / of(&small.0), of(&large.1) / of(&small.1));
     Ok(format!("{} | {}", factors(|usage| usage.cpu), factors(|usage| usage.mebibytes)))
 }
 
+/// Its usage on one thread, and with this option in place of that.
+fn spread(rig: &Rig, workload: &Workload, option: &str) -> Result<(Usage, Usage)> {
+    let (one, two) = (rig.brownian(workload, "--threads=1")?, rig.brownian(workload, option)?);
+    ensure!(one.output == two.output, "one thread and {option} disagree on {}", workload.name);
+    Ok((one, two))
+}
+
+fn speed_up(one: &Usage, two: &Usage) -> String {
+    format!("{:.3} | {:.3} | {:.2}", one.wall, two.wall, one.wall / two.wall)
+}
+
 fn two_threads(rig: &Rig, workload: &Workload) -> Result<String> {
-    let (one, two) = (rig.brownian(workload, 1)?, rig.brownian(workload, 2)?);
-    ensure!(one.output == two.output, "one thread and two disagree on {}", workload.name);
-    Ok(format!("{:.3} | {:.3} | {:.2}", one.wall, two.wall, one.wall / two.wall))
+    spread(rig, workload, "--threads=2").map(|(one, two)| speed_up(&one, &two))
+}
+
+fn two_peers(rig: &Rig, workload: &Workload) -> Result<String> {
+    spread(rig, workload, "--peers=2").map(|(one, two)| format!("{} | {:.2}", speed_up(&one, &two), two.cpu / one.cpu))
 }
 
 fn alone(rig: &Rig, workload: &Workload) -> Result<String> {
-    let (ours, _) = checked(rig, workload, 1)?;
+    let (ours, _) = checked(rig, workload)?;
     Ok(format!("{:.3} | {:.0}", ours.wall, ours.mebibytes))
 }

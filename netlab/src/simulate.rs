@@ -165,6 +165,14 @@ mod tests {
         assert!(census.get("captures, optimistic") > 0 && census.get("captures, pessimistic") > 0);
     }
 
+    /// Each met a stall or a needless repetition that only one seed in thousands comes to.
+    #[test]
+    fn rare_stories_pass() {
+        for seed in [3263, 4223, 7853, 16270, 33282, 41533, 53288, 69392, 85103, 89516] {
+            assert_eq!(run_seeds(seed..seed + 1, Setting::Mixed, 1, 1).1, [0; 0]);
+        }
+    }
+
     #[test]
     fn liars_are_banned_and_change_no_result() {
         let (census, failures) = run_seeds(0..20, Setting::Liars, 2, 1);

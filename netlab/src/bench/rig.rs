@@ -57,10 +57,11 @@ impl Rig {
         Ok(file.flush()?)
     }
 
-    pub fn brownian(&self, workload: &Workload, threads: u32) -> Result<Usage> {
+    /// `venue` is the option that says where it runs.
+    pub fn brownian(&self, workload: &Workload, venue: &str) -> Result<Usage> {
         let mut command = Command::new(&self.brownian);
         command.arg("run").arg(in_checkout(&format!("{}/{}.hocl", workload.folder, workload.name)));
-        command.arg(format!("--threads={threads}"));
+        command.arg(venue);
         command.args(workload.parameters.iter().map(|(name, value)| format!("--set={name}={value}")));
         if workload.rows > 0 {
             command.arg("--input").arg(self.input());

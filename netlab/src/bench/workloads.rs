@@ -61,16 +61,16 @@ pub const RULES: &[Workload] = &[GETMAX, SIEVE, SORT, WORDCOUNT, PATHS, FIB, GCD
 
 pub const GROWTH: &[Workload] = &[GETMAX, WORDCOUNT, GCD, PATHS];
 
-pub const THREADS: &[Workload] = &[
-    GETMAX,
-    SIEVE,
-    SORT,
-    WORDCOUNT,
-    PATHS,
-    FIB,
-    GCD,
-    Workload { rows: 12_000, ..COLLATZ },
-    VOLUNTEER.with(&[("blocks", 200), ("rounds", 4_000_000)]),
+const LONG_COLLATZ: Workload = Workload { rows: 12_000, ..COLLATZ };
+const LONG_VOLUNTEER: Workload = VOLUNTEER.with(&[("blocks", 200), ("rounds", 4_000_000)]);
+
+pub const THREADS: &[Workload] = &[GETMAX, SIEVE, SORT, WORDCOUNT, PATHS, FIB, GCD, LONG_COLLATZ, LONG_VOLUNTEER];
+
+pub const PEERS: &[Workload] = &[
+    LONG_COLLATZ,
+    LONG_VOLUNTEER,
+    Workload { rows: 3_000_000, ..WORDCOUNT },
+    VOLUNTEER.with(&[("blocks", 1), ("rounds", 1)]),
 ];
 
 pub const JOBS: &[Workload] = &[
