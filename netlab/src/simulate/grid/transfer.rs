@@ -65,6 +65,7 @@ impl Grid {
         let (source, machine) = (self.address_of(&source), &mut self.machines[index]);
         if !machine.disk.has_room_for(blob) {
             let (life, refusal) = (machine.life, Event::Fetched { token, outcome: FetchOutcome::NoRoom });
+            self.census.count("fetches without room");
             return self.schedule(self.now, life, Occurrence::Event(refusal));
         }
         machine.transfers.fetches.insert(token, Fetch { job, blob, source, piece: None });

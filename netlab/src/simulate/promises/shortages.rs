@@ -93,12 +93,13 @@ fn forgetting_a_job_that_waits_for_disk_frees_every_disk() {
 fn a_member_that_is_short_tries_ever_more_seldom_and_goes_on_as_soon_as_it_has_room() {
     let mut lab = Lab::new(0, 1);
     lab.submit(0, 300, JobOptions::default());
-    lab.pass(0.5);
     lab.change(2, |worker| worker.disk.budget = Some(1));
-    lab.pass(3600.0);
-    let tries = lab.grid.census.get("steps begun");
-    lab.pass(3600.0);
-    assert!((1..=2).contains(&(lab.grid.census.get("steps begun") - tries)));
+    let mut refusals_after = |seconds| {
+        lab.pass(seconds);
+        lab.grid.census.get("fetches without room")
+    };
+    let [first_minute, first_hour, second_hour] = [60.0, 3540.0, 3600.0].map(&mut refusals_after);
+    assert!((1..first_minute).contains(&(second_hour - first_hour)), "{first_minute} {first_hour} {second_hour}");
     lab.change(2, |worker| worker.disk.budget = None);
     lab.pass(40.0);
     assert_eq!(lab.status(0, 0).state, JobState::Done);
