@@ -35,6 +35,19 @@ pub(super) fn length(column: &Column) -> usize {
     }
 }
 
+/// Of all the cells, each counted in full.
+pub(super) fn weight(column: &Column) -> u64 {
+    let sum = |weights: &mut dyn Iterator<Item = u64>| weights.fold(0, u64::saturating_add);
+    match column {
+        Column::Coded(codes, dictionary) => {
+            sum(&mut codes.iter().map(|code| dictionary[*code as usize].traits().weight))
+        }
+        Column::Nested(_, parts) => sum(&mut parts.iter().map(|part| weight(part)).chain([length(column) as u64])),
+        Column::Any(values) => sum(&mut values.iter().map(|value| value.traits().weight)),
+        Column::Int(_) | Column::Float(_) | Column::Same(_) => length(column) as u64,
+    }
+}
+
 /// A long column grows in large steps: room that is never written takes no memory, but each outgrown copy does.
 fn extend_cells<T: Copy>(cells: &mut Vec<T>, more: &[T]) {
     if (LONG_COLUMN..1 << 22).contains(&cells.len()) && cells.capacity() - cells.len() < more.len() {

@@ -3,6 +3,7 @@
 use language::ir::{Pattern, Program};
 use language::value::{Column, Value, hash_float, hash_int};
 
+use super::column::weight;
 use super::{Batch, Group};
 use crate::shape::{may_match, takes_all};
 
@@ -74,8 +75,8 @@ impl Batch {
     /// The weight of the fields that are neither numbers nor texts. Their parts may be shared, but are encoded in full.
     pub(crate) fn boxed_weight(&self) -> u64 {
         let columns = self.groups.iter().flat_map(Group::fields);
-        let values = columns.flat_map(|column| if let Column::Any(values) = &**column { &values[..] } else { &[] });
-        values.map(|value| value.traits().weight).fold(0, u64::saturating_add)
+        let boxed = columns.filter(|column| matches!(***column, Column::Any(_) | Column::Nested(..)));
+        boxed.map(|column| weight(column)).fold(0, u64::saturating_add)
     }
 
     fn each_row<T: Clone>(&self, answer: impl Fn(&Group) -> Vec<T>) -> Vec<T> {
