@@ -5,7 +5,7 @@ use language::ir::{BinaryOp, Builtin, Span, UnaryOp};
 use super::{Compiler, Ty, Val};
 use crate::ir::{Label, Op, Operand};
 use crate::vm::object::{BOOL, FLOAT, INT, LIST, MAP, SOLUTION, STRING, SYMBOL, TUPLE};
-use crate::vm::{Cell, Operation, Tag};
+use crate::vm::{Operation, Tag};
 
 /// One use of an operator or a built-in.
 #[derive(Clone, Copy)]
@@ -181,14 +181,7 @@ impl Compiler<'_, '_> {
 
     pub(super) fn call_host(&mut self, Use { operation, operands, span }: Use, result: &Ty) -> Option<Val> {
         let arguments = self.all_boxed(operands);
-        self.attempt(&arguments, result, move |context, arguments| match *arguments {
-            [a, x] => context.operate(operation, &[Cell::new(a, x)], span),
-            [a, x, b, y] => context.operate(operation, &[Cell::new(a, x), Cell::new(b, y)], span),
-            [a, x, b, y, c, z] => {
-                context.operate(operation, &[Cell::new(a, x), Cell::new(b, y), Cell::new(c, z)], span)
-            }
-            _ => context.operate(operation, &Cell::all(arguments).collect::<Vec<_>>(), span),
-        })
+        self.attempt(&arguments, result, move |context, arguments| context.operate(operation, arguments, span))
     }
 
     /// Lets the host explain the error that the operation has under this condition.

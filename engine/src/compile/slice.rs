@@ -126,7 +126,11 @@ impl Compiler<'_, '_> {
         self.attempt(&arguments, &known, move |context, words| {
             let [left, middle, right] = [0, 2, 4].map(|place| Cell::new(words[place], words[place + 1]));
             if right.tag != LIST {
-                return context.operate(Operation::Binary(BinaryOp::Concat), &[left, right], span);
+                return context.operate(
+                    Operation::Binary(BinaryOp::Concat),
+                    &[left.tag, left.word, right.tag, right.word],
+                    span,
+                );
             }
             if context.length(left) + context.length(right) >= MAX_ELEMENTS {
                 return Err(Fault::too_many(span));

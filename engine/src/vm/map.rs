@@ -10,7 +10,7 @@ use crate::fault::Outcome;
 
 impl Runtime {
     /// Shows `read` the key's value, if the map has one.
-    #[inline]
+    #[inline(always)]
     fn look_up<T>(&mut self, map: Cell, key: Cell, read: impl FnOnce(Option<&Value>) -> T) -> T {
         let boxed = (!matches!(key.tag, INT | STRING)).then(|| self.export(key));
         let mut spare = [0; 8];
@@ -25,22 +25,32 @@ impl Runtime {
 }
 
 impl Context<'_> {
-    /// An operand that is not there has the tag 0.
-    #[inline]
-    pub(super) fn operate_on_map(&mut self, builtin: Builtin, [map, key, other]: [Cell; 3]) -> Outcome<Option<Cell>> {
+    /// An operand that is not there is [`Cell::NONE`], and so is the result of what is left to the language.
+    #[inline(always)]
+    pub(super) fn operate_on_map(&mut self, builtin: Builtin, map: Cell, key: Cell, other: Cell) -> Outcome<Cell> {
         match builtin {
-            Builtin::Contains => Ok(Some(Cell::bool(self.look_up(map, key, |value| value.is_some())))),
-            Builtin::Get => match self.look_up(map, key, |value| value.cloned()) {
-                Some(value) => self.import(&value).map(Some),
-                None => Ok((other.tag != 0).then_some(other)),
-            },
-            // A key that may hold a NaN or `-0.0` is checked by the language.
-            Builtin::Put if self.summary(key) & summary::UNRELEASED == 0 => {
-                let (key, value) = (self.export(key), self.export(other));
-                let Some(Value::Map(map)) = self.twin_value(map.word) else { unreachable!("a map is boxed") };
-                self.import(&Value::Map(map.with(key, Some(value)))).map(Some)
+            Builtin::Contains | Builtin::Get => {
+                let mut boxed = None;
+                let found = self.look_up(map, key, |value| match value {
+                    _ if builtin == Builtin::Contains => Cell::bool(value.is_some()),
+                    None => other,
+                    Some(value) => Cell::of_small(value).unwrap_or_else(|| {
+                        boxed = Some(value.clone());
+                        Cell::NONE
+                    }),
+                });
+                boxed.as_ref().map_or(Ok(found), |value| self.import(value))
             }
-            _ => Ok(None),
+            // A key that may hold a NaN or `-0.0` is checked by the language.
+            Builtin::Put if self.summary(key) & summary::UNRELEASED == 0 => self.put(map, key, other),
+            _ => Ok(Cell::NONE),
         }
+    }
+
+    #[inline(never)]
+    fn put(&mut self, map: Cell, key: Cell, value: Cell) -> Outcome<Cell> {
+        let (key, value) = (self.export(key), self.export(value));
+        let Some(Value::Map(map)) = self.twin_value(map.word) else { unreachable!("a map is boxed") };
+        self.import(&Value::Map(map.with(key, Some(value))))
     }
 }

@@ -11,7 +11,7 @@
 use std::cmp::Ordering;
 use std::hash::BuildHasher;
 
-use language::value::{MAX_DEPTH, MAX_WEIGHT, Traits, Type, compare_int_float, mix, with_stack};
+use language::value::{MAX_DEPTH, MAX_WEIGHT, Traits, Type, Value, compare_int_float, mix, with_stack};
 
 use super::{Context, MAGIC, Runtime};
 use crate::fault::Outcome;
@@ -115,9 +115,31 @@ impl Cell {
         Self { tag: BOOL, word: truth.into() }
     }
 
+    /// A number or a short string, which need no room in the heap.
+    #[inline(always)]
+    pub fn of_small(value: &Value) -> Option<Self> {
+        match value {
+            Value::Int(number) => Some(Self::int(*number)),
+            Value::Float(number) => Some(Self::new(FLOAT, number.to_bits() as i64)),
+            Value::String(text) => Some(Self::new(STRING, short_text(text.as_bytes())?)),
+            _ => None,
+        }
+    }
+
     /// The values among a site's arguments, each a tag and then a word.
     pub fn all(arguments: &[i64]) -> impl ExactSizeIterator<Item = Self> + Clone {
         arguments.as_chunks().0.iter().map(|[tag, word]| Self::new(*tag, *word))
+    }
+
+    /// The value at this place among a site's arguments, or [`Self::NONE`].
+    #[inline(always)]
+    pub fn at(arguments: &[i64], place: usize) -> Self {
+        arguments.as_chunks().0.get(place).map_or(Self::NONE, |[tag, word]| Self::new(*tag, *word))
+    }
+
+    /// A number by which short texts sort.
+    pub fn short_text_order(self) -> u64 {
+        (self.word as u64).swap_bytes()
     }
 
     pub fn float(self) -> f64 {
@@ -127,6 +149,13 @@ impl Cell {
     pub fn is_pointer(self) -> bool {
         self.tag >= STRING && self.word >> 32 == MAGIC >> 32
     }
+}
+
+/// The word of a text that needs no room in the heap.
+#[inline(always)]
+fn short_text(text: &[u8]) -> Option<i64> {
+    let word = (text.len() <= SHORT_TEXT).then(|| text.iter().rfold(0, |word, byte| word << 8 | i64::from(*byte)))?;
+    (word & 0x80_8080_8080_8080 == 0).then_some(word | (text.len() as i64) << 56)
 }
 
 /// The bytes of a text. A short one is copied to `spare`.
@@ -176,13 +205,7 @@ impl Context<'_> {
     /// The word of a text.
     #[inline]
     pub fn text(&mut self, text: &[u8]) -> Outcome<i64> {
-        if text.len() <= SHORT_TEXT {
-            let word = text.iter().rfold(0, |word, byte| word << 8 | i64::from(*byte));
-            if word & 0x80_8080_8080_8080 == 0 {
-                return Ok(word | (text.len() as i64) << 56);
-            }
-        }
-        self.long_text(text)
+        short_text(text).map_or_else(|| self.long_text(text), Ok)
     }
 
     fn long_text(&mut self, text: &[u8]) -> Outcome<i64> {
@@ -247,7 +270,7 @@ impl Context<'_> {
             _ if a == b => return Ok(Ordering::Equal),
             (INT, INT) => return Ok(a.word.cmp(&b.word)),
             (STRING, STRING) | (SYMBOL, SYMBOL) if !a.is_pointer() && !b.is_pointer() => {
-                return Ok((a.word as u64).swap_bytes().cmp(&(b.word as u64).swap_bytes()));
+                return Ok(a.short_text_order().cmp(&b.short_text_order()));
             }
             (STRING, STRING) | (SYMBOL, SYMBOL) => {
                 return Ok(text_bytes(self, a.word, &mut [0; 8]).cmp(text_bytes(self, b.word, &mut [0; 8])));

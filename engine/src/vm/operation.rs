@@ -44,12 +44,15 @@ impl Operation {
 }
 
 impl Context<'_> {
-    /// Applies an operation, charges for it, and holds the result to the limits.
-    #[inline]
-    pub fn operate(&mut self, operation: Operation, operands: &[Cell], span: Span) -> Outcome<Cell> {
+    /// Applies an operation, charges for it, and holds the result to the limits. Each operand is a tag and a word.
+    ///
+    /// Operands are passed on one by one. A copy of several at once would read in one piece what was just written in
+    /// two, and the processor's wait for that took a fifth of a map's look-up.
+    #[inline(always)]
+    pub fn operate(&mut self, operation: Operation, operands: &[i64], span: Span) -> Outcome<Cell> {
         let result = match self.operate_in_place(operation, operands)? {
-            Some(result) => self.check_limits(result, span)?,
-            None => self.operate_boxed(operation, operands, span)?,
+            Cell::NONE => self.operate_boxed(operation, operands, span)?,
+            result => self.check_limits(result, span)?,
         };
         let work = self.cost(operation, operands, result);
         self.charge(work);
@@ -57,8 +60,8 @@ impl Context<'_> {
     }
 
     #[inline(never)]
-    fn operate_boxed(&mut self, operation: Operation, operands: &[Cell], span: Span) -> Outcome<Cell> {
-        let values: SmallVec<[Value; 3]> = operands.iter().map(|operand| self.export(*operand)).collect();
+    fn operate_boxed(&mut self, operation: Operation, operands: &[i64], span: Span) -> Outcome<Cell> {
+        let values: SmallVec<[Value; 3]> = Cell::all(operands).map(|operand| self.export(operand)).collect();
         if !operation.fits(&values, self.memory_cap) {
             return Err(Fault::out_of_memory());
         }
@@ -77,19 +80,19 @@ impl Context<'_> {
     }
 
     /// What code may also do by itself, depending on how a list is stored, costs nothing here.
-    #[inline]
-    fn cost(&self, operation: Operation, operands: &[Cell], result: Cell) -> u64 {
+    #[inline(always)]
+    fn cost(&self, operation: Operation, operands: &[i64], result: Cell) -> u64 {
         use Operation::{Binary, Builtin as Call, Unary};
-        let sizes = operands.iter().map(|operand| self.size(*operand));
+        let (first, sizes) = (Cell::at(operands, 0), Cell::all(operands).map(|operand| self.size(operand)));
         cost::BOXED_CALL
             + match operation {
                 Call(Builtin::Length) | Binary(BinaryOp::Index) => return 0,
                 Call(Builtin::Slice) | Binary(BinaryOp::Concat | BinaryOp::Range | BinaryOp::Add) => {
                     if result.tag == LIST { cost::LIST } else { self.size(result) }
                 }
-                Call(Builtin::Get | Builtin::Contains) if operands[0].tag == MAP => cost::LOOKUP,
+                Call(Builtin::Get | Builtin::Contains) if first.tag == MAP => cost::LOOKUP,
                 Call(Builtin::Put | Builtin::Remove) => cost::MAP_CHANGE,
-                Call(Builtin::Contains) if operands[0].tag == LIST => self.size(operands[0]),
+                Call(Builtin::Contains) if first.tag == LIST => self.size(first),
                 Unary(_) | Binary(_) => sizes.min().unwrap_or(0),
                 Call(Builtin::Sort | Builtin::Split | Builtin::Words | Builtin::List) => {
                     cost::REARRANGING * self.size(result)
@@ -98,14 +101,14 @@ impl Context<'_> {
             }
     }
 
-    #[inline]
-    fn operate_in_place(&mut self, operation: Operation, operands: &[Cell]) -> Outcome<Option<Cell>> {
+    /// Gives [`Cell::NONE`] where it leaves the operation to the language.
+    #[inline(always)]
+    fn operate_in_place(&mut self, operation: Operation, operands: &[i64]) -> Outcome<Cell> {
         use BinaryOp::*;
         use Operation::{Binary, Builtin as Call};
-        let at = |place: usize| operands.get(place).copied().unwrap_or(Cell::NONE);
-        let (a, b, c) = (at(0), at(1), at(2));
+        let (a, b, c) = (Cell::at(operands, 0), Cell::at(operands, 1), Cell::at(operands, 2));
         let are_ordered = a.tag == b.tag && matches!(a.tag, STRING | TUPLE | LIST);
-        Ok(Some(match (operation, a.tag, b.tag) {
+        Ok(match (operation, a.tag, b.tag) {
             (Binary(Concat), LIST, LIST) if self.length(a) + self.length(b) <= MAX_ELEMENTS => {
                 Cell::new(LIST, self.concat(a.word, b.word)?)
             }
@@ -122,26 +125,26 @@ impl Context<'_> {
             (Binary(LessOrEqual), ..) if are_ordered => Cell::bool(self.compare(a, b)?.is_le()),
             (Binary(Greater), ..) if are_ordered => Cell::bool(self.compare(a, b)?.is_gt()),
             (Binary(GreaterOrEqual), ..) if are_ordered => Cell::bool(self.compare(a, b)?.is_ge()),
-            (Call(which @ (Builtin::Min | Builtin::Max)), ..) => return self.extreme(which, operands),
+            (Call(which @ (Builtin::Min | Builtin::Max)), ..) => self.extreme(which, operands)?.unwrap_or(Cell::NONE),
             (Call(Builtin::Length), STRING | TUPLE | LIST | SOLUTION | MAP, _) => Cell::int(self.length(a) as i64),
             (Call(Builtin::Slice), LIST, INT) if b.word >= 0 && c.word >= 0 && matches!(c.tag, 0 | INT) => {
                 let (from, to) = (b.word as usize, if c.tag == INT { c.word as usize } else { usize::MAX });
                 Cell::new(LIST, self.slice(a.word, from, to)?)
             }
-            (Call(Builtin::Sum), LIST, _) => return self.sum(a),
-            (Call(Builtin::Contains), LIST, _) => return Ok(self.find(a, b)?.map(|place| Cell::bool(place >= 0))),
-            (Call(Builtin::Find), LIST, _) => return Ok(self.find(a, b)?.map(Cell::int)),
-            (Call(Builtin::Reverse), LIST, _) => return self.reverse(a),
-            (Call(builtin), MAP, _) => return self.operate_on_map(builtin, [a, b, c]),
-            (Call(Builtin::Sort), LIST, _) => return self.sort(a),
+            (Call(Builtin::Sum), LIST, _) => self.sum(a)?.unwrap_or(Cell::NONE),
+            (Call(Builtin::Contains), LIST, _) => self.find(a, b)?.map_or(Cell::NONE, |place| Cell::bool(place >= 0)),
+            (Call(Builtin::Find), LIST, _) => self.find(a, b)?.map_or(Cell::NONE, Cell::int),
+            (Call(Builtin::Reverse), LIST, _) => self.reverse(a)?.unwrap_or(Cell::NONE),
+            (Call(builtin), MAP, _) => self.operate_on_map(builtin, a, b, c)?,
+            (Call(Builtin::Sort), LIST, _) => self.sort(a)?.unwrap_or(Cell::NONE),
             (_, STRING, _) | (_, _, STRING) | (Call(Builtin::Str), INT, _) => {
-                return self.operate_on_text(operation, [a, b, c]);
+                self.operate_on_text(operation, a, b, c)?
             }
-            _ => return Ok(None),
-        }))
+            _ => Cell::NONE,
+        })
     }
 
-    /// A short list, or any of Ints. A long one of other values sorts faster in columns.
+    /// A short list, or any of Ints or of short strings. A long one of other values sorts faster in columns.
     #[inline(never)]
     fn sort(&mut self, list: Cell) -> Outcome<Option<Cell>> {
         let length = self.length(list);
@@ -149,6 +152,8 @@ impl Context<'_> {
         let (mut cells, mut fault) = (self.cells(data, length).collect::<SmallVec<[Cell; 16]>>(), None);
         if cells.iter().all(|cell| cell.tag == INT) {
             cells.sort_unstable_by_key(|cell| cell.word);
+        } else if cells.iter().all(|cell| cell.tag == STRING && !cell.is_pointer()) {
+            cells.sort_unstable_by_key(|cell| cell.short_text_order());
         } else if length < 256 {
             cells.sort_by(|a, b| {
                 self.compare(*a, *b).unwrap_or_else(|error| {
@@ -206,18 +211,18 @@ impl Context<'_> {
 
     /// Of values of one type that is ordered, Floats apart.
     #[inline(never)]
-    fn extreme(&mut self, which: Builtin, operands: &[Cell]) -> Outcome<Option<Cell>> {
-        let (data, count) = match operands {
-            [list] if list.tag == LIST => match self.cells_to_read(list.word, self.length(*list))? {
-                Some(data) => (Some(data), self.length(*list)),
+    fn extreme(&mut self, which: Builtin, operands: &[i64]) -> Outcome<Option<Cell>> {
+        let (data, count) = match *operands {
+            [LIST, list] => match self.cells_to_read(list, self.list_length(list))? {
+                Some(data) => (Some(data), self.list_length(list)),
                 None => return Ok(None),
             },
-            [_] => return Ok(None),
-            _ => (None, operands.len()),
+            [_, _] => return Ok(None),
+            _ => (None, operands.len() / 2),
         };
         let (mut best, better) = (None, if which == Builtin::Min { Ordering::Less } else { Ordering::Greater });
         for place in 0..count as i64 {
-            let next = data.map_or_else(|| operands[place as usize], |data| self.cell(data + CELL * place));
+            let next = data.map_or_else(|| Cell::at(operands, place as usize), |data| self.cell(data + CELL * place));
             let so_far = *best.get_or_insert(next);
             if next.tag != so_far.tag || !matches!(next.tag, INT | STRING | TUPLE | LIST) {
                 return Ok(None);

@@ -58,7 +58,7 @@ impl Runtime {
     }
 
     /// Writes the bytes of a result that is a string.
-    #[inline]
+    #[inline(always)]
     fn write_text(&self, operation: Operation, [a, b, c]: [Cell; 3], bytes: &mut Vec<u8>) -> Option<()> {
         match operation {
             Operation::Binary(BinaryOp::Concat) if a.tag != b.tag => return None,
@@ -95,17 +95,17 @@ impl Runtime {
 }
 
 impl Context<'_> {
-    /// An operand that is not there has the tag 0.
-    #[inline(never)]
-    pub(super) fn operate_on_text(&mut self, operation: Operation, operands: [Cell; 3]) -> Outcome<Option<Cell>> {
-        if let Some(found) = self.search_text(operation, operands[0], operands[1]) {
-            return Ok(Some(found));
+    /// An operand that is not there is [`Cell::NONE`], and so is the result of what is left to the language.
+    #[inline(always)]
+    pub(super) fn operate_on_text(&mut self, operation: Operation, a: Cell, b: Cell, c: Cell) -> Outcome<Cell> {
+        if let Some(found) = self.search_text(operation, a, b) {
+            return Ok(found);
         }
         let mut workspace = self.workspace.take().unwrap_or_default();
         workspace.bytes.clear();
-        let outcome = match self.write_text(operation, operands, &mut workspace.bytes) {
-            Some(()) => self.text(&workspace.bytes).map(|word| Some(Cell::new(STRING, word))),
-            None => self.read_text(operation, operands, &mut workspace),
+        let outcome = match self.write_text(operation, [a, b, c], &mut workspace.bytes) {
+            Some(()) => self.text(&workspace.bytes).map(|word| Cell::new(STRING, word)),
+            None => self.read_text(operation, a, b, &mut workspace).map(|result| result.unwrap_or(Cell::NONE)),
         };
         self.workspace = Some(workspace);
         outcome
@@ -115,7 +115,8 @@ impl Context<'_> {
     fn read_text(
         &mut self,
         operation: Operation,
-        [a, b, _]: [Cell; 3],
+        a: Cell,
+        b: Cell,
         workspace: &mut Workspace,
     ) -> Outcome<Option<Cell>> {
         let (Operation::Builtin(builtin), Workspace { bytes, cells }) = (operation, workspace) else { return Ok(None) };
