@@ -27,14 +27,17 @@ pub(super) struct Round<'a> {
     available: &'a dyn Fn(&Meta) -> bool,
     taken: HashSet<BucketId, foldhash::fast::FixedState>,
     free_buckets: usize,
+    free_molecules: u64,
     tasks: Vec<Task>,
 }
 
 impl<'a> Round<'a> {
     pub fn new(survey: &'a Survey<'a>, demand: &'a Demand, available: &'a dyn Fn(&Meta) -> bool) -> Self {
         let key_bits = keyed::key_bits(survey, demand);
-        let free_buckets = survey.buckets.iter().filter(|meta| survey.is_free(meta)).count();
-        Self { survey, demand, key_bits, available, taken: HashSet::default(), free_buckets, tasks: Vec::new() }
+        let free: Vec<_> = survey.buckets.iter().copied().filter(|meta| survey.is_free(meta)).collect();
+        let (free_buckets, free_molecules) = (free.len(), total(&free, |meta| meta.molecules));
+        let (taken, tasks) = Default::default();
+        Self { survey, demand, key_bits, available, taken, free_buckets, free_molecules, tasks }
     }
 
     pub fn plan(mut self) -> Vec<Task> {
@@ -107,7 +110,7 @@ impl<'a> Round<'a> {
     pub fn take(&mut self, rule: RuleId, kind: StepKind, group: &[&Meta]) {
         self.hold_back(group);
         let keyed = self.survey.rules(Spread::Keyed).map(|need| need.id).collect();
-        let ways = ways(self.demand, self.free_buckets);
+        let ways = ways(self.demand, self.free_buckets).max(self.ways_by_share(group));
         let key_bits = keyed::next_bits(self.survey, group, self.key_bits);
         let plan = Plan { kind, ways, keyed, key_bits, ..Plan::default() };
         let work = match group {
@@ -120,6 +123,20 @@ impl<'a> Round<'a> {
             work: Some(work).filter(|&work| work > 0),
             ..task(self.survey.shared, group, plan)
         });
+    }
+
+    /// On a large grid the first steps give way to thieves unevenly, and may leave many small buckets with most of the
+    /// work in a few large ones. So a free bucket is cut in proportion to its share.
+    fn ways_by_share(&self, group: &[&Meta]) -> u32 {
+        let wanted = 2 * u64::from(self.demand.workers);
+        let are_too_few = self.demand.workers > MOST_WAYS && (self.free_buckets as u64) < wanted;
+        match group {
+            [alone] if are_too_few && self.survey.is_free(alone) => {
+                let pieces = alone.molecules.saturating_mul(wanted);
+                (pieces / self.free_molecules.max(1)).min(MOST_WAYS.into()) as u32
+            }
+            _ => 1,
+        }
     }
 
     /// Has one bucket meet partners that stay available to other tasks.

@@ -35,6 +35,8 @@ pub struct Chooser {
     /// The first task that was dealt to others, and since when it has lain.
     lying: Option<(BucketId, Duration)>,
     steal_at: Duration,
+    /// This member's share of the last plan, for the attached workers that come free before the next plan.
+    stock: VecDeque<Task>,
     shadows: VecDeque<Step>,
     has_shadowed: bool,
     /// Until when it takes no step but another's.
@@ -84,6 +86,7 @@ impl Floor {
 impl Job {
     /// Begins steps while there are free threads and work for them.
     pub(super) fn choose_work(&mut self, world: &mut World) {
+        self.begin_from_stock(world);
         let mut failures = 0;
         while self.has_room(world) && !self.capture.is_dormant(world.now) && self.should_look(world) {
             let under_way = self.steps.len();
@@ -101,10 +104,34 @@ impl Job {
         }
     }
 
+    /// Goes on with the last plan, until it is old enough to have missed more pressing work.
+    fn begin_from_stock(&mut self, world: &mut World) {
+        if !self.is_planning_costly() || world.now > self.chooser.planned_at + self.longest_step() / 2 {
+            self.chooser.stock.clear();
+        }
+        while !self.chooser.stock.is_empty()
+            && self.has_room(world)
+            && !self.capture.is_dormant(world.now)
+            && let Some(task) = self.chooser.stock.pop_front()
+        {
+            let (step, view) = (self.step_for(&task), self.ledger.view());
+            let is_current = view.shared(step.solution).is_some_and(|shared| shared.id == step.shared);
+            let is_taken = self.claims.on(&step.spent).is_some()
+                || step.spent.iter().any(|id| self.capture.is_held(world.now, id));
+            if is_current && !is_taken && view.check_step(&step).is_ok() {
+                self.begin(world, step, Some(task.rule), false);
+            }
+        }
+    }
+
+    fn is_planning_costly(&self) -> bool {
+        !self.workforce.is_empty() && self.ledger.view().live().len() > FEW_BUCKETS as usize
+    }
+
     fn should_look(&mut self, world: &mut World) -> bool {
         let (gap, buckets) = (self.look_gap(), self.ledger.view().live().len() as u32);
+        let is_costly = self.is_planning_costly();
         let chooser = &mut self.chooser;
-        let is_costly = !self.workforce.is_empty() && buckets > FEW_BUCKETS;
         if is_costly && !world.due(chooser.planned_at + PLANNING_A_BUCKET * buckets) {
             return false;
         }
@@ -156,7 +183,9 @@ impl Job {
             redundancy > 1 && floor.steps > 0 && (floor.steps + 1).saturating_mul(redundancy) > self.chooser.threads;
         // Planning takes time in proportion to the job, so a member with attached workers plans for all of them at once.
         let wanted = if self.workforce.is_empty() || redundancy > 1 { 1 } else { floor.free[&world.me].max(1) };
-        let picked = if crowded { Vec::new() } else { self.pick(world, &floor, &tasks, wanted as usize) };
+        let spare = if self.is_planning_costly() && redundancy == 1 { self.workforce.threads } else { 0 };
+        let mut picked = if crowded { Vec::new() } else { self.pick(world, &floor, &tasks, (wanted + spare) as usize) };
+        self.chooser.stock = picked.drain(picked.len().min(wanted as usize)..).cloned().collect();
         for task in &picked {
             let step = self.step_for(task);
             self.cast_shadows(world, &floor, &step);

@@ -20,6 +20,8 @@ pub const LONGEST_BACKOFF: Duration = pace::seconds(20);
 #[derive(Debug, Default)]
 pub struct Fetcher {
     wants: BTreeMap<BlobHash, Want>,
+    /// When the wants were last gone through for those that have lapsed.
+    tidied: Duration,
     /// The inputs of each bucket that is being made again. A full disk would otherwise drop one as the next came.
     ingredients: BTreeMap<(BlobHash, BucketId), Vec<BlobHash>>,
     /// The inputs of checks, for the same reason, each with the time at which a check last asked for it.
@@ -170,9 +172,12 @@ impl Job {
 
     /// Wants live only while some part of the job keeps asking, or a fetch is under way.
     pub(super) fn drop_unwanted(&mut self, now: Duration) {
-        self.fetcher
-            .wants
-            .retain(|_, want| now < want.needed + pace::ANSWER || want.waiting.is_some_and(|(_, until)| now < until));
+        let Fetcher { wants, tidied, .. } = &mut self.fetcher;
+        // A checkpoint of a large job wants thousands of blobs, which are too many to go through at each event.
+        if now >= *tidied + pace::millis(10) * (wants.len() / 256) as u32 {
+            *tidied = now;
+            wants.retain(|_, it| now < it.needed + ANSWER || it.waiting.is_some_and(|(_, until)| now < until));
+        }
         self.fetcher.check_inputs.retain(|_, asked| now < *asked + ANSWER);
         let is_rebuilding = !self.fetcher.wants.is_empty();
         self.fetcher.ingredients.retain(|(made, _), _| is_rebuilding && !self.held.contains(made));

@@ -94,14 +94,15 @@ impl Job {
     }
 
     pub(in crate::job) fn review_delegation(&mut self, world: &mut World) {
+        // The longer the steps, the less a late look costs.
+        let gap = (self.longest_step() / 80_000).max(millis(1)) * self.delegation.count().saturating_sub(1);
         let Delegation { steps, schedule, .. } = &mut self.delegation;
         let now = (self.ledger.revision(), world.pool.revision, world.stopping);
         if steps.is_empty() {
             return;
         }
-        let changed_at =
-            (schedule.reviewed != now).then_some(schedule.reviewed_at + millis(2) * (steps.len() as u32 - 1));
-        let due_at = schedule.due_at.map(|time| time.max(schedule.reviewed_at + millis(1) * (steps.len() as u32 - 1)));
+        let changed_at = (schedule.reviewed != now).then_some(schedule.reviewed_at + gap * 2);
+        let due_at = schedule.due_at.map(|time| time.max(schedule.reviewed_at + gap));
         if changed_at.into_iter().chain(due_at).min().is_some_and(|time| world.due(time)) {
             *schedule = Schedule { due_at: None, reviewed_at: world.now, reviewed: now };
             steps.keys().copied().collect::<Vec<_>>().into_iter().for_each(|id| self.tend_delegated(world, id));
