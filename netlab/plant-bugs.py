@@ -14,7 +14,7 @@ ROOT = Path(__file__).resolve().parent.parent
 COPY = ROOT / "target/planted"
 MOST_SEEDS = 5000
 
-# Name, file, an expression that is right, and the wrong one.
+# Name, file, an expression that is right, and the wrong one. A bug that takes two changes has two lines.
 BUGS = [
     ("spends-twice", "model/src/state.rs", "self.check(receipt)?",
      "self.check(receipt).or_else(|why| if matches!(why, Rejection::NotLive(_)) { Ok(()) } else { Err(why) })?"),
@@ -33,6 +33,8 @@ BUGS = [
     ("trusts-an-unflushed-result", "protocol/src/member/archive.rs",
      "!remains.blobs().all(|hash| saved.held.contains(&hash))", "false"),
     ("never-rebuilds", "protocol/src/job/fetch.rs", "self.replay(&entry)", "()"),
+    ("mixes-two-outcomes", "protocol/src/job/fetch.rs", "self.strike_lost(world, &meta, rounds)", "false"),
+    ("mixes-two-outcomes", "protocol/src/job/fetch.rs", "!self.spec.options.needs.is_native()", "true"),
     ("never-takes-over", "protocol/src/job/follow.rs", "self.may_keep(world, &world.me) && !world.stopping", "false"),
     ("no-tombstones", "protocol/src/member/admission.rs", "Response::Ended(Box::new(archive.ending))",
      "Response::Unknown"),
@@ -69,7 +71,7 @@ def plant() -> None:
 def main(names: list[str]) -> int:
     plant()
     missed = 0
-    for name in names or [name for name, *_ in BUGS]:
+    for name in names or dict.fromkeys(name for name, *_ in BUGS):
         netlab = str(COPY / "target/release/netlab")
         command = [netlab, "simulate", f"--seeds={MOST_SEEDS}", "--failures=1", "--threads=1"]
         run = subprocess.run(command, env={**os.environ, "PLANTED": name}, check=False, capture_output=True, text=True)
