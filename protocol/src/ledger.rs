@@ -4,11 +4,12 @@
 //! wrote it. Nothing else in the crate changes a projection.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use model::{BucketId, Made, Meta, Partner, PeerId, Position, Receipt, ReceiptId, State};
 
+use crate::base::EncodedBase;
 use crate::pace::seconds;
 use crate::{Entry, EntryId, Projection, Snapshot, Statement};
 
@@ -33,6 +34,8 @@ pub struct Pending {
 #[derive(Debug)]
 pub struct Ledger {
     base: Arc<Snapshot>,
+    /// Made when a member first pulls the base, and kept for its other parts.
+    encoded_base: OnceLock<EncodedBase>,
     /// Each entry with the position after it.
     log: VecDeque<(Arc<Entry>, Position)>,
     head: Snapshot,
@@ -52,6 +55,7 @@ impl Ledger {
             head: (*base).clone(),
             view: base.projection.state.clone(),
             base,
+            encoded_base: OnceLock::new(),
             log: VecDeque::new(),
             pending: Vec::new(),
             orphans: Vec::new(),
@@ -62,6 +66,10 @@ impl Ledger {
 
     pub fn base(&self) -> &Arc<Snapshot> {
         &self.base
+    }
+
+    pub fn encoded_base(&self) -> &EncodedBase {
+        self.encoded_base.get_or_init(|| EncodedBase::new(&self.base))
     }
 
     pub fn snapshot(&self) -> &Snapshot {
@@ -289,6 +297,7 @@ impl Ledger {
         }
         let count = (to.length - self.base.position.length) as usize;
         let pruned: Vec<_> = self.log.drain(..count).map(|(entry, _)| entry).collect();
+        self.encoded_base.take();
         let base = Arc::make_mut(&mut self.base);
         for entry in &pruned {
             base.apply(entry);

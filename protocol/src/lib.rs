@@ -6,6 +6,7 @@
 //! | Module | Its one job |
 //! |---|---|
 //! | `entry`, `projection`, `ledger` | what may be written in a job's ledger, what that adds up to, and one member's copy |
+//! | `base` | sending a ledger's base in parts |
 //! | `job` | following and keeping the ledger, choosing and running steps, getting blobs, checking, steering |
 //! | [`capture`], [`deal`] | keeping members from working on the same buckets |
 //! | `obstacle`, `window` | why a member cannot work; how fast bulk data is asked for |
@@ -14,6 +15,7 @@
 //! | `host`, `wire`, `record`, `status` | what crosses to the host, the network, the disk and the user |
 
 mod attachment;
+mod base;
 pub mod capture;
 pub mod deal;
 mod entry;
@@ -33,6 +35,7 @@ mod window;
 mod wire;
 mod world;
 
+pub use base::{BaseCursor, BasePart};
 pub use entry::{Delegate, Entry, EntryId, Order, Report, Seat, Signable, Signed, Statement};
 pub use host::{
     Action, Assignment, Capacity, Clearance, Command, Event, FetchOutcome, Limits, Native, Refusal, Reply, StepOutcome,

@@ -6,7 +6,9 @@ use model::{BucketId, JobId, JobSpec, PeerId, Position, Seal, Step, canonical_by
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{Entry, EntryId, JobState, Offer, Signable, Signed, Snapshot, Task, TaskId, TaskResult, capture};
+use crate::{
+    BaseCursor, BasePart, Entry, EntryId, JobState, Offer, Signable, Signed, Task, TaskId, TaskResult, capture,
+};
 
 /// Of the wire and of the records alike, which share their types.
 pub const VERSION: u8 = 2;
@@ -87,6 +89,9 @@ pub struct SyncAsk {
     pub pull: Option<Pull>,
     /// How many times the page is to be halved, because earlier ones did not arrive in time.
     pub halvings: u32,
+    /// How much of a base the sender has already.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub base: Option<BaseCursor>,
     pub offers: Vec<Arc<Entry>>,
     /// None if the sender is leaving.
     pub lending: Option<Lending>,
@@ -153,8 +158,8 @@ pub enum Response {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Page {
     pub spec: Option<Signed<Arc<JobSpec>>>,
-    /// Left out where it is the first solution.
-    pub base: Option<Arc<Snapshot>>,
+    /// Left out where it is the first solution. Entries come only with its last part.
+    pub base: Option<BasePart>,
     pub from: Position,
     pub entries: Vec<Arc<Entry>>,
 }

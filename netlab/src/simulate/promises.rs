@@ -116,6 +116,24 @@ fn a_laptop_that_worked_alone_does_not_cost_the_grid_its_work() {
 }
 
 #[test]
+fn a_base_in_several_parts_reaches_a_newcomer_and_a_member_that_was_away() {
+    let mut lab = Lab::new(0, 2);
+    lab.submit(0, 12_000, JobOptions { bucket_molecules: Some(1), ..JobOptions::default() });
+    lab.pass(2.0);
+    lab.grid.crash(3);
+    lab.pass(40.0);
+    let newcomer = lab.grid.add(Class::Keeper, 1, 1.0);
+    for machine in [3, newcomer] {
+        let parts = |lab: &Lab| lab.grid.census.get("parts of a base, before its last");
+        let (work, parts_before) = (lab.status(0, 0).tally.work, parts(&lab));
+        lab.grid.start(machine);
+        lab.pass(5.0);
+        assert!(parts(&lab) > parts_before, "the base fits in one part");
+        assert!(lab.status(machine, 0).tally.work > work);
+    }
+}
+
+#[test]
 fn a_member_that_is_told_to_stop_leaves_nothing_to_be_done_again() {
     let mut lab = Lab::new(0, 3);
     lab.submit(0, 300, JobOptions::default());

@@ -8,6 +8,7 @@ use model::trust::Rights;
 use model::{JobId, PeerId, Seal};
 
 use super::Member;
+use crate::base::BaseDownload;
 use crate::job::Job;
 use crate::pace::ANSWER;
 use crate::world::Awaited;
@@ -17,8 +18,14 @@ const MOST_JOBS: usize = 1000;
 
 #[derive(Debug, Default)]
 pub struct Admission {
-    /// The jobs whose ledger has been asked for, and when.
-    joining: BTreeMap<JobId, Duration>,
+    /// The jobs whose ledger has been asked for.
+    joining: BTreeMap<JobId, Joining>,
+}
+
+#[derive(Debug, Default)]
+struct Joining {
+    asked: Duration,
+    base: BaseDownload,
 }
 
 impl Member {
@@ -90,20 +97,40 @@ impl Member {
         if world.stopping || self.jobs.len() >= MOST_JOBS {
             return Response::Refused;
         }
-        if self.admission.joining.get(&seal.job).is_none_or(|&asked| asked + ANSWER <= world.now) {
-            self.admission.joining.insert(seal.job, world.now);
+        if self.admission.joining.get(&seal.job).is_none_or(|joining| joining.asked + ANSWER <= world.now) {
             // Subscribing first leaves no gap between the ledger that is pulled and the gossip that follows.
             world.act(Action::Subscribe(seal.job));
             let source = via.filter(|via| world.is_reachable(via) && world.is_trusted(via) && *via != world.me);
-            let ask = SyncAsk { pull: Some(Pull::Everything), ..SyncAsk::default() };
-            world.ask(seal.job, source.unwrap_or(from), Ask::Sync(Box::new(ask)), Awaited::Join);
+            self.pull_ledger(seal.job, source.unwrap_or(from));
         }
         Response::Noted
     }
 
+    fn pull_ledger(&mut self, id: JobId, source: PeerId) {
+        let joining = self.admission.joining.entry(id).or_default();
+        joining.asked = self.world.now;
+        let ask = SyncAsk { pull: Some(Pull::Everything), base: joining.base.cursor(), ..SyncAsk::default() };
+        self.world.ask(id, source, Ask::Sync(Box::new(ask)), Awaited::Join);
+    }
+
     pub(super) fn join(&mut self, id: JobId, from: PeerId, response: Option<Response>) {
-        self.admission.joining.remove(&id);
-        match self.job_from(id, from, response) {
+        let mut joining = self.admission.joining.remove(&id).unwrap_or_default();
+        let had = joining.base.cursor();
+        let part = match &response {
+            Some(Response::Synced { page: Some(page), .. }) => page.base.as_ref(),
+            _ => None,
+        };
+        let base = part.and_then(|part| joining.base.take_in(part));
+        // A member joins only with a whole base, or it could take over the job with none of the work done so far.
+        if let Some(cursor) = part.and(joining.base.cursor()) {
+            self.admission.joining.insert(id, joining);
+            // A part with nothing new answers a repeated pull, and the first answer has been followed up already.
+            if had != Some(cursor) {
+                self.pull_ledger(id, from);
+            }
+            return;
+        }
+        match self.job_from(id, from, response, base) {
             Some(mut job) => {
                 job.held = self.attachment.tasks.leave(&mut self.world, id);
                 self.unshelve(id);
@@ -113,7 +140,13 @@ impl Member {
         }
     }
 
-    fn job_from(&mut self, id: JobId, from: PeerId, response: Option<Response>) -> Option<Job> {
+    fn job_from(
+        &mut self,
+        id: JobId,
+        from: PeerId,
+        response: Option<Response>,
+        base: Option<Arc<Snapshot>>,
+    ) -> Option<Job> {
         let Some(Response::Synced { seal, page: Some(mut page), .. }) = response else { return None };
         let (world, spec) = (&mut self.world, page.spec.take()?);
         if self.shelf.get(&id).is_some_and(|shelved| !shelved.archive.is_outlived_by(&seal)) {
@@ -127,7 +160,7 @@ impl Member {
             tracing::info!(job = %id, peer = %from, "declined a job that no member who may submit here has signed");
             return None;
         }
-        let base = page.base.clone().or_else(|| Snapshot::first(&spec).ok().map(Arc::new))?;
+        let base = if page.base.take().is_some() { base? } else { Arc::new(Snapshot::first(&spec).ok()?) };
         let mut job = Job::new(world, spec, *seal, base);
         job.take_page(world, &seal, *page);
         Some(job)

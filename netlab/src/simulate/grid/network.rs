@@ -216,6 +216,11 @@ impl Grid {
         let (to, token) = self.machines[index].unanswered.remove(&token).expect("a request is answered once");
         let (response, bytes) = self.carry(response);
         assert!(bytes <= MOST_RESPONSE_BYTES, "a response of {bytes} bytes");
+        if let Response::Synced { page: Some(page), .. } = &response
+            && page.base.as_ref().is_some_and(|part| !part.is_last)
+        {
+            self.census.count("parts of a base, before its last");
+        }
         if let Some((token, time)) = token.zip(self.send_control(index, to.index, bytes)) {
             self.schedule(time, to, Occurrence::Answer(token, Event::Response { token, response }));
         }

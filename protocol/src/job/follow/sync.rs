@@ -6,12 +6,13 @@ use std::time::Duration;
 use model::{PeerId, Seal};
 
 use super::Follower;
+use crate::base::BaseDownload;
 use crate::job::Job;
 use crate::job::role::Role;
 use crate::ledger::{Ledger, Pending};
 use crate::pace::{ANSWER, RETRY, millis, seconds};
 use crate::world::{Awaited, World};
-use crate::{Ask, Entry, EntryId, Lending, Link, Page, Pull, Response, Signed, Snapshot, SyncAsk, Token};
+use crate::{Ask, BaseCursor, Entry, EntryId, Lending, Link, Page, Pull, Response, Signed, Snapshot, SyncAsk, Token};
 
 const OFFER_WEIGHT: usize = 700 << 10;
 const PAGE_WEIGHT: usize = 2 << 20;
@@ -39,6 +40,7 @@ pub struct Exchange {
     retry_at: Duration,
     pull_at: Duration,
     halvings: u32,
+    base: BaseDownload,
     /// This member's share of the wait before it offers another's step, so that not all do at once.
     reluctance: Option<f64>,
 }
@@ -161,7 +163,8 @@ impl Job {
         }
         let (pull, halvings) = (Some(Pull::After(self.ledger.head())), exchange.halvings);
         let offered = offers.iter().map(|entry| entry.id()).collect();
-        let ask = SyncAsk { seal: Some(exchange.rival.take().unwrap_or(self.seal)), pull, halvings, offers, lending };
+        let seal = Some(exchange.rival.take().unwrap_or(self.seal));
+        let ask = SyncAsk { seal, pull, halvings, base: exchange.base.cursor(), offers, lending };
         let token = world.ask(self.id, keeper, Ask::Sync(Box::new(ask)), Awaited::Sync);
         exchange.with_keeper = Some(Flight { token, sent: world.now, offered, all, lending });
         exchange.wanted = false;
@@ -180,7 +183,7 @@ impl Job {
         let others: Vec<_> = self.companions(world).map(|(peer, _)| peer).filter(usable).collect();
         let Some(peer) = witness.filter(usable).or_else(|| world.pick(&others)) else { return };
         let (pull, halvings) = (Some(Pull::After(self.ledger.head())), exchange.halvings);
-        let ask = SyncAsk { seal: Some(self.seal), pull, halvings, ..SyncAsk::default() };
+        let ask = SyncAsk { seal: Some(self.seal), pull, halvings, base: exchange.base.cursor(), ..SyncAsk::default() };
         let token = world.ask(self.id, peer, Ask::Sync(Box::new(ask)), Awaited::Sync);
         let flight = Flight { token, sent: world.now, offered: Vec::new(), all: false, lending: None };
         self.role.if_following(|follower| (follower.witness, follower.exchange.with_other) = (None, Some(flight)));
@@ -248,7 +251,10 @@ impl Job {
             self.role.if_following(|follower| follower.exchange.diverged = false);
             return;
         }
-        let base = page.base.or_else(|| Snapshot::first(&self.spec).ok().map(Arc::new));
+        let base = match &page.base {
+            Some(part) => self.role.follower_mut().and_then(|follower| follower.exchange.base.take_in(part)),
+            None => Snapshot::first(&self.spec).ok().map(Arc::new),
+        };
         if let Some(base) = base.filter(|base| knows_better && base.position == page.from) {
             let run = self.run();
             self.ledger
@@ -275,19 +281,22 @@ impl Job {
         let lost_it = |pull: &Pull| *pull == Pull::Everything && from == self.seal.authority.keeper;
         let page = ask.pull.filter(|pull| !self.has_diverged() || lost_it(pull)).map(|pull| {
             self.seal_now(world);
-            Box::new(self.page(pull, ask.halvings.min(MOST_HALVINGS)))
+            Box::new(self.page(pull, ask.base, PAGE_WEIGHT >> ask.halvings.min(MOST_HALVINGS)))
         });
         Response::Synced { seal: Box::new(self.seal), page, accepted: self.role.is_keeper().then_some(accepted) }
     }
 
-    fn page(&self, pull: Pull, halvings: u32) -> Page {
-        let base = self.ledger.base();
+    fn page(&self, pull: Pull, had: Option<BaseCursor>, weight: usize) -> Page {
+        let start = self.ledger.base().position;
         let (from, base) = match pull {
             Pull::After(head) if self.ledger.contains(head) => (head, None),
-            _ => (base.position, Some(base.clone()).filter(|base| base.position.length > 0)),
+            // A part of the base is well under a page, since entries go with the last one.
+            _ => (start, (start.length > 0).then(|| self.ledger.encoded_base().part(had, weight / 4))),
         };
         let spec = (pull == Pull::Everything).then(|| self.spec.clone());
-        Page { spec, base, from, entries: fitting(self.ledger.entries_after(from.length), PAGE_WEIGHT >> halvings) }
+        let has_base = base.as_ref().is_none_or(|part| part.is_last);
+        let entries = if has_base { fitting(self.ledger.entries_after(from.length), weight) } else { Vec::new() };
+        Page { spec, base, from, entries }
     }
 }
 
