@@ -77,7 +77,7 @@ pub struct Grid {
     pub work_nanos: f64,
     /// Whether half the steps that are told to wrap up are stopped outright, though a meeting then leaves no mark.
     pub hasty: bool,
-    /// The share of steps that kill their machine.
+    /// The share of steps that kill their machine, on machines that lend a thread.
     pub deadly_steps: f64,
     /// The machines that have crashed of themselves.
     pub fallen: Vec<usize>,

@@ -166,7 +166,8 @@ impl Grid {
             horizon: self.work_in(index, FIRST_HORIZON).max(1),
             outcome: None,
             revision: 0,
-            deadly: self.rng.f64() < self.deadly_steps,
+            // A submitter that lends no thread still remakes lost buckets. If it vanished, nobody could read the result.
+            deadly: self.rng.f64() < self.deadly_steps && self.machines[index].threads > 0,
             assignment,
             own_seed,
         };
