@@ -33,7 +33,8 @@ enum Command {
 fn main() -> anyhow::Result<()> {
     match Command::parse() {
         Command::Simulate(args) => simulate::run(args),
-        Command::Scale(args) => scale::run(args),
+        Command::Scale(args) => std::thread::scope(|scope| simulate::spawn(scope, || scale::run(args)).join())
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
         Command::Crowd(args) => crowd::run(args),
         Command::Thesis(args) => thesis::run(args),
         Command::Scenario(args) => scenario::run(args),

@@ -333,21 +333,27 @@ fn simulate(case: Case, seed: u64) -> Result<Figures> {
 }
 
 fn log_progress(grid: &Grid, user: &User, began: Duration, work: u64) {
+    let percent = |part: u64| 100.0 * part as f64 / work as f64;
     let members = || grid.machines.iter().filter_map(|machine| machine.member.as_ref());
     if let Some(job) =
         members().next().filter(|_| tracing::enabled!(tracing::Level::INFO)).and_then(|member| member.status(user.job))
     {
         tracing::info!(
-            "{:5.0} s: {} members, {} at work, {} steps, {:.1}% of the work, {} of {} buckets free, term {}, {:?}",
+            "{:5.0} s: {} members, {} at work, {} steps, {:.1}% of the work sealed, {:.1}% done and {:.1}% confirmed, \
+             {} steps cancelled, {} of {} buckets free, term {}, {} events, {} aborted",
             (grid.now - began).as_secs_f64(),
             job.members,
             members().map(|member| member.steps_running()).sum::<u32>(),
             job.tally.steps,
-            100.0 * job.tally.work as f64 / work as f64,
+            percent(job.tally.work),
+            percent(grid.census.get("work done")),
+            percent(grid.census.get("work confirmed") + grid.census.get("work replayed")),
+            grid.census.get("steps cancelled"),
             job.free_buckets,
             job.buckets,
             job.term,
-            job.traffic,
+            grid.census.events,
+            job.traffic.aborted,
         );
     }
 }

@@ -16,6 +16,7 @@ pub mod user;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread::{Scope, ScopedJoinHandle};
 use std::time::Instant;
 
 use anyhow::{Result, anyhow, ensure};
@@ -111,6 +112,14 @@ pub fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
+/// Starts a thread for simulated steps. On a smaller stack, the engine would map and unmap one of its own for each step.
+pub fn spawn<'scope, T: Send + 'scope>(
+    scope: &'scope Scope<'scope, '_>,
+    work: impl FnOnce() -> T + Send + 'scope,
+) -> ScopedJoinHandle<'scope, T> {
+    std::thread::Builder::new().stack_size(128 << 20).spawn_scoped(scope, work).expect("the system starts a thread")
+}
+
 fn run_seeds(
     seeds: std::ops::Range<u64>,
     setting: Setting,
@@ -141,7 +150,7 @@ fn run_seeds(
             }
         }
     };
-    std::thread::scope(|scope| (0..threads.max(1)).for_each(|_| drop(scope.spawn(work))));
+    std::thread::scope(|scope| (0..threads.max(1)).for_each(|_| drop(spawn(scope, work))));
     let (census, mut failures) = totals.into_inner().expect("no seed runs under the lock");
     failures.sort_unstable();
     (census, failures)
