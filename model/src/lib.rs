@@ -19,7 +19,7 @@ pub use bucket::{Description, Fill, Home, Made, Marks, Meta, Role, Summary};
 pub use file::{FileRef, attach_files, attached_files, split_attached};
 pub use id::{BadId, BlobHash, BucketId, JobId, PeerId, ReceiptId, RuleId, SlotId, SolutionId};
 pub use job::{Blob, JobOptions, JobSpec, Needs, platform};
-pub use planner::{Demand, Task};
+pub use planner::{Demand, FreeWork, Task};
 pub use profile::{HandsOn, Order, Profile, RuleProfile, Slot, Spread};
 pub use receipt::{CallRecord, Cut, Failure, Partner, Plan, Receipt, RuleTally, Step, StepKind, Tally};
 pub use seal::{Authority, Position, Seal};

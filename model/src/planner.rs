@@ -4,6 +4,7 @@
 //! records a meeting or finds that a bucket harms its partners, so planning ends wherever the program does.
 
 mod fold;
+mod free_work;
 mod keyed;
 mod pairs;
 mod reading;
@@ -13,6 +14,7 @@ mod survey;
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{BucketId, JobOptions, Meta, Plan, Role, RuleId, SolutionId, State, Step};
+pub use free_work::FreeWork;
 use round::Round;
 use survey::Survey;
 

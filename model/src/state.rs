@@ -75,13 +75,24 @@ impl State {
 
     /// The buckets of a job's first solution.
     pub fn first_metas(spec: &JobSpec) -> Vec<Meta> {
-        name_outputs(ReceiptId::default(), SolutionId::ROOT, 0, &spec.first)
+        (0..).map_while(|index| Self::first_meta(spec, index)).collect()
+    }
+
+    /// One of [`Self::first_metas`].
+    pub fn first_meta(spec: &JobSpec, index: u32) -> Option<Meta> {
+        name_output(BucketId { step: ReceiptId::default(), index }, SolutionId::ROOT, 0, &spec.first)
     }
 
     /// The buckets that a receipt makes, whether or not it applies.
     pub fn metas_made_by(id: ReceiptId, receipt: &Receipt) -> Vec<Meta> {
-        let version = receipt.step.version.saturating_add(receipt.writes_shared().into());
-        name_outputs(id, receipt.step.solution, version, &receipt.made)
+        let version = version_after(receipt);
+        let name = |index| name_output(BucketId { step: id, index }, receipt.step.solution, version, &receipt.made);
+        (0..).map_while(name).collect()
+    }
+
+    /// One of [`Self::metas_made_by`], where `receipt` is that of the bucket's step.
+    pub fn meta_made_by(bucket: BucketId, receipt: &Receipt) -> Option<Meta> {
+        name_output(bucket, receipt.step.solution, version_after(receipt), &receipt.made)
     }
 
     pub fn profile(&self) -> &Arc<Profile> {
@@ -282,14 +293,16 @@ fn check_outputs(made: &[Made]) -> Result<usize, Rejection> {
     Ok(own_shared)
 }
 
-fn name_outputs(step: ReceiptId, own: SolutionId, version: u32, made: &[Made]) -> Vec<Meta> {
-    let name = |(index, made): (u32, &Made)| {
-        let (solution, version) = match made.home {
-            _ if made.description.role == Role::Failures => (SolutionId::ROOT, 0),
-            Home::Own => (own, version),
-            Home::Inside(index) => (SolutionId(Some(BucketId { step, index })), 0),
-        };
-        Meta { id: BucketId { step, index }, solution, version, description: made.description.clone() }
+fn version_after(receipt: &Receipt) -> u32 {
+    receipt.step.version.saturating_add(receipt.writes_shared().into())
+}
+
+fn name_output(id: BucketId, own: SolutionId, version: u32, outputs: &[Made]) -> Option<Meta> {
+    let made = outputs.get(id.index as usize)?;
+    let (solution, version) = match made.home {
+        _ if made.description.role == Role::Failures => (SolutionId::ROOT, 0),
+        Home::Own => (own, version),
+        Home::Inside(index) => (SolutionId(Some(BucketId { index, ..id })), 0),
     };
-    (0..).zip(made).map(name).collect()
+    Some(Meta { id, solution, version, description: made.description.clone() })
 }

@@ -142,10 +142,7 @@ impl Ledger {
         let live = [&self.view, &self.head.projection.state, &self.base.projection.state]
             .into_iter()
             .find_map(|s| s.get(bucket));
-        live.cloned().or_else(|| {
-            let (id, receipt) = self.entry_of(bucket.step)?.receipt()?;
-            State::metas_made_by(id, receipt).into_iter().nth(bucket.index as usize)
-        })
+        live.cloned().or_else(|| State::meta_made_by(bucket, self.entry_of(bucket.step)?.receipt()?.1))
     }
 
     /// The bucket that a step read or, if the step that made that one turned out void, the first that is like it.

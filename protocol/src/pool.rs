@@ -45,6 +45,14 @@ pub struct Assigned {
     pub since: Duration,
 }
 
+impl Worker {
+    /// How many tasks wait for each of its threads.
+    pub fn backlog(&self) -> u32 {
+        let threads = self.offer.capacity.threads.max(1);
+        self.busy.saturating_sub(threads).div_ceil(threads)
+    }
+}
+
 impl Pool {
     pub fn workers(&self) -> impl Iterator<Item = (&PeerId, &Worker)> {
         self.workers.iter().filter(|(_, worker)| worker.is_up)

@@ -3,11 +3,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use model::{BucketId, JobSpec, PeerId, Position, Receipt, ReceiptId, Rejection, State};
 use serde::{Deserialize, Serialize};
 
 use crate::entry::MOST_PLACES;
+use crate::pace::{in_millis, millis};
 use crate::{Contribution, Entry, EntryId, JobState, Limits, Obstacle, Order, Report, Seat, Statement, Traffic};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -112,6 +114,21 @@ impl Projection {
     /// Whether a step is kept out whatever it spends.
     pub(crate) fn bars(&self, maker: &PeerId, id: ReceiptId, receipt: &Receipt) -> bool {
         self.is_banned(maker) || self.checks.refuted.contains(&id) || receipt.engine != self.engine
+    }
+
+    /// Whether the job's steps have run for long enough to tell their pace.
+    pub(crate) fn is_timed(&self) -> bool {
+        self.millis >= 100
+    }
+
+    /// The time that one thread takes for so much work, at the pace of the job's steps so far.
+    pub(crate) fn time_for(&self, work: u64) -> Duration {
+        millis(scaled(work, self.millis, self.state.tally().work))
+    }
+
+    /// The work that one thread does in that time, at the same pace.
+    pub(crate) fn work_in(&self, time: Duration) -> u64 {
+        scaled(in_millis(time), self.state.tally().work, self.millis)
     }
 
     /// Names the set of live buckets.
@@ -260,4 +277,20 @@ impl Projection {
 
 fn joined(first: &[PeerId], then: &[PeerId]) -> Arc<[PeerId]> {
     first.iter().chain(then.iter().filter(|peer| !first.contains(peer))).copied().take(MOST_PLACES).collect()
+}
+
+/// The ratio is not rounded first, since a job of long calls does far less than a unit of work in a millisecond.
+fn scaled(amount: u64, times: u64, over: u64) -> u64 {
+    u64::try_from(u128::from(amount) * u128::from(times) / u128::from(over.max(1))).unwrap_or(u64::MAX)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pace_of_less_than_a_unit_a_millisecond_is_not_rounded_away() {
+        assert_eq!((scaled(10_000, 3, 20), scaled(1500, 20, 3)), (1500, 10_000));
+        assert_eq!((scaled(u64::MAX, 3, 2), scaled(7, 2, 0)), (u64::MAX, 14));
+    }
 }

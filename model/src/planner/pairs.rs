@@ -85,7 +85,7 @@ pub(super) fn plan<'a>(round: &mut Round<'a>, need: &Need) {
     // A rule that only shrinks its molecules loses nothing by waiting for the tasks that make them.
     let may_meet = |meta: &Meta| round.may_meet(meta) && !(need.rule.reduces && survey.has_solo_work(meta));
     let mut waiting: Vec<_> = survey.involved(need).filter(|meta| may_meet(meta) && round.is_available(meta)).collect();
-    waiting.sort_by_key(|meta| meta.molecules);
+    waiting.sort_by_cached_key(|meta| meta.molecules);
 
     let grain = round.demand.grain;
     let cheap = |group: &[&Meta]| need.rule.reduces || search_work(group) <= grain;

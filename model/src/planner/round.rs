@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::HashSet;
 
 use super::survey::{Need, Survey};
-use super::{keyed, pairs, reading};
+use super::{FreeWork, keyed, pairs, reading};
 use crate::{BucketId, Demand, Meta, Partner, Plan, Role, RuleId, Spread, StepKind, Task};
 
 /// The most buckets in one capture.
@@ -18,7 +18,7 @@ const STARVING_ROUNDS: u32 = 16;
 const FEW_MOLECULES: u64 = 16;
 /// A job whose results are read as they come keeps up to this many inert buckets as their makers left them.
 const MOST_STREAMED: usize = 1024;
-const MOST_WAYS: u32 = 64;
+pub(super) const MOST_WAYS: u32 = 64;
 
 pub(super) struct Round<'a> {
     pub survey: &'a Survey<'a>,
@@ -26,18 +26,16 @@ pub(super) struct Round<'a> {
     pub key_bits: u8,
     available: &'a dyn Fn(&Meta) -> bool,
     taken: HashSet<BucketId, foldhash::fast::FixedState>,
-    free_buckets: usize,
-    free_molecules: u64,
+    free: FreeWork,
     tasks: Vec<Task>,
 }
 
 impl<'a> Round<'a> {
     pub fn new(survey: &'a Survey<'a>, demand: &'a Demand, available: &'a dyn Fn(&Meta) -> bool) -> Self {
         let key_bits = keyed::key_bits(survey, demand);
-        let free: Vec<_> = survey.buckets.iter().copied().filter(|meta| survey.is_free(meta)).collect();
-        let (free_buckets, free_molecules) = (free.len(), total(&free, |meta| meta.molecules));
+        let free = FreeWork::of(survey.buckets.iter().copied().filter(|meta| survey.is_free(meta)));
         let (taken, tasks) = Default::default();
-        Self { survey, demand, key_bits, available, taken, free_buckets, free_molecules, tasks }
+        Self { survey, demand, key_bits, available, taken, free, tasks }
     }
 
     pub fn plan(mut self) -> Vec<Task> {
@@ -91,7 +89,7 @@ impl<'a> Round<'a> {
             survey.profile.numbered_rules().any(|(other, rival)| other != rule && rival.involves(&meta.summary))
         };
         let more_will_come = || survey.buckets.iter().any(|meta| survey.is_free(meta) && meta.rounds < RESTLESS_ROUNDS);
-        let is_busy = self.free_buckets >= self.demand.workers.max(1) as usize;
+        let is_busy = self.free.buckets >= self.demand.workers.max(1) as usize;
         let can_wait = group.len() < WORTHWHILE_GROUP
             && self.fits_a_step(group)
             && group.iter().all(|meta| !self.survey.is_free(meta))
@@ -110,7 +108,7 @@ impl<'a> Round<'a> {
     pub fn take(&mut self, rule: RuleId, kind: StepKind, group: &[&Meta]) {
         self.hold_back(group);
         let keyed = self.survey.rules(Spread::Keyed).map(|need| need.id).collect();
-        let ways = ways(self.demand, self.free_buckets).max(self.ways_by_share(group));
+        let ways = ways(self.demand, self.free.buckets).max(self.ways_by_share(group));
         let key_bits = keyed::next_bits(self.survey, group, self.key_bits);
         let plan = Plan { kind, ways, keyed, key_bits, ..Plan::default() };
         let work = match group {
@@ -125,16 +123,9 @@ impl<'a> Round<'a> {
         });
     }
 
-    /// On a large grid the first steps give way to thieves unevenly, and may leave many small buckets with most of the
-    /// work in a few large ones. So a free bucket is cut in proportion to its share.
     fn ways_by_share(&self, group: &[&Meta]) -> u32 {
-        let wanted = 2 * u64::from(self.demand.workers);
-        let are_too_few = self.demand.workers > MOST_WAYS && (self.free_buckets as u64) < wanted;
         match group {
-            [alone] if are_too_few && self.survey.is_free(alone) => {
-                let pieces = alone.molecules.saturating_mul(wanted);
-                (pieces / self.free_molecules.max(1)).min(MOST_WAYS.into()) as u32
-            }
+            [alone] if self.survey.is_free(alone) => self.free.pieces_for(alone, self.demand.workers),
             _ => 1,
         }
     }
@@ -173,7 +164,7 @@ impl<'a> Round<'a> {
     fn compact(&mut self) {
         let survey = self.survey;
         let tolerated = if self.demand.streams { MOST_STREAMED } else { LARGEST_GROUP };
-        if self.free_buckets == 0 || survey.buckets.len() - self.free_buckets < tolerated {
+        if self.free.buckets == 0 || survey.buckets.len() - self.free.buckets < tolerated {
             return;
         }
         let must_meet = |meta: &Meta| {
@@ -195,7 +186,7 @@ impl<'a> Round<'a> {
             .filter(|meta| !(let_starving_wait && self.waits_for_partner(meta)))
             .collect();
         // The longest work starts first, so that it does not hold up the end. Unknown work may be the longest.
-        free.sort_by_key(|meta| {
+        free.sort_by_cached_key(|meta| {
             Reverse(if meta.cost == 0 { u64::MAX } else { meta.cost.saturating_mul(meta.molecules) })
         });
         let mut spare_workers = (self.demand.idle as usize).saturating_sub(free.len());

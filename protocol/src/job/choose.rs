@@ -1,11 +1,12 @@
 //! What a free thread does next: its own outputs, its share of the deal, a theft, or a straggler's step.
 
 mod join_in;
+mod sample;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use model::{BucketId, Demand, Meta, PeerId, Role, Step, Task};
+use model::{BucketId, Demand, FreeWork, Meta, PeerId, Role, Step, Task};
 
 use super::Job;
 use super::claims::BucketSet;
@@ -13,6 +14,7 @@ use super::follow::Follower;
 use crate::deal::shared_hand;
 use crate::pace::{self, HEARTBEAT, millis};
 use crate::world::World;
+use sample::Sample;
 
 const MOST_SHADOWS: usize = 16;
 const MOST_FAILURES: u32 = 8;
@@ -45,8 +47,7 @@ pub struct Chooser {
     /// As of the last look.
     pub threads: u32,
     pub busy: u32,
-    /// A guess at the time that the work in sight will take all of those threads.
-    pub time_left: Option<Duration>,
+    pub free_work: FreeWork,
 }
 
 impl Chooser {
@@ -74,6 +75,8 @@ struct Floor {
     /// The free threads of each worker that answers.
     free: BTreeMap<PeerId, u32>,
     steps: u32,
+    /// The free buckets that nobody has taken.
+    waiting: usize,
     demand: Demand,
 }
 
@@ -165,25 +168,16 @@ impl Job {
             return false;
         }
         let floor = self.floor(world);
-        let (view, now) = (self.ledger.view(), world.now);
-        let available = |meta: &Meta| !floor.taken.contains(&meta.id) && !self.capture.is_held(now, &meta.id);
-        // One bucket that is out of reach would hold up every other of its group, so it waits while there is other work.
-        let in_reach = |meta: &Meta| {
-            meta.role != Role::Inert
-                || meta.id.is_first()
-                || self.held.contains(&meta.hash)
-                || self.ledger.places(meta.id).iter().any(|peer| *peer != world.me && world.is_reachable(peer))
-        };
-        let mut tasks = view.tasks(&floor.demand, |meta| available(meta) && in_reach(meta));
-        if tasks.is_empty() && !view.live().all(in_reach) {
-            tasks = view.tasks(&floor.demand, available);
-        }
+        let now = world.now;
         let redundancy = self.spec.options.redundancy.max(1);
-        let crowded =
-            redundancy > 1 && floor.steps > 0 && (floor.steps + 1).saturating_mul(redundancy) > self.chooser.threads;
         // Planning takes time in proportion to the job, so a member with attached workers plans for all of them at once.
         let wanted = if self.workforce.is_empty() || redundancy > 1 { 1 } else { floor.free[&world.me].max(1) };
         let spare = if self.is_planning_costly() && redundancy == 1 { self.workforce.threads } else { 0 };
+        let needed = (wanted + spare) as usize * floor.idle().len();
+        let sample = if spare > 0 { Sample::of(floor.waiting, needed, &mut world.rng) } else { None };
+        let tasks = self.plan(world, &floor, sample, wanted as usize);
+        let crowded =
+            redundancy > 1 && floor.steps > 0 && (floor.steps + 1).saturating_mul(redundancy) > self.chooser.threads;
         let mut picked = if crowded { Vec::new() } else { self.pick(world, &floor, &tasks, (wanted + spare) as usize) };
         self.chooser.stock = picked.drain(picked.len().min(wanted as usize)..).cloned().collect();
         for task in &picked {
@@ -209,6 +203,28 @@ impl Job {
         self.duplicate_straggler(world, &floor)
     }
 
+    /// The tasks on buckets that nobody has taken. A sample's are enough if they are as many as `wanted`.
+    fn plan(&self, world: &World, floor: &Floor, sample: Option<Sample>, wanted: usize) -> Vec<Task> {
+        let view = self.ledger.view();
+        let available = |meta: &Meta| !floor.taken.contains(&meta.id) && !self.capture.is_held(world.now, &meta.id);
+        // One bucket that is out of reach would hold up every other of its group, so it waits while there is other work.
+        let in_reach = |meta: &Meta| {
+            meta.role != Role::Inert
+                || meta.id.is_first()
+                || self.held.contains(&meta.hash)
+                || self.ledger.places(meta.id).iter().any(|peer| *peer != world.me && world.is_reachable(peer))
+        };
+        if let Some(sample) = sample {
+            let is_near = |meta: &Meta| sample.has(meta.id) || self.held.contains(&meta.hash);
+            let tasks = view.tasks(&floor.demand, |meta| is_near(meta) && available(meta) && in_reach(meta));
+            if tasks.len() >= wanted {
+                return tasks;
+            }
+        }
+        let tasks = view.tasks(&floor.demand, |meta| available(meta) && in_reach(meta));
+        if tasks.is_empty() && !view.live().all(in_reach) { view.tasks(&floor.demand, available) } else { tasks }
+    }
+
     fn floor(&mut self, world: &World) -> Floor {
         let projection = self.ledger.projection();
         let workers =
@@ -222,8 +238,8 @@ impl Job {
             taken.extend(self.memory.avoided(world.now, |since| self.is_last_resort(world, since)));
         }
         for claimed in self.claims.standing(world, self.ledger.view()) {
-            steps += u32::from(!taken.contains(&claimed.buckets[0]));
-            taken.extend(&claimed.buckets);
+            steps += u32::from(taken.insert(claimed.buckets[0]));
+            taken.extend(&claimed.buckets[1..]);
             for claimant in claimed.claimants(world) {
                 free.entry(claimant.member).and_modify(|free| *free = free.saturating_sub(1));
             }
@@ -232,27 +248,30 @@ impl Job {
         let idle = free.values().fold(0u32, |sum, &free| sum.saturating_add(free));
         let reserve = self.seal.reserve.max(self.reserve()).min(1 << 20);
         let mut demand = Demand::new(threads.saturating_add(reserve), idle.saturating_add(reserve), &self.spec.options);
+        let mut waiting = 0;
+        let free_buckets = self.ledger.view().live().filter(|meta| meta.role == Role::Free);
+        self.chooser.free_work =
+            FreeWork::of(free_buckets.inspect(|meta| waiting += usize::from(!taken.contains(&meta.id))));
         // Threads that are only between two steps are no reason to cut work finer.
-        let waiting = self.ledger.view().live().filter(|meta| meta.role == Role::Free && !taken.contains(&meta.id));
-        if waiting.take(demand.workers as usize).count() == demand.workers as usize {
+        if waiting >= demand.workers as usize {
             demand.idle = demand.idle.min(1);
         }
+        // A step keeps its buckets until it is confirmed, and its worker needs others meanwhile.
+        demand.workers = demand.workers.saturating_mul(self.runs_of_a_step());
         (self.chooser.threads, self.chooser.busy) = (threads, threads.saturating_sub(idle));
         // Once work has been timed, a step is worth its overhead if it lasts a sixteenth of the longest.
-        if let Some(rate) =
-            projection.state.tally().work.checked_div(projection.millis).filter(|_| projection.millis >= 100)
-        {
-            demand.grain = rate.saturating_mul(pace::in_millis(self.longest_step() / 16)).max(1);
-            let work_left = self.work_left().filter(|_| !self.workforce.is_empty());
-            self.chooser.time_left = work_left.map(|work| millis(work / rate.max(1) / u64::from(threads.max(1))));
+        if projection.is_timed() {
+            demand.grain = projection.work_in(self.longest_step() / 16).max(1);
         }
-        Floor { taken, free, steps, demand }
+        Floor { taken, free, steps, waiting, demand }
     }
 
     /// The first member that answers among those with the largest of a task's buckets.
     fn home(&self, world: &World, task: &Task) -> PeerId {
-        let largest = task.spend.iter().filter_map(|&id| self.ledger.view().get(id)).max_by_key(|meta| meta.size());
-        let places = largest.filter(|meta| !meta.id.is_first()).map_or(&[][..], |meta| self.ledger.places(meta.id));
+        let size = |&id: &BucketId| self.ledger.view().get(id).map(|meta| meta.size());
+        let largest =
+            if let &[only] = &task.spend[..] { Some(only) } else { task.spend.iter().copied().max_by_key(size) };
+        let places = largest.filter(|id| !id.is_first()).map_or(&[][..], |id| self.ledger.places(id));
         places.iter().copied().find(|peer| world.is_reachable(peer)).unwrap_or(self.spec.submitter)
     }
 
@@ -306,7 +325,7 @@ impl Job {
         // Bytes move only if the work outlasts the move, or once waiting for their holder has cost as much.
         dealt.retain(|task| {
             pace::shipping(task.bytes) <= lain.max(millis(5))
-                || pace::shipping(task.bytes) <= self.duration_of(task)
+                || pace::shipping(task.bytes) <= self.ledger.projection().time_for(task.work.unwrap_or(0))
                 || !floor.free.contains_key(&self.home(world, task))
         });
         let rank = idle.partition_point(|&peer| peer < world.me);
@@ -327,13 +346,6 @@ impl Job {
     fn step_for(&self, task: &Task) -> Step {
         let step = task.step(&self.spec.options);
         Step { seed: step.seed.wrapping_add(self.seal.authority.epoch.into()), ..step }
-    }
-
-    fn duration_of(&self, task: &Task) -> Duration {
-        let projection = self.ledger.projection();
-        let work = u128::from(task.work.unwrap_or(0)) * u128::from(projection.millis)
-            / u128::from(projection.state.tally().work.max(1));
-        millis(u64::try_from(work).unwrap_or(u64::MAX))
     }
 
     fn round(&self) -> u64 {

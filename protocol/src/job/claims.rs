@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use model::{BucketId, PeerId, State};
+use smallvec::SmallVec;
 
 use crate::pace::{millis, seconds};
 use crate::world::World;
@@ -24,12 +25,13 @@ pub struct Claims {
     tidied: Duration,
 }
 
-#[derive(Debug)]
+/// Every plan goes through all of these, so the usual one bucket and one claimant lie in place.
+#[derive(Debug, Default)]
 pub struct Claimed {
-    pub buckets: Vec<BucketId>,
+    pub buckets: SmallVec<[BucketId; 1]>,
     /// Since when the buckets have been out of reach, however often they changed hands.
     pub since: Duration,
-    claimants: Vec<Claimant>,
+    claimants: SmallVec<[Claimant; 1]>,
     /// This member has tried the step too, and was not much faster.
     pub raced: bool,
     /// Until when a holder's refusal stands.
@@ -88,10 +90,8 @@ impl Claims {
     }
 
     fn entry(&mut self, now: Duration, buckets: Vec<BucketId>) -> Option<&mut Claimed> {
-        let fresh =
-            Claimed { buckets: Vec::new(), since: now, claimants: Vec::new(), raced: false, refused: Duration::ZERO };
-        let claimed = self.steps.entry(*buckets.first()?).or_insert(fresh);
-        claimed.buckets = buckets;
+        let claimed = self.steps.entry(*buckets.first()?).or_insert(Claimed { since: now, ..Claimed::default() });
+        claimed.buckets = SmallVec::from_slice(&buckets);
         Some(claimed)
     }
 
@@ -116,8 +116,15 @@ impl Claims {
 
     /// The steps under way that could still apply.
     pub fn standing<'a>(&'a self, world: &'a World, view: &'a State) -> impl Iterator<Item = &'a Claimed> {
-        let live = |claimed: &Claimed| claimed.buckets.iter().all(|&bucket| view.get(bucket).is_some());
-        self.steps.values().filter(move |claimed| live(claimed) && claimed.stands(world))
+        // Claims and live buckets are both in the order of their ids, so one pass over each spares a search for each claim.
+        let mut live = view.live().map(|meta| meta.id).peekable();
+        let first_is_live = move |(first, _): &(&BucketId, &Claimed)| {
+            while live.next_if(|id| id < *first).is_some() {}
+            live.peek() == Some(*first)
+        };
+        let others_are_live = |claimed: &Claimed| claimed.buckets[1..].iter().all(|&id| view.get(id).is_some());
+        let claims = self.steps.iter().filter(first_is_live).map(|(_, claimed)| claimed);
+        claims.filter(move |claimed| others_are_live(claimed) && claimed.stands(world))
     }
 
     pub fn buckets(&self, world: &World) -> BucketSet {

@@ -3,6 +3,7 @@
 //! The member keeps the claim and the inputs, tells the worker when to wrap up, has a stranger's receipt confirmed (see
 //! [`confirm`]), fetches the outputs, and only then enters the step in the ledger, under its own signature.
 
+mod alarms;
 mod confirm;
 mod pacing;
 
@@ -27,7 +28,8 @@ pub struct Delegation {
     brief: Option<Arc<JobSpec>>,
     /// The worker that made each of the latest buckets, and so has it already.
     makers: BTreeMap<BlobHash, PeerId>,
-    schedule: pacing::Schedule,
+    alarms: alarms::Alarms,
+    review: pacing::Review,
 }
 
 #[derive(Debug)]
@@ -202,11 +204,10 @@ impl Job {
         let has_cut_a_call = receipt.step.calls.iter().any(|call| call.cut.is_some());
         let stage = Stage::Confirming(world.now);
         step.answer = Some(Answer { receipt, testimony, took, cpu_millis, stage, confirmers: Vec::new() });
-        let options = &self.spec.options;
         match world.is_trusted(&worker) {
             // A replay cuts a call wherever the receipt says, so only this member's own run can show that it was due.
             false if has_cut_a_call => self.take_back(world, id),
-            false if !options.verify_sample && !options.verify_all => self.confirm(world, id),
+            false if self.asks_for_confirmation() => self.confirm(world, id),
             _ => self.collect_outputs(world, id, vec![worker], None),
         }
     }
@@ -280,6 +281,7 @@ impl Job {
     /// Takes a step out of the delegation, and tells its workers that they may drop it.
     fn end_tasks(&mut self, world: &mut World, id: TaskId) -> Option<Delegated> {
         let step = self.delegation.steps.remove(&id)?;
+        self.delegation.alarms.clear(id);
         let confirmers = step.answer.iter().flat_map(|answer| &answer.confirmers).map(|confirmer| confirmer.task);
         for task in confirmers.chain([id]) {
             if let Some(assigned) = world.pool.remove(task).filter(|assigned| world.up.contains(&assigned.worker)) {

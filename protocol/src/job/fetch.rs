@@ -336,12 +336,10 @@ impl Job {
 
     /// A bucket as its maker described it, while its receipt is at hand.
     pub(super) fn as_made(&self, bucket: BucketId) -> Option<Meta> {
-        let made = match self.ledger.entry_of(bucket.step).and_then(|entry| entry.receipt()) {
-            Some((id, receipt)) => State::metas_made_by(id, receipt),
-            None if bucket.is_first() => State::first_metas(&self.spec),
-            None => return None,
-        };
-        made.into_iter().nth(bucket.index as usize)
+        match self.ledger.entry_of(bucket.step).and_then(|entry| entry.receipt()) {
+            Some((_, receipt)) => State::meta_made_by(bucket, receipt),
+            None => State::first_meta(&self.spec, bucket.index).filter(|_| bucket.is_first()),
+        }
     }
 
     pub(super) fn meta(&self, bucket: BucketId) -> Option<Meta> {

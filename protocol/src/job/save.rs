@@ -1,6 +1,6 @@
 //! Keeping a job on disk, bringing it back, and giving space back.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -198,7 +198,7 @@ impl Job {
     /// Releases the blobs that nothing can need any more.
     fn sweep(&mut self, world: &mut World) {
         self.disk.sweep_at = world.now + SWEEP_INTERVAL.max(self.longest_step());
-        let mut spare = self.held.clone();
+        let mut spare: HashSet<_, foldhash::fast::RandomState> = self.held.iter().copied().collect();
         let lodged = std::mem::take(&mut self.room.lodged);
         let live = self.ledger.view().live().chain(self.ledger.projection().state.live());
         let live = live.filter(|meta| !lodged.contains(&meta.hash));
@@ -228,10 +228,10 @@ impl Job {
                 room -= bucket.size();
             }
         }
-        self.held.retain(|hash| !spare.contains(hash));
+        let blobs: Vec<_> = self.held.extract_if(.., |hash| spare.contains(hash)).collect();
         self.disk.swept = (self.ledger.revision(), self.held.len());
-        if !spare.is_empty() {
-            world.act(Action::Release { job: self.id, blobs: spare.into_iter().collect() });
+        if !blobs.is_empty() {
+            world.act(Action::Release { job: self.id, blobs });
         }
     }
 }

@@ -26,6 +26,7 @@ pub struct Steps {
     /// Gossip that has not gone out yet.
     news: Vec<Arc<Entry>>,
     claims: Vec<Claim>,
+    gossiped_at: Duration,
     /// Work since outputs were last copied.
     uncopied: Duration,
     /// How many steps in a row were cut short and left nothing to share.
@@ -241,8 +242,14 @@ impl Job {
         free.saturating_sub(self.steps.len() - self.steps.count())
     }
 
+    /// Whether [`Self::room_in_pool`] is above zero. This is asked at every event, and hundreds of workers may be free.
+    fn has_room_in_pool(&self, world: &World) -> bool {
+        let mut promised = self.steps.len() - self.steps.count();
+        self.workforce.free(world).any(|(_, places)| promised.checked_sub(places).map(|left| promised = left).is_none())
+    }
+
     pub(super) fn has_room(&self, world: &World) -> bool {
-        (self.has_thread(world) || self.room_in_pool(world) > 0)
+        (self.has_thread(world) || self.has_room_in_pool(world))
             && !self.is_halted()
             && self.ledger.pending().len() < MOST_UNSEALED
             && self.reactions_left() != Some(0)
@@ -280,6 +287,12 @@ impl Job {
         let longest = pace::longest_step(self.chooser.threads.max(projection.seats.len() as u32), projection.open);
         // What is under way when the time runs out is lost.
         projection.limits.timeout_ms.map_or(longest, |limit| longest.min(millis(limit / 4).max(millis(20))))
+    }
+
+    /// The least time between two rounds of gossip. Each costs every full member a message and a signature, so a member
+    /// with attached workers gathers their news for a small part of a step's length.
+    pub(super) fn gossip_gap(&self) -> Duration {
+        if self.workforce.is_empty() { Duration::ZERO } else { (self.longest_step() / 200).min(pace::HEARTBEAT) }
     }
 
     pub(super) fn shortest_step(&self, world: &World) -> Duration {

@@ -16,6 +16,8 @@ pub struct Workforce {
     able: BTreeMap<PeerId, u32>,
     /// How many steps they can take side by side.
     pub threads: u32,
+    /// Whether any of them holds a public ticket.
+    pub has_strangers: bool,
     setbacks: BTreeMap<PeerId, Setback>,
     /// Why some worker does not fit.
     misfit: Option<Obstacle>,
@@ -27,7 +29,7 @@ impl Workforce {
     /// Counts the workers again if anything has changed. `is_open` is false if this member may give out no step now.
     pub fn review(&mut self, world: &mut World, spec: &JobSpec, projection: &Projection, is_open: bool) {
         if !is_open {
-            (self.able, self.threads, self.counted) = (BTreeMap::new(), 0, None);
+            (self.able, self.threads, self.has_strangers, self.counted) = (BTreeMap::new(), 0, false, None);
             return;
         }
         let is_current = |&(revision, until): &(u64, Option<Duration>), world: &mut World| {
@@ -39,7 +41,7 @@ impl Workforce {
         self.setbacks.retain(|peer, setback| {
             world.pool.worker(peer).is_some_and(|worker| !setback.is_outdated_by(&worker.offer.capacity))
         });
-        (self.able, self.threads, self.misfit) = (BTreeMap::new(), 0, None);
+        (self.able, self.threads, self.has_strangers, self.misfit) = (BTreeMap::new(), 0, false, None);
         for (peer, worker) in world.pool.workers().filter(|(_, worker)| worker.offer.capacity.is_lender) {
             let (offer, needs, clearance) = (&worker.offer, &spec.options.needs, world.trust.clearance(peer));
             let is_allowed = clearance.rights.contains(Rights::WORK) && (clearance.trusted || !needs.is_native());
@@ -54,6 +56,7 @@ impl Workforce {
                 let width = offer.capacity.width(needs, offer.capacity.threads);
                 self.able.insert(*peer, width);
                 self.threads += offer.capacity.threads / width;
+                self.has_strangers |= !clearance.trusted;
             }
             self.misfit = self.misfit.take().or(misfit.filter(Obstacle::is_well_formed));
         }

@@ -134,7 +134,7 @@ impl Job {
             let late = (world.now - claimed.since).checked_sub(delay * (4u32.pow(runners) / 3))?;
             let is_ailing = claimed.claimants(world).all(|claimant| self.straggles(world, claimed, claimant));
             let is_takeable = !self.steps.spends_any(&claimed.buckets) && !self.memory.is_oversized(&claimed.buckets);
-            (!enough && is_ailing && is_takeable).then(|| (late, claimed.buckets.clone()))
+            (!enough && is_ailing && is_takeable).then(|| (late, claimed.buckets.to_vec()))
         };
         let stragglers: Vec<_> = self.claims.standing(world, view).filter_map(overdue).collect();
         let Some(latest) = stragglers.iter().map(|&(late, _)| late).max() else { return false };

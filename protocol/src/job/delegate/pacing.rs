@@ -1,7 +1,7 @@
 //! When a delegated step is wrapped up, claimed again or given up.
 //!
-//! A member may have hundreds of these steps, so they are looked through only when one of them is due, and after a
-//! change to the ledger no more often than their number makes cheap.
+//! A member may have hundreds of these steps, so each is looked at when its own alarm rings. All are looked through after
+//! a change to the ledger or the workers, but no more often than their number makes cheap.
 
 use std::cmp::Reverse;
 use std::time::Duration;
@@ -15,28 +15,16 @@ use crate::pace::{ANSWER, in_millis, millis};
 use crate::world::{Awaited, World};
 use crate::{Ask, Claim, Headway, TaskId, TaskResult};
 
+/// A step whose bucket is needed in more pieces than this is cut short.
+const MOST_PIECES_THAT_WAIT: u32 = 3;
+
+/// The last look through all the steps.
 #[derive(Debug, Default)]
-pub struct Schedule {
-    due_at: Option<Duration>,
-    reviewed_at: Duration,
-    /// The revisions of the ledger and of the pool at the last review, and whether this member was stopping.
-    reviewed: (u64, u64, bool),
-}
-
-impl Schedule {
-    /// Whether the time has come. If not, there will be a review when it does.
-    pub fn due(&mut self, world: &mut World, time: Duration) -> bool {
-        let is_due = world.due(time);
-        if !is_due {
-            self.due_at = Some(self.due_at.map_or(time, |sooner| sooner.min(time)));
-        }
-        is_due
-    }
-
-    pub fn after(&mut self, world: &mut World, wait: Duration) -> Duration {
-        self.due(world, world.now + wait);
-        world.now + wait
-    }
+pub struct Review {
+    at: Duration,
+    ledger_revision: u64,
+    /// The pool's revision, and whether this member was stopping.
+    workers: (u64, bool),
 }
 
 impl Delegated {
@@ -57,9 +45,9 @@ impl Delegated {
 
 impl Delegation {
     pub fn note_thieves(&mut self, bucket: BucketId, count: u32) {
-        for step in self.steps.values_mut().filter(|step| step.captured.step.spent.first() == Some(&bucket)) {
+        for (&id, step) in self.steps.iter_mut().filter(|(_, step)| step.captured.step.spent.first() == Some(&bucket)) {
             step.thieves = step.thieves.saturating_add(count).min(MOST_WAYS);
-            self.schedule.due_at = Some(Duration::ZERO);
+            self.alarms.set(id, Duration::ZERO);
         }
     }
 
@@ -67,21 +55,27 @@ impl Delegation {
     pub fn share_among(&mut self, idle: u32) -> u32 {
         let promised = self.steps.values().filter(|step| step.answer.is_none()).map(|step| step.thieves).sum();
         let mut lacking = idle.saturating_sub(promised);
-        let mut steps: Vec<_> = self.steps.values_mut().filter(|step| step.can_share() && step.thieves == 0).collect();
-        let share = steps.iter().map(|step| step.weight()).sum::<f64>() / (steps.len() as f64 + f64::from(lacking));
-        steps.sort_by_cached_key(|step| Reverse(step.weight() as u64));
-        for step in steps {
+        let mut steps: Vec<_> =
+            self.steps.iter_mut().filter(|(_, step)| step.can_share() && step.thieves == 0).collect();
+        let share =
+            steps.iter().map(|(_, step)| step.weight()).sum::<f64>() / (steps.len() as f64 + f64::from(lacking));
+        steps.sort_by_cached_key(|(_, step)| Reverse(step.weight() as u64));
+        for (&id, step) in steps {
             step.thieves = ((step.weight() / share) as u32).saturating_sub(1).clamp(1, MOST_WAYS).min(lacking);
             lacking -= step.thieves;
-            self.schedule.due_at = self.schedule.due_at.filter(|_| step.thieves == 0).or(Some(Duration::ZERO));
+            if step.thieves > 0 {
+                self.alarms.set(id, Duration::ZERO);
+            }
         }
         lacking
     }
 
     /// A request to wrap up has not arrived, so it is sent again.
     pub fn on_wrap_up_lost(&mut self, task: TaskId) {
-        self.steps.entry(task).and_modify(|step| step.is_wrapping_up = false);
-        self.schedule.due_at = Some(Duration::ZERO);
+        if let Some(step) = self.steps.get_mut(&task) {
+            step.is_wrapping_up = false;
+            self.alarms.set(task, Duration::ZERO);
+        }
     }
 }
 
@@ -89,24 +83,35 @@ impl Job {
     /// Lengths differ, so that receipts do not come in waves. They shrink as the job nears its end, because the last
     /// steps and their confirmation keep all other workers waiting.
     pub(super) fn delegated_length(&self, world: &mut World) -> Duration {
-        let longest = self.longest_step().min(self.chooser.time_left.map_or(Duration::MAX, |left| left / 4));
+        let parts = self.chooser.threads.max(1).saturating_mul(4 * self.runs_of_a_step());
+        let left = self.chooser.free_work.likely_work().map(|work| self.ledger.projection().time_for(work));
+        let longest = self
+            .longest_step()
+            .min(left.filter(|_| self.ledger.projection().is_timed()).map_or(Duration::MAX, |left| left / parts));
         longest.mul_f64(0.6 + 0.4 * world.rng.f64()).max(self.shortest_step(world))
     }
 
     pub(in crate::job) fn review_delegation(&mut self, world: &mut World) {
-        // The longer the steps, the less a late look costs.
-        let gap = (self.longest_step() / 80_000).max(millis(1)) * self.delegation.count().saturating_sub(1);
-        let Delegation { steps, schedule, .. } = &mut self.delegation;
-        let now = (self.ledger.revision(), world.pool.revision, world.stopping);
-        if steps.is_empty() {
+        if self.delegation.steps.is_empty() {
             return;
         }
-        let changed_at = (schedule.reviewed != now).then_some(schedule.reviewed_at + gap * 2);
-        let due_at = schedule.due_at.map(|time| time.max(schedule.reviewed_at + gap));
-        if changed_at.into_iter().chain(due_at).min().is_some_and(|time| world.due(time)) {
-            *schedule = Schedule { due_at: None, reviewed_at: world.now, reviewed: now };
-            steps.keys().copied().collect::<Vec<_>>().into_iter().for_each(|id| self.tend_delegated(world, id));
+        // The longer the steps, the less a late look costs. The ledger changes all the time, and seldom voids a step.
+        let (longest, others) = (self.longest_step(), self.delegation.count() - 1);
+        let gap = |divisor: u32| (longest / divisor).max(millis(2)) * others;
+        let Delegation { steps, alarms, review, .. } = &mut self.delegation;
+        let (ledger_revision, workers) = (self.ledger.revision(), (world.pool.revision, world.stopping));
+        let wait = match () {
+            () if review.workers != workers => Some(gap(40_000)),
+            () if review.ledger_revision != ledger_revision => Some(gap(8_000)),
+            () => None,
+        };
+        let mut due = alarms.ring(world.now);
+        if wait.is_some_and(|wait| world.due(review.at + wait)) {
+            *review = Review { at: world.now, ledger_revision, workers };
+            due = steps.keys().copied().collect();
         }
+        due.into_iter().for_each(|id| self.tend_delegated(world, id));
+        self.delegation.alarms.next().inspect(|&time| _ = world.due(time));
     }
 
     pub(super) fn tend_delegated(&mut self, world: &mut World, id: TaskId) {
@@ -133,41 +138,57 @@ impl Job {
         self.renew_claim(world, id);
     }
 
+    /// The pieces that the job needs of a step's bucket. The step may have been planned before most members had joined.
+    fn pieces_needed(&self, id: TaskId) -> u32 {
+        let seats = self.ledger.projection().seats.values();
+        let threads = seats.fold(0u32, |sum, seat| sum.saturating_add(seat.threads));
+        match self.delegation.steps.get(&id).map(|step| step.captured.spent()) {
+            Some([bucket]) if bucket.role == Role::Free => {
+                let pieces = self.chooser.free_work.pieces_for(bucket, threads.saturating_mul(self.runs_of_a_step()));
+                u64::from(pieces).min(bucket.molecules) as u32
+            }
+            _ => 1,
+        }
+    }
+
     fn pace_worker(&mut self, world: &mut World, id: TaskId) {
         let (shortest, silence) = (self.shortest_step(world), self.report_period() * 2 + ANSWER * 2);
-        let Delegation { steps, schedule, .. } = &mut self.delegation;
+        let pieces = self.pieces_needed(id);
+        let Delegation { steps, alarms, .. } = &mut self.delegation;
         let Some(step) = steps.get_mut(&id) else { return };
         let heard = world.pool.worker(&step.worker).map(|worker| worker.heard.max(step.since));
-        if heard.is_none_or(|heard| schedule.due(world, heard + silence)) {
+        if heard.is_none_or(|heard| alarms.due(world, id, heard + silence)) {
             return self.on_task_result(world, id, TaskResult::Undone(None));
         }
         let given = &step.captured.step;
         let length = match self.ledger.view().shared(given.solution) {
             _ if world.stopping => Duration::ZERO,
             shared if shared.is_none_or(|shared| shared.id != given.shared) => shortest / 2,
-            _ if step.thieves > 0 => shortest.min(step.length),
+            // Workers would run out of buckets long before a full step was done and confirmed.
+            _ if step.thieves > 0 || pieces > MOST_PIECES_THAT_WAIT => shortest.min(step.length),
             _ => step.length,
         };
-        if !step.is_wrapping_up && schedule.due(world, step.since + length) {
+        if !step.is_wrapping_up && alarms.due(world, id, step.since + length) {
             step.is_wrapping_up = true;
-            let ways = given.plan.ways.max(step.thieves + 1).min(MOST_WAYS);
+            let ways = given.plan.ways.max(step.thieves + 1).max(pieces).min(MOST_WAYS);
             world.ask(self.id, step.worker, Ask::WrapUp { task: id, ways }, Awaited::WrapUp(id));
         }
     }
 
     fn renew_claim(&mut self, world: &mut World, id: TaskId) {
-        let lasts = self.longest_step() + ANSWER;
-        let Delegation { steps, schedule, .. } = &mut self.delegation;
+        // A renewal may wait for the next gossip, and must still be heard before the claim runs out.
+        let (lasts, margin) = (self.longest_step() + ANSWER, ANSWER / 2 + self.gossip_gap());
+        let Delegation { steps, alarms, .. } = &mut self.delegation;
         let Some(step) = steps.get_mut(&id) else { return };
-        if !schedule.due(world, step.claim_at) {
+        if !alarms.due(world, id, step.claim_at) {
             return;
         }
         // By the time of a renewal everyone has heard the claim, and renewing the lease too would only cost messages.
         if let Some(attempt) = step.captured.attempt.take_if(|_| step.since < world.now) {
             self.capture.give_up(world.now, attempt);
         }
-        let wait = if step.captured.attempt.is_some() && lasts > ANSWER * 5 { ANSWER * 4 } else { lasts - ANSWER / 2 };
-        (step.captured.is_claimed, step.claim_at) = (true, schedule.after(world, wait));
+        let wait = if step.captured.attempt.is_some() && lasts > ANSWER * 5 { ANSWER * 4 } else { lasts - margin };
+        (step.captured.is_claimed, step.claim_at) = (true, alarms.after(world, id, wait));
         let headway = match world.pool.worker(&step.worker) {
             _ if step.answer.is_some() => Headway::Confirming,
             Some(worker) if worker.offer.capacity.threads == 0 => Headway::Suspended,

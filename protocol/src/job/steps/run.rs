@@ -159,6 +159,9 @@ impl Job {
         if self.steps.slots.is_empty() && self.steps.news.is_empty() && self.steps.claims.is_empty() {
             return;
         }
+        if !world.due(self.steps.gossiped_at + self.gossip_gap()) {
+            return;
+        }
         let (longest, slack) = (self.longest_step(), self.silence() - ANSWER / 2);
         let (mut steps, mut claims) = (std::mem::take(&mut self.steps.news), std::mem::take(&mut self.steps.claims));
         // A capture seldom fails, and a claim of its own would wake every member once more.
@@ -188,6 +191,7 @@ impl Job {
         while heard && !(steps.is_empty() && claims.is_empty()) {
             let steps = steps.drain(..steps.len().min(MOST_STEPS_A_MESSAGE)).collect();
             let claims = claims.drain(..claims.len().min(MOST_A_MESSAGE)).collect();
+            self.steps.gossiped_at = world.now;
             world.act(Action::Publish(Gossip::Work { job: self.id, steps, claims }));
         }
     }
