@@ -4,6 +4,7 @@
 //! so a topic for each job would fail on a busy grid and leak on an old one.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use libp2p::gossipsub::{self, IdentTopic, MessageAcceptance, TopicHash};
 use libp2p::identity::Keypair;
@@ -16,6 +17,9 @@ use super::{Event, Network};
 
 const TOPICS: u8 = 64;
 const FEW_SUBSCRIBERS: usize = 64;
+/// How often gossipsub tends its mesh and its scores. Authors send to every subscriber, so neither is urgent, and each
+/// time wakes the node.
+const UPKEEP: Duration = Duration::from_secs(5);
 
 /// The jobs whose gossip this node wants.
 pub type Subscriptions = BTreeSet<JobId>;
@@ -34,6 +38,9 @@ pub fn behaviour(key: &Keypair) -> Result<gossipsub::Behaviour, String> {
         .validation_mode(gossipsub::ValidationMode::Strict)
         .validate_messages()
         .flood_publish(true)
+        .heartbeat_interval(UPKEEP)
+        .history_length(2)
+        .history_gossip(1)
         // A member pulls what it has missed from the ledger, so gossip about gossip would only wake it.
         .gossip_lazy(0)
         .gossip_factor(0.0)
@@ -44,7 +51,12 @@ pub fn behaviour(key: &Keypair) -> Result<gossipsub::Behaviour, String> {
     let mut gossip = gossipsub::Behaviour::new(gossipsub::MessageAuthenticity::Signed(key.clone()), config)?;
     let topics = (0..TOPICS).map(|number| (IdentTopic::new(number.to_string()).hash(), topic_scores())).collect();
     // A whole lab can sit behind one address.
-    let scores = gossipsub::PeerScoreParams { topics, ip_colocation_factor_weight: 0.0, ..Default::default() };
+    let scores = gossipsub::PeerScoreParams {
+        topics,
+        decay_interval: UPKEEP,
+        ip_colocation_factor_weight: 0.0,
+        ..Default::default()
+    };
     gossip.with_peer_score(scores, gossipsub::PeerScoreThresholds::default())?;
     Ok(gossip)
 }
@@ -57,7 +69,7 @@ fn topic_scores() -> gossipsub::TopicScoreParams {
         mesh_message_deliveries_weight: 0.0,
         mesh_failure_penalty_weight: 0.0,
         invalid_message_deliveries_weight: -20.0,
-        invalid_message_deliveries_decay: 0.95,
+        invalid_message_deliveries_decay: 0.77,
         ..Default::default()
     }
 }
