@@ -87,6 +87,8 @@ pub fn run(args: Args) -> Result<()> {
         .with_ansi(false)
         .log_internal_errors(false)
         .init();
+    // The allocator otherwise walks all its pages every 10,000 slow allocations, which tells in a heap of gigabytes.
+    mimalloc::option_set(mimalloc::sys::mi_option_generic_collect, 1_000_000);
     let cases = if args.cases.is_empty() { <Case as clap::ValueEnum>::value_variants() } else { &args.cases };
     println!("case         peers  CPU-hours  seconds  speed-up  efficiency  control kB/s   steps  deaths  took");
     let mut short = Vec::new();

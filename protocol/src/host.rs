@@ -119,6 +119,8 @@ pub enum Event {
     Working {
         token: Token,
         work: u64,
+        /// The part of its time for which the step has had a processor, or 100 where the host cannot tell.
+        processor_percent: u8,
     },
     /// Ends every [`Action::Fetch`].
     Fetched {

@@ -196,9 +196,9 @@ impl Member {
                     job.on_cpu_used(token, cpu);
                 }
             }
-            Event::Working { token, work } => {
+            Event::Working { token, work, processor_percent } => {
                 if let Some(job) = world.awaited(token).and_then(|(id, ..)| self.jobs.get_mut(&id)) {
-                    job.on_working(world.now, token, work);
+                    job.on_working(world.now, token, work, processor_percent);
                 }
             }
             Event::Fetching { token, bytes } => {
@@ -327,6 +327,7 @@ impl Member {
         let mut loaded: Vec<_> = concerned.iter().copied().filter(|id| self.jobs[id].load().reserved > 0).collect();
         self.world.load_elsewhere = loaded.iter().map(|id| self.jobs[id].load()).sum();
         self.attachment.advance(&mut self.world);
+        self.world.has_several_jobs = self.jobs.len() > 1 || !self.attachment.tasks.is_empty();
         let mut starved = false;
         for id in self.fair_order(concerned) {
             loaded.retain(|other| *other != id);

@@ -43,6 +43,12 @@ pub fn longest_step(threads: u32, open: bool) -> Duration {
     least.max(seconds(1) * threads / 50)
 }
 
+/// The same on a machine that is busy with other things. A step's messages cost all members the same however little it
+/// has done, so it gets its time on the processor, within three times that on the clock.
+pub fn longest_step_when_starved(longest: Duration, processor_percent: u8) -> Duration {
+    (longest * 100 / u32::from(processor_percent.clamp(1, 100))).min(longest * 3)
+}
+
 /// How long a step runs before it gives way to idle peers: longer as more threads are busy, and as a job ages.
 pub fn shortest_step(busy_threads: u32, age: Duration, longest: Duration) -> Duration {
     let for_the_ledger = millis(7) * busy_threads.min(64) + millis(3) * busy_threads;

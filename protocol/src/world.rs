@@ -70,6 +70,8 @@ pub struct World {
     pub capacity: Capacity,
     /// The load of the jobs other than the one that is advancing.
     pub load_elsewhere: Load,
+    /// Whether jobs take turns on this machine's threads.
+    pub has_several_jobs: bool,
     pub stopping: bool,
     /// Counts the jobs that have given disk space back, for which others may be waiting.
     pub room_made: u64,
@@ -106,6 +108,7 @@ impl World {
             now: Duration::ZERO,
             capacity: Capacity::default(),
             load_elsewhere: Load::default(),
+            has_several_jobs: false,
             stopping: false,
             room_made: 0,
             up: BTreeSet::new(),

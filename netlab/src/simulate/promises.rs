@@ -73,6 +73,19 @@ fn submitters_share_the_grid_equally_however_many_jobs_they_have() {
 }
 
 #[test]
+fn a_machine_that_its_owner_keeps_busy_takes_fewer_steps_unless_another_job_waits() {
+    let steps = |processor_percent, jobs| {
+        let mut lab = Lab::new(0, 1);
+        lab.grid.machines[2].processor_percent = processor_percent;
+        (0..jobs).for_each(|_| lab.submit(0, 3000, JobOptions::default()));
+        lab.pass(61.0);
+        (0..jobs).map(|job| lab.status(0, job).tally.steps).sum::<u64>()
+    };
+    let counts = [steps(100, 1), steps(50, 1), steps(5, 1), steps(5, 2)];
+    assert!(counts.iter().zip([30, 15, 10, 30]).all(|(count, about)| count.abs_diff(about) <= 3), "{counts:?}");
+}
+
+#[test]
 fn a_small_job_leaves_most_of_a_grid_alone() {
     let mut lab = Lab::new(0, 20);
     lab.submit(0, 1, JobOptions::default());

@@ -157,6 +157,10 @@ impl Story {
             let threads = if number > 1 && !lies && rng.u32(..12) == 0 { 0 } else { 1 + u32::from(rng.u32(..5) == 0) };
             let index = self.grid.add(if lies { Class::Stranger } else { class }, threads, 0.4 + 1.6 * rng.f64());
             self.grid.machines[index].lie = rng.choice(kinds_of_lie).copied().filter(|_| lies);
+            // The slowest machines are slow because their owners keep them busy.
+            if self.grid.machines[index].speed < 0.8 {
+                self.grid.machines[index].processor_percent = (self.grid.machines[index].speed * 60.0) as u8;
+            }
             // The submitter and one worker are all that a job needs.
             if number > 1 && class != Class::Submitter && rng.u32(..5) == 0 {
                 self.doomed.insert(index);

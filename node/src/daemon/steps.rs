@@ -151,9 +151,9 @@ impl Host {
             return self.steps.hasten(Verdict::StopNow { ways: 1 });
         }
         self.share_disk(REPORT_PERIOD);
-        let reports = self.steps.running.iter().map(|(&token, step)| (token, step.orders.work()));
-        for (token, work) in reports.filter(|&(_, work)| work > 0).collect::<Vec<_>>() {
-            self.feed(Event::Working { token, work });
+        let at_work = self.steps.running.iter().filter(|(_, step)| step.orders.work() > 0);
+        for (token, orders) in at_work.map(|(&token, step)| (token, step.orders.clone())).collect::<Vec<_>>() {
+            self.feed(Event::Working { token, work: orders.work(), processor_percent: orders.processor_percent() });
         }
         self.steps.tick_at = (!self.steps.running.is_empty()).then_some(now + REPORT_PERIOD);
     }

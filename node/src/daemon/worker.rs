@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Weak};
 use std::{io, thread};
@@ -35,8 +35,9 @@ pub struct Order {
 pub struct Orders {
     order: Mutex<Order>,
     changed: Condvar,
-    /// The step's work so far, which passes the other way.
+    /// The step's work so far and its share of a processor, which pass the other way.
     work: AtomicU64,
+    processor_percent: AtomicU8,
 }
 
 impl Orders {
@@ -45,6 +46,7 @@ impl Orders {
             order: Order { verdict: Verdict::Continue, suspended: true, memory: None }.into(),
             changed: Condvar::new(),
             work: AtomicU64::new(0),
+            processor_percent: AtomicU8::new(100),
         })
     }
 
@@ -54,6 +56,10 @@ impl Orders {
 
     pub fn work(&self) -> u64 {
         self.work.load(Relaxed)
+    }
+
+    pub fn processor_percent(&self) -> u8 {
+        self.processor_percent.load(Relaxed)
     }
 
     pub fn change(&self, change: impl FnOnce(&mut Order)) {
@@ -155,7 +161,12 @@ impl Executor {
         let (shared, inputs) =
             (input(&assignment.shared)?, assignment.inputs.iter().map(input).collect::<Result<Vec<_>, _>>()?);
         let (mut room, mut long_call) = (Room::Enough, LongCall::watch(assignment));
+        // The thread of a native step only waits for its commands.
+        let mut share = (!assignment.spec.options.needs.is_native()).then(cpu::Share::from_now);
         let mut supervisor = |progress: Progress| {
+            if let Some(percent) = share.as_mut().and_then(cpu::Share::read) {
+                orders.processor_percent.store(percent, Relaxed);
+            }
             orders.work.store(progress.work, Relaxed);
             let order = orders.obey();
             let look = |cap| self.memory.room(cap, has_calls, progress.reactions > 0);

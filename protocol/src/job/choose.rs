@@ -21,7 +21,7 @@ const MOST_FAILURES: u32 = 8;
 /// With more buckets than this, a member with attached workers waits this long for each between two plans, which keeps
 /// planning to about a hundredth of its time.
 const FEW_BUCKETS: u32 = 256;
-const PLANNING_A_BUCKET: Duration = Duration::from_micros(100);
+const PLANNING_A_BUCKET: Duration = Duration::from_micros(200);
 const ROUND_MS: u64 = 10_000;
 
 #[derive(Debug, Default)]

@@ -84,6 +84,9 @@ impl Delegation {
 impl Job {
     /// Gives a step whose inputs are here to a free worker, or gives it back if there is none.
     pub(super) fn delegate(&mut self, world: &mut World, captured: Captured, thieves: u32) {
+        if self.is_void(&captured) {
+            return self.give_back(world, &captured, None);
+        }
         let running: Vec<_> =
             self.claims.on(&captured.step.spent).map_or_else(Vec::new, |it| it.workers(world).collect());
         let mut free: Vec<_> =

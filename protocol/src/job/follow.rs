@@ -197,6 +197,9 @@ impl Job {
         }
         // The seal's signature vouches for the delta only if the delta leads to it.
         let ours = !self.role.is_keeper() && seal.authority == self.seal.authority && seal.number <= self.seal.number;
+        if ours {
+            self.role.if_following(|follower| follower.exchange.gossip_heard = Some(world.now));
+        }
         if ours
             && seal.head.length > self.ledger.head().length
             && (*seal == self.seal || seal.verifies(&*world.trust))

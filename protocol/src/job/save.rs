@@ -14,6 +14,8 @@ use crate::world::World;
 use crate::{Action, Entry, Record, RecordKey, Signed, Snapshot};
 
 const SWEEP_INTERVAL: Duration = seconds(5);
+/// How much longer a follower takes to write what it has only heard of, which it could pull again after a crash.
+const HEARSAY_DELAY: Duration = seconds(4);
 /// Spent buckets are kept, to save making them again, up to this size.
 const SPENT_BYTES: u64 = 512 << 20;
 const MOST_HISTORY: usize = 200_000;
@@ -118,12 +120,14 @@ impl Job {
         let pruned = self.ledger.prune(self.ledger.projection().checkpoints[0]);
         self.record_history(world, pruned);
         let chain = (self.ledger.base().position, self.ledger.head());
-        let changed =
-            self.disk.unflushed || self.disk.written != Some(chain) || self.disk.head != Some(self.head_mark(world));
+        let has_own_news = self.disk.unflushed || self.disk.head != Some(self.head_mark(world));
+        let changed = has_own_news || self.disk.written != Some(chain);
+        let is_hearsay = !has_own_news && !self.role.is_keeper() && self.submitter.is_none();
+        let save_at = self.disk.save_at + if is_hearsay { HEARSAY_DELAY } else { Duration::ZERO };
         if changed
             && (world.stopping
                 || self.seal.authority.last && self.submitter.is_none() && !world.is_reachable(&self.spec.submitter)
-                || world.due(self.disk.save_at))
+                || world.due(save_at))
         {
             self.save_now(world);
             // A copy is worth little if a power cut takes it.

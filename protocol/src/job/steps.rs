@@ -27,10 +27,14 @@ pub struct Steps {
     news: Vec<Arc<Entry>>,
     claims: Vec<Claim>,
     gossiped_at: Duration,
+    /// The ledger's revision at which all steps were last checked against the view, and when.
+    checked: (u64, Duration),
     /// Work since outputs were last copied.
     uncopied: Duration,
     /// How many steps in a row were cut short and left nothing to share.
     fruitless: u32,
+    /// How much of a processor a step here was last said to have.
+    processor_percent: Option<u8>,
     reported: Counters,
     /// Thread time, for sharing the machine among jobs.
     pub used: Duration,
@@ -289,6 +293,15 @@ impl Job {
         projection.limits.timeout_ms.map_or(longest, |limit| longest.min(millis(limit / 4).max(millis(20))))
     }
 
+    /// The length of a step on this machine's own threads when nobody waits for a share of it.
+    fn longest_own_step(&self, world: &World) -> Duration {
+        let projection = self.ledger.projection();
+        // Another job, an injection and a time limit all wait for the end of a step.
+        let is_awaited = world.has_several_jobs || projection.open || projection.limits.timeout_ms.is_some();
+        let percent = self.steps.processor_percent.filter(|_| !is_awaited).unwrap_or(100);
+        pace::longest_step_when_starved(self.longest_step(), percent)
+    }
+
     /// The least time between two rounds of gossip. Each costs every full member a message and a signature, so a member
     /// with attached workers gathers their news for a small part of a step's length.
     pub(super) fn gossip_gap(&self) -> Duration {
@@ -415,14 +428,22 @@ impl Job {
         if self.ledger.view().failure().is_some() && has_unacknowledged() {
             self.role.if_following(Follower::offer_all_steps);
         }
+        // Hundreds of steps may be on their way to attached workers, each with dozens of buckets to look up.
+        let (revision, checked_at) = self.steps.checked;
+        let has_news = revision != self.ledger.revision() && self.steps.slots.iter().any(Slot::is_for_pool);
+        let checks_all = has_news && world.due(checked_at + self.gossip_gap());
+        if checks_all {
+            self.steps.checked = (self.ledger.revision(), world.now);
+        }
         for place in (0..self.steps.slots.len()).rev() {
             let slot = &self.steps.slots[place];
             let step = &slot.captured.step;
-            let outdated = self.ledger.view().shared(step.solution).is_none_or(|shared| shared.id != step.shared);
+            let is_checked = checks_all || !slot.is_for_pool() || self.is_halted();
+            let outdated = || self.ledger.view().shared(step.solution).is_none_or(|shared| shared.id != step.shared);
             let has_no_taker = if slot.is_for_pool() { self.workforce.is_empty() } else { has_no_thread };
-            let is_needless = self.is_void(&slot.captured)
+            let is_needless = (is_checked && self.is_void(&slot.captured))
                 || self.is_refused(world)
-                || (slot.token().is_none() && (has_no_taker || outdated));
+                || (slot.token().is_none() && (has_no_taker || (is_checked && outdated())));
             if slot.is_work() && (is_needless || self.loses_race(world, place)) {
                 self.drop_step(world, place);
             }

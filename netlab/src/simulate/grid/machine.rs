@@ -25,6 +25,8 @@ pub struct Machine {
     pub class: Class,
     pub threads: u32,
     pub speed: f64,
+    /// How much of a processor its owner leaves to a step. `speed` allows for that already.
+    pub processor_percent: u8,
     /// The bytes that its steps' inputs and outputs may take together.
     pub memory: Option<u64>,
     pub native: Native,
@@ -85,6 +87,7 @@ impl Grid {
             class,
             threads,
             speed,
+            processor_percent: 100,
             memory: None,
             native: Native::Allowed,
             lie: None,

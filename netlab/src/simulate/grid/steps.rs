@@ -210,7 +210,8 @@ impl Grid {
         let Some(running) = self.machines[index].running.get(&token) else { return };
         let age = self.now - running.started;
         self.schedule(self.now + age, self.machines[index].life, Occurrence::Working(token));
-        self.handle(index, Event::Working { token, work: self.work_in(index, age) });
+        let (work, processor_percent) = (self.work_in(index, age), self.machines[index].processor_percent);
+        self.handle(index, Event::Working { token, work, processor_percent });
     }
 
     pub(super) fn wrap_up_step(&mut self, index: usize, token: Token, ways: u32) {

@@ -10,7 +10,7 @@ use crate::base::BaseDownload;
 use crate::job::Job;
 use crate::job::role::Role;
 use crate::ledger::{Ledger, Pending};
-use crate::pace::{ANSWER, RETRY, millis, seconds};
+use crate::pace::{ANSWER, RETRY, SILENCE, millis, seconds};
 use crate::world::{Awaited, World};
 use crate::{Ask, BaseCursor, Entry, EntryId, Lending, Link, Page, Pull, Response, Signed, Snapshot, SyncAsk, Token};
 
@@ -20,6 +20,8 @@ const PAGE_WEIGHT: usize = 2 << 20;
 const MOST_HALVINGS: u32 = 7;
 /// How long a step may stay unsealed before it is offered again, by its maker or by anyone.
 const UNSEALED: Duration = seconds(3);
+/// How long a member leaves it to gossip to bring its step to the keeper, and a seal back.
+const LEFT_TO_GOSSIP: Duration = millis(2500);
 const MOST_RETRY: Duration = seconds(20);
 const MOST_REFUSALS: u8 = 3;
 
@@ -31,6 +33,8 @@ pub struct Exchange {
     pub diverged: bool,
     /// Offer the steps of others too: ours build on them, or they end the job.
     pub offer_all: bool,
+    /// When the keeper's gossip last came.
+    pub gossip_heard: Option<Duration>,
     /// A seal to show the keeper in place of its own.
     pub rival: Option<Signed<Seal>>,
     /// What the keeper was last told that this member lends, and when.
@@ -109,7 +113,13 @@ impl Follower {
         let overlooked =
             self.behind_since.is_none() && pending.first().is_some_and(|first| world.due(first.since + wait));
         let all = overlooked || self.exchange.offer_all;
-        let chosen = |pending: &&Pending| overlooked || (!pending.acknowledged && (all || pending.maker == world.me));
+        // Where gossip gets through, the keeper has each step already, and an offer would only cost an exchange.
+        let gossip_works = self.exchange.gossip_heard.is_some_and(|at| world.now < at + SILENCE) && !world.stopping;
+        let (me, held_back) = (world.me, if gossip_works { LEFT_TO_GOSSIP } else { Duration::ZERO });
+        let oldest_own = pending.iter().find(|pending| !pending.acknowledged && pending.maker == me);
+        let own = oldest_own.is_some_and(|oldest| world.due(oldest.since + held_back));
+        let chosen =
+            |pending: &&Pending| overlooked || (!pending.acknowledged && (all || (own && pending.maker == me)));
         let steps = pending.iter().filter(chosen).map(|pending| &pending.entry);
         (fitting(orders.iter().chain(steps).chain(&self.posted), OFFER_WEIGHT >> self.exchange.halvings), all)
     }

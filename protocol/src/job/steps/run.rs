@@ -106,7 +106,8 @@ impl Job {
         (running + world.load_elsewhere.running.min(threads)).saturating_sub(threads).min(running)
     }
 
-    pub fn on_working(&mut self, now: Duration, token: Token, work: u64) {
+    pub fn on_working(&mut self, now: Duration, token: Token, work: u64, processor_percent: u8) {
+        self.steps.processor_percent = Some(processor_percent);
         let Some(slot) = self.steps.slots.iter_mut().find(|slot| slot.token() == Some(token)) else { return };
         // Loading the program counts as no work, so timing starts at the first report.
         let (since, before) = *slot.first_report.get_or_insert((now, work));
@@ -121,8 +122,8 @@ impl Job {
         if self.steps.slots.is_empty() {
             return;
         }
-        let (longest, shortest) = (self.longest_step(), self.shortest_step(world));
-        let for_thieves = (shortest * (1 << self.steps.fruitless.min(8))).min(longest);
+        let (longest, shortest) = (self.longest_own_step(world), self.shortest_step(world));
+        let for_thieves = (shortest * (1 << self.steps.fruitless.min(8))).min(self.longest_step());
         let mut excess = self.surplus_steps(world);
         let workers = self.steps.slots.iter_mut().filter(|slot| slot.is_work() && slot.token().is_some());
         for slot in workers {
@@ -162,7 +163,7 @@ impl Job {
         if !world.due(self.steps.gossiped_at + self.gossip_gap()) {
             return;
         }
-        let (longest, slack) = (self.longest_step(), self.silence() - ANSWER / 2);
+        let (longest, slack) = (self.longest_own_step(world), self.silence() - ANSWER / 2);
         let (mut steps, mut claims) = (std::mem::take(&mut self.steps.news), std::mem::take(&mut self.steps.claims));
         // A capture seldom fails, and a claim of its own would wake every member once more.
         let speaks_anyway = !steps.is_empty() || !claims.is_empty();
