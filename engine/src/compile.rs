@@ -7,8 +7,10 @@
 
 mod arithmetic;
 mod call;
+mod character;
 mod expression;
 mod items;
+mod list;
 mod operation;
 mod pattern;
 mod projection;
@@ -32,7 +34,7 @@ use crate::fault::{Fault, Outcome};
 use crate::host::{Host, Meter};
 use crate::ir::{Builder, FRAME, Function, FunctionId, Instruction, Label, Op, Operand, WORK};
 use crate::survey::Facts;
-use crate::vm::{Cell, Context, address};
+use crate::vm::{Cell, Context, LayoutId, address};
 
 /// What compiled code needs of the machine that runs it.
 pub(crate) trait Environment {
@@ -67,6 +69,8 @@ pub(crate) struct Unit {
     /// How many loops and branches of items lie around the code.
     pub loops: usize,
     pub branches: usize,
+    /// The summaries of the tuples and lists that the code has made, which need not be read again.
+    summaries: HashMap<Operand, Operand>,
     /// While an arm is evaluated that may not be taken: whether it is.
     guard: Option<Operand>,
     /// If given, it collects solution patterns in place of matching them.
@@ -82,6 +86,8 @@ pub(crate) struct Compiler<'a, 'c> {
     pub program: &'a Program,
     pub facts: &'a Facts,
     pub unit: Unit,
+    /// The layouts that products are known to have.
+    pub products: Vec<LayoutId>,
     /// Set if the host stopped the evaluation of a constant, or memory ran out.
     interruption: Option<Box<Fault>>,
 }
@@ -108,8 +114,15 @@ impl Library {
     pub fn compile<T>(&mut self, context: &mut Context, write: impl FnOnce(&mut Compiler) -> T) -> Outcome<T> {
         let environment = self.environment.clone();
         let (program, facts) = (environment.program(), environment.facts());
-        let mut compiler =
-            Compiler { context, library: self, program, facts, unit: Unit::default(), interruption: None };
+        let mut compiler = Compiler {
+            context,
+            library: self,
+            program,
+            facts,
+            unit: Unit::default(),
+            products: Vec::new(),
+            interruption: None,
+        };
         let written = write(&mut compiler);
         compiler.interruption.map_or(Ok(written), Err)
     }
@@ -257,7 +270,7 @@ impl Compiler<'_, '_> {
     ) -> [Operand; 2] {
         let (site, results) =
             (self.context.add_site(arguments.len(), Rc::new(site)), [self.var(false), self.var(false)]);
-        self.emit(Instruction::Host(site, arguments.into(), results));
+        self.emit(Instruction::Host(site.into(), arguments.into(), results));
         results.map(Operand::Var)
     }
 

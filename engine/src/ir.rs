@@ -3,12 +3,17 @@
 //! Everything that a program does, its searches and its work counts included, is spelt out here. The back ends know
 //! nothing of the language, so they cannot disagree about it.
 
+mod liveness;
+mod prune;
+
+pub(crate) use self::prune::Pruned;
+
 pub(crate) type Var = u32;
 /// Names a block, to jump past its end, or a loop, to jump to its start.
 pub(crate) type Label = u32;
 pub(crate) type FunctionId = usize;
 /// A call into the host, by its place in the runtime's list.
-pub(crate) type SiteId = u32;
+pub(crate) type SiteId = i64;
 
 /// A function's first parameter: the calls under way in the high half, and its shadow stack frame in the low half.
 pub(crate) const FRAME: Var = 0;
@@ -19,6 +24,8 @@ pub(crate) const WORK: Var = 1;
 pub(crate) enum Operand {
     Var(Var),
     Const(i64),
+    /// A constant plus the distance that its group has moved. Only code on its way to Wasmtime has these.
+    Relocated(u32, i64),
 }
 
 impl From<i64> for Operand {
@@ -28,7 +35,7 @@ impl From<i64> for Operand {
 }
 
 /// Integer operators wrap, and comparisons give 0 or 1. A Float is its bits. Unary operators ignore the second operand.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Op {
     Add,
     Sub,
@@ -108,7 +115,7 @@ impl Op {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Width {
     Byte,
     Half,
@@ -116,7 +123,7 @@ pub(crate) enum Width {
 }
 
 /// An address is the low half of an operand, plus an offset.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Instruction {
     Set(Var, Operand),
     Apply(Var, Op, Operand, Operand),
@@ -133,16 +140,18 @@ pub(crate) enum Instruction {
         rare: bool,
     },
     End,
+    /// Does nothing. What follows is one of several ways to treat a value of unknown type, of which a program mostly needs one.
+    Guess,
     Jump(Label),
     JumpIf(Operand, Label),
     Call(FunctionId, Box<[Operand]>, Box<[Var]>),
     TailCall(FunctionId, Box<[Operand]>),
     Return(Box<[Operand]>),
-    /// Gives a value's tag and word. The tag is 0 after a fault.
-    Host(SiteId, Box<[Operand]>, [Var; 2]),
+    /// Calls a site, which gives a value's tag and word. The tag is 0 after a fault.
+    Host(Operand, Box<[Operand]>, [Var; 2]),
 }
 
-#[derive(Default)]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Function {
     /// They are the first variables.
     pub parameters: usize,
@@ -153,12 +162,43 @@ pub(crate) struct Function {
     pub code: Vec<Instruction>,
 }
 
-impl Function {
-    pub fn callees(&self) -> impl Iterator<Item = FunctionId> {
-        self.code.iter().filter_map(|instruction| match instruction {
-            Instruction::Call(callee, ..) | Instruction::TailCall(callee, _) => Some(*callee),
-            _ => None,
-        })
+/// The operands of an instruction, as references of either kind.
+macro_rules! reads {
+    ($instruction:expr, $one:path, $($mutable:tt)?) => {{
+        let (some, last): (&$($mutable)? [Operand], _) = match $instruction {
+            Self::Set(_, a) | Self::Load(_, _, a, _) | Self::If { condition: a, .. } | Self::JumpIf(a, _) => ($one(a), None),
+            Self::Apply(_, _, a, b) | Self::Store(_, a, _, b) => ($one(a), Some(b)),
+            Self::Select(_, all) => (all, None),
+            Self::Host(site, all, _) => (all, Some(site)),
+            Self::Call(_, all, _) | Self::TailCall(_, all) | Self::Return(all) => (all, None),
+            Self::Block(_) | Self::Loop(_) | Self::End | Self::Guess | Self::Jump(_) => (&$($mutable)? [], None),
+        };
+        some.into_iter().chain(last)
+    }};
+}
+
+impl Instruction {
+    fn reads(&self) -> impl Iterator<Item = &Operand> {
+        reads!(self, std::slice::from_ref,)
+    }
+
+    pub fn reads_mut(&mut self) -> impl Iterator<Item = &mut Operand> {
+        reads!(self, std::slice::from_mut, mut)
+    }
+
+    fn writes(&self) -> &[Var] {
+        match self {
+            Self::Set(var, _) | Self::Apply(var, ..) | Self::Select(var, _) | Self::Load(var, ..) => {
+                std::slice::from_ref(var)
+            }
+            Self::Call(.., results) => results,
+            Self::Host(.., results) => results,
+            _ => &[],
+        }
+    }
+
+    pub fn callee(&self) -> Option<FunctionId> {
+        if let Self::Call(callee, ..) | Self::TailCall(callee, _) = self { Some(*callee) } else { None }
     }
 }
 

@@ -18,7 +18,7 @@ use package::Package;
 
 /// Fixes the bytes and the work count of every step. A job's steps are taken by one version at a time, and an engine
 /// reads the packages and buckets of all earlier ones.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 
 /// Why this host could not take a step. It is never the job's own error: another peer may succeed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -10,11 +10,13 @@ use std::time::{Duration, Instant};
 use model::{Failure, JobOptions, JobSpec, Profile, RuleId, Spread, Tally};
 
 use crate::step::{Pace, Reacted};
-use crate::{Contents, Draft, Progress, Reactor, Stop, Trouble, Verdict};
+use crate::{Contents, Draft, Progress, Reactor, Stop, Trouble, Verdict, Worker};
 use pool::Pool;
 
 /// A job that ends sooner than this never starts a second thread.
 const TIME_IN_ONE_PIECE: Duration = Duration::from_millis(40);
+/// The first steps compile the rules up to about so many times more, until the code fits them all.
+const COMPILATIONS_TO_CUT: u32 = 12;
 /// So few molecules are cut into buckets in no time, however cheap their reactions.
 const FEW_MOLECULES: usize = 4096;
 /// More are cut up once they and their reactions have taken this long each, which is about what it costs to move one.
@@ -110,7 +112,7 @@ impl Draft {
                 Some(_) => Verdict::StopNow { ways },
                 None if may_spread
                     && !is_ranged.get()
-                    && repays_cutting(start.elapsed(), most_in_hand.get(), progress) =>
+                    && repays_cutting(&worker, start.elapsed(), most_in_hand.get(), progress) =>
                 {
                     Verdict::WrapUp { ways }
                 }
@@ -143,9 +145,14 @@ impl Draft {
     }
 }
 
-fn repays_cutting(elapsed: Duration, molecules: usize, progress: Progress) -> bool {
+/// The clock also counts compiling, sorting and page faults, which more threads would not share. So it is believed only
+/// as far as the work count agrees, unless calls may take time that is not counted.
+fn repays_cutting(worker: &Worker, elapsed: Duration, molecules: usize, progress: Progress) -> bool {
+    let has_calls = !worker.job().program().externs.is_empty();
+    let spent = if has_calls { elapsed } else { elapsed.min(Duration::from_nanos(progress.work)) };
     let moves = molecules as u128 + u128::from(progress.reactions);
-    elapsed >= TIME_IN_ONE_PIECE && (molecules <= FEW_MOLECULES || elapsed.as_nanos() >= moves * NANOS_TO_MOVE)
+    spent >= TIME_IN_ONE_PIECE.max(COMPILATIONS_TO_CUT * worker.machine().compiled().longest_compilation())
+        && (molecules <= FEW_MOLECULES || spent.as_nanos() >= moves * NANOS_TO_MOVE)
 }
 
 /// Whether buckets could ever react side by side.

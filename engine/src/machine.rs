@@ -29,6 +29,10 @@ impl Compiled {
         Arc::new(Self { facts: Facts::of(&program), program, modules: Arc::default() })
     }
 
+    pub(crate) fn longest_compilation(&self) -> std::time::Duration {
+        self.modules.longest_compilation()
+    }
+
     pub fn program(&self) -> &Arc<Program> {
         &self.program
     }

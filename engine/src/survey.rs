@@ -1,6 +1,6 @@
 //! What a piece of a program mentions, and what it costs.
 
-use language::ir::{Expr, ExprKind, Item, Pattern, PatternKind, Program, Slot};
+use language::ir::{BinaryOp, Builtin, Expr, ExprKind, Item, Pattern, PatternKind, Program, Slot};
 use language::value::with_stack;
 
 use crate::cost;
@@ -61,6 +61,8 @@ impl Facts {
 pub(crate) struct Survey {
     /// The slots read, some of them more than once.
     pub reads: Vec<Slot>,
+    /// Those of the reads that only look into a list, and keep no hold on its header.
+    glances: Vec<Slot>,
     /// The functions that it calls, and whether it calls a kernel.
     callees: Vec<usize>,
     calls_kernel: bool,
@@ -92,8 +94,27 @@ impl Survey {
         Self::of_items(body).cost() + filter.map_or(0, |filter| Self::of(filter).cost())
     }
 
+    /// Whether a variable's value may live on as it is.
+    pub fn may_keep(&self, slot: Slot) -> bool {
+        let count = |slots: &[Slot]| slots.iter().filter(|read| **read == slot).count();
+        count(&self.reads) > count(&self.glances)
+    }
+
+    fn glance(&mut self, expr: &Expr) {
+        if let ExprKind::Local(slot) = expr.kind {
+            self.glances.push(slot);
+        }
+    }
+
     fn expression(&mut self, expr: &Expr) {
         self.nodes += 1;
+        match &expr.kind {
+            ExprKind::Binary(BinaryOp::Concat | BinaryOp::Index, a, b) => {
+                [a, b].into_iter().for_each(|it| self.glance(it))
+            }
+            ExprKind::Builtin(Builtin::Length | Builtin::Sum | Builtin::Contains, all) => self.glance(&all[0]),
+            _ => {}
+        }
         self.calls_kernel |= matches!(expr.kind, ExprKind::Extern(..));
         if let ExprKind::Call(function, _) = expr.kind {
             self.callees.push(function);
@@ -124,6 +145,9 @@ impl Survey {
         for item in items {
             self.has_items |= matches!(item, Item::For { .. } | Item::Spread(_));
             self.nodes += 2;
+            if let Item::For { source, .. } | Item::Spread(source) = item {
+                self.glance(source);
+            }
             with_stack(|| match item {
                 Item::One(expr) | Item::Spread(expr) => self.expression(expr),
                 Item::For { pattern, source, filter, body } => {

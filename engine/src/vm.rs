@@ -6,10 +6,12 @@ mod columns;
 mod convert;
 mod footprint;
 mod heap;
+mod intern;
 mod interpreter;
 mod list;
 mod map;
 mod memory;
+mod modules;
 pub(crate) mod object;
 mod operation;
 mod rows;
@@ -26,15 +28,17 @@ use scoped_tls_hkt::scoped_thread_local;
 use wasmtime::{AsContextMut, Store, StoreContextMut};
 
 use self::heap::Heap;
-pub(crate) use self::heap::{MAGIC, class_of};
+pub(crate) use self::heap::{MAGIC, MOST_REMEMBERED, class_of};
 pub use self::interpreter::MAX_CALL_DEPTH;
 use self::interpreter::Routine;
+pub(crate) use self::list::End;
 use self::memory::Memory;
+pub(crate) use self::modules::Modules;
 pub(crate) use self::object::{Cell, Tag};
 pub(crate) use self::operation::Operation;
 use self::rows::Rows;
 pub(crate) use self::rows::{BOTTOM, BULK, Head, Layout, LayoutId, NESTED, batch_of};
-pub(crate) use self::wasmtime_backend::{Modules, with_native_stack};
+pub(crate) use self::wasmtime_backend::with_native_stack;
 use crate::batch::Batch;
 use crate::fault::{Fault, FaultKind, Outcome};
 use crate::host::{Host, Meter, Poll};
@@ -58,12 +62,21 @@ pub(crate) mod address {
     pub const DEPTH_LEFT: i64 = WORK + 64;
     /// The rule that is being tried, counted from 1.
     pub const AT_WORK: i64 = WORK + 72;
+    /// How much of `REMEMBERED` code has filled since the last poll.
+    pub const REMEMBERED_BYTES: i64 = WORK + 80;
     /// For each size class, the next free address and the end of its run.
     pub const CURSORS: i64 = WORK + 128;
+    /// For objects of fewer than so many granules, the address of the cursor and the size of their class, as half words.
+    pub const CLASSES: i64 = WORK + 1024;
+    pub const CLASSES_LISTED: i64 = 128;
+    /// Holds the Floats that machine code has in registers, during a rare call to the host. No site runs code.
+    pub const SAVED: i64 = WORK + 2048;
     /// Arguments and results on their way between a back end and the host.
     pub const SCRATCH: i64 = 8192;
+    /// The slots that code has remembered for the collector, as half words.
+    pub const REMEMBERED: i64 = 4 << 20;
     /// Holds the pointers that running functions need, for the collector to find.
-    pub const SHADOW_STACK: i64 = 4 << 20;
+    pub const SHADOW_STACK: i64 = REMEMBERED + 4 * super::MOST_REMEMBERED;
     pub const HEAP: i64 = 64 << 20;
 }
 
@@ -92,6 +105,8 @@ pub enum Compilation {
     Never,
     #[default]
     WhenHot,
+    /// After a few hundred instructions, so that the code is pruned too much and takes many side exits.
+    Early,
     AtOnce,
 }
 
@@ -245,13 +260,8 @@ impl Context<'_> {
     fn start(&mut self) -> Outcome<()> {
         self.set(0, object::TAKEN);
         self.set(address::POLL_AT, POLL_INTERVAL as i64);
+        self.list_classes();
         self.start_rows()
-    }
-
-    /// Static memory that starts as zeros. What it points to stays alive.
-    pub fn allocate_static(&mut self, words: usize) -> Outcome<i64> {
-        let block = self.allocate(8 * words.max(1))?;
-        Ok(self.pin(block))
     }
 
     /// Collects garbage and asks the host whether to go on, as far as either is due. The shadow stack ends at `frame`.

@@ -17,7 +17,7 @@ use std::rc::Rc;
 
 pub use compound::{Rule, Solution, Text, Tuple};
 pub use data::{Data, DataWriter, INLINE_BYTES, StoredFile};
-pub use interner::Interner;
+pub use interner::{Digest, Interner};
 pub use list::{Leaf, List, ListIter};
 pub use map::{Key, Map, bytes_in_maps};
 pub use order::{compare_int_float, hash_float, hash_int, mix};

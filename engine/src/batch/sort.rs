@@ -63,6 +63,31 @@ fn refine(order: &mut Order, column: &Column) {
     }
 }
 
+/// For each row of two numeric columns, the leading bits in which the rows differ, taken from each in turn.
+fn z_order(x: &Column, y: &Column) -> Vec<i64> {
+    let bits = |column: &Column| match column {
+        Column::Float(numbers) => numbers.iter().copied().map(ordered_bits).collect(),
+        Column::Int(numbers) => numbers.clone(),
+        _ => unreachable!("a range index is on numbers"),
+    };
+    let (mut x, y): (Vec<i64>, _) = (bits(x), bits(y));
+    let differing = [&x, &y].map(|all| all.iter().fold(0, |bits, number| bits | (number ^ all[0])));
+    let width = 64 - (differing[0] | differing[1]).leading_zeros();
+    let spread = |number: i64| {
+        let masks = [
+            0x0000_ffff_0000_ffff,
+            0x00ff_00ff_00ff_00ff,
+            0x0f0f_0f0f_0f0f_0f0f,
+            0x3333_3333_3333_3333,
+            0x5555_5555_5555_5555,
+        ];
+        let leading = number >> width.saturating_sub(31) & 0x7fff_ffff;
+        masks.into_iter().zip([16, 8, 4, 2, 1]).fold(leading, |bits, (mask, shift)| (bits | bits << shift) & mask)
+    };
+    x.iter_mut().zip(y).for_each(|(x, y)| *x = spread(*x) << 1 | spread(y));
+    x
+}
+
 impl Group {
     fn sorted(&self) -> Table {
         if let Some(Column::Int(keys)) = self.fields().first().map(|column| &**column)
@@ -70,13 +95,16 @@ impl Group {
         {
             return self.table.clone();
         }
-        self.sorted_by(0..self.fields().len(), 0)
+        self.sorted_by(0..self.fields().len(), None, 0)
     }
 
-    /// The rows from this one on, in the order of some fields.
-    pub fn sorted_by(&self, fields: impl Iterator<Item = usize>, start: usize) -> Table {
+    /// The rows from this one on, in the order of some fields, and then in Z-order by two numeric ones.
+    pub fn sorted_by(&self, fields: impl Iterator<Item = usize>, plane: Option<[usize; 2]>, start: usize) -> Table {
         let mut order = Order::new(self.table.rows);
         fields.for_each(|field| refine(&mut order, &self.fields()[field]));
+        if let Some([x, y]) = plane {
+            order.refine(&z_order(&self.fields()[x], &self.fields()[y]));
+        }
         let (mut rows, _) = order.finish();
         rows.retain(|row| *row as usize >= start);
         Table::new(rows.len(), self.table.columns.iter().map(|column| gather(column, &rows)))

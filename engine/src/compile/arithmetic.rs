@@ -51,7 +51,7 @@ impl Compiler<'_, '_> {
         result
     }
 
-    fn comparison(&mut self, op: BinaryOp, [eq, lt, le]: [Op; 3], a: Operand, b: Operand) -> Option<Val> {
+    pub(super) fn comparison(&mut self, op: BinaryOp, [eq, lt, le]: [Op; 3], a: Operand, b: Operand) -> Option<Val> {
         Some(Val::bool(match op {
             BinaryOp::Equal => self.apply(eq, a, b),
             BinaryOp::NotEqual => {

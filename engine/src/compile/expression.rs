@@ -4,6 +4,7 @@ use language::ir::{BinaryOp, Expr, ExprKind, Literal, UnaryOp};
 use language::ops;
 use language::value::{Rule, Value, with_stack};
 
+use super::list::only_element;
 use super::{Compiler, Ty, Val};
 use crate::fault::Fault;
 use crate::ir::{Label, Operand};
@@ -82,15 +83,13 @@ impl<'a, 'c> Compiler<'a, 'c> {
             }
             ExprKind::List(items) => self.list(items, span),
             ExprKind::Solution(items) => self.solution(items, span),
-            ExprKind::Binary(BinaryOp::Concat, left, right)
-                if let Some(element) = super::sequence::only_element(right) =>
-            {
+            ExprKind::Binary(BinaryOp::Concat, left, right) if let Some(element) = only_element(right) => {
                 let (list, element) = (self.expression(left)?, self.expression(element)?);
                 self.append(&list, &element, span)
             }
             ExprKind::Binary(BinaryOp::Concat, start, right)
                 if let ExprKind::Binary(BinaryOp::Concat, left, middle) = &start.kind
-                    && let Some(middle) = super::sequence::only_element(middle) =>
+                    && let Some(middle) = only_element(middle) =>
             {
                 let (left, middle) = (self.expression(left)?, self.expression(middle)?);
                 if left.tag() == Some(LIST) {
@@ -99,6 +98,13 @@ impl<'a, 'c> Compiler<'a, 'c> {
                 }
                 let operands = [self.append(&left, &middle, start.span)?, self.expression(right)?];
                 self.operate(Operation::Binary(BinaryOp::Concat), &operands, span)
+            }
+            ExprKind::Binary(BinaryOp::Concat, left, right) if let Some(element) = only_element(left) => {
+                let (first, rest) = ([self.expression(element)?], self.expression(right)?);
+                self.prepend(&first, &rest, span, |this| {
+                    let operands = [this.list_of(&first, 0, true), rest.clone()];
+                    this.operate(Operation::Binary(BinaryOp::Concat), &operands, span)
+                })
             }
             ExprKind::Unary(op, operand) => operate(self, Operation::Unary(*op), &[operand]),
             ExprKind::Binary(op, left, right) => operate(self, Operation::Binary(*op), &[left, right]),

@@ -4,7 +4,7 @@ use language::ir::{Expr, ExprKind, Item, Span};
 use language::ops::MAX_ELEMENTS;
 use language::value::{Value, with_stack};
 
-use super::sequence::sequence;
+use super::sequence::{Start, sequence};
 use super::{Compiler, Ty, Val};
 use crate::cost;
 use crate::fault::Fault;
@@ -12,7 +12,7 @@ use crate::ir::{FRAME, Label, Op, Operand};
 use crate::survey::Survey;
 use crate::vm::address::{DEPTH_LEFT, LIMIT, TOP};
 use crate::vm::object::*;
-use crate::vm::{BULK, Cell, Head};
+use crate::vm::{BULK, Cell, End, Head};
 
 /// A molecule that is about to go on the stack.
 pub(crate) struct Row {
@@ -41,31 +41,16 @@ pub(crate) enum Sink<'r> {
 }
 
 impl Sink<'_> {
+    pub(super) fn into_list(self) -> Option<Val> {
+        if let Self::List(list, _, element) = self { Some(Val::Word(Ty::list(element).bounded(), list)) } else { None }
+    }
+
     fn release(&self) -> Option<Span> {
         if let Self::Products(span, _) = self { Some(*span) } else { None }
     }
 }
 
 impl Compiler<'_, '_> {
-    pub(super) fn list(&mut self, items: &[Item], span: Span) -> Option<Val> {
-        fn single(item: &Item) -> Option<&Expr> {
-            if let Item::One(expr) = item { Some(expr) } else { None }
-        }
-        let count = items.iter().map_while(single).count();
-        let first = self.expressions(items.iter().map_while(single))?;
-        self.unit.span = span;
-        if count == items.len() {
-            return Some(self.list_of(&first, if count == 0 { 5 } else { 0 }, true));
-        }
-        let start =
-            self.list_of(&first, if items.iter().any(|item| matches!(item, Item::For { .. })) { 13 } else { 5 }, false);
-        let [_, list] = self.boxed(&start);
-        let mut sink = Sink::List(self.mutable(list), self.reserve_slot(), start.ty().element());
-        self.items(&items[count..], &mut sink)?;
-        let Sink::List(list, _, element) = sink else { return None };
-        Some(Val::Word(Ty::list(element).bounded(), list))
-    }
-
     pub(super) fn solution(&mut self, items: &[Item], span: Span) -> Option<Val> {
         self.charge(cost::SOLUTION);
         self.host(&[], |context, _| {
@@ -110,20 +95,25 @@ impl Compiler<'_, '_> {
                 self.require(pattern, &value)?;
                 self.items(body, sink)
             }
-            Item::For { pattern, source, filter, body } => self.each(source, pattern, &mut |this, element, next| {
-                this.charge(Survey::cost_of_turn(filter.as_ref(), body));
-                this.unbind(pattern);
-                let _ = this
-                    .matches(pattern, element, &mut next.clone())
-                    .and_then(|()| filter.as_ref().map_or(Some(()), |filter| this.branch(filter, false, next)))
-                    .and_then(|()| this.items(body, sink));
-            }),
+            Item::For { .. } => self.for_item(item, sink, &mut |_, _| {}),
         }
+    }
+
+    pub(super) fn for_item(&mut self, item: &Item, sink: &mut Sink, start: Start) -> Option<()> {
+        let Item::For { pattern, source, filter, body } = item else { unreachable!("the item is a loop") };
+        self.each(source, pattern, start, &mut |this, element, next| {
+            this.charge(Survey::cost_of_turn(filter.as_ref(), body));
+            this.unbind(pattern);
+            let _ = this
+                .matches(pattern, element, &mut next.clone())
+                .and_then(|()| filter.as_ref().map_or(Some(()), |filter| this.branch(filter, false, next)))
+                .and_then(|()| this.items(body, sink));
+        })
     }
 
     fn put(&mut self, value: &Val, sink: &mut Sink) {
         let Sink::List(list, slot, element) = sink else { return self.put_molecule(value, sink) };
-        let longer = self.push(*list, value, true);
+        let longer = self.push(*list, value, End::Back, true);
         self.set(*list, longer);
         self.store(Operand::Var(FRAME), *slot, longer);
         *element = element.join(&value.ty());
@@ -257,6 +247,9 @@ impl Compiler<'_, '_> {
         }
         if !matches!(row.is_irregular, Operand::Const(1..)) {
             let layout = self.layout_of(&row);
+            if let (Operand::Const(id), Some(_)) = (layout, release) {
+                self.products.push(id as usize);
+            }
             self.push_row(layout, &row.fields.iter().map(|[_, word]| *word).collect::<Vec<_>>());
         }
         self.end();

@@ -3,7 +3,7 @@
 use language::ir::{BinaryOp, Builtin, Span, UnaryOp};
 
 use super::{Compiler, Ty, Val};
-use crate::ir::{Label, Op, Operand};
+use crate::ir::{Instruction, Label, Op, Operand};
 use crate::vm::object::{BOOL, FLOAT, INT, LIST, MAP, SOLUTION, STRING, SYMBOL, TUPLE};
 use crate::vm::{Operation, Tag};
 
@@ -60,6 +60,10 @@ fn result_type(operation: Operation, operands: &[Val]) -> Ty {
                 Ty::list(types[0].element())
             }
             B::Put | B::Remove | B::MapOf => Ty::Tag(MAP),
+            B::Zip if types.len() > 1 => Ty::list(Ty::Tuple(
+                types.iter().map(|it| if it.element() == Ty::Never { Ty::Any } else { it.element() }).collect(),
+            ))
+            .bounded(),
             B::Keys | B::Values | B::Zip => Ty::list(Ty::Any),
             B::RoundTo => number(&types[0]),
             B::Slice | B::Reverse if matches!(types[0].tag(), Some(LIST | STRING)) => types[0].clone(),
@@ -94,7 +98,8 @@ fn guesses(operation: Operation, operands: &[Val]) -> &'static [[Tag; 2]] {
             &[[LIST, INT], [STRING, INT], [TUPLE, INT]]
         }
         Operation::Builtin(Builtin::Slice) => &[[LIST, INT], [STRING, INT]],
-        Operation::Builtin(Builtin::Sum | Builtin::Contains) => &[[LIST, INT]],
+        Operation::Builtin(Builtin::Sum) => &[[LIST, INT]],
+        Operation::Builtin(Builtin::Contains) => &[[LIST, INT], [LIST, STRING], [STRING; 2]],
         Operation::Binary(BinaryOp::Equal | BinaryOp::NotEqual) => &[[INT; 2], [STRING; 2]],
         _ => &[[INT; 2], [FLOAT; 2]],
     }
@@ -121,8 +126,15 @@ impl Compiler<'_, '_> {
                 continue;
             }
             let (start, depth, other) = (self.function.code.len(), self.depth(), self.block());
-            let narrowed: Vec<_> =
-                operands.iter().zip(&tags).filter_map(|(it, tag)| self.narrow(it, *tag, other)).collect();
+            let narrowed: Vec<_> = operands
+                .iter()
+                .zip(&tags)
+                .filter_map(|(it, tag)| {
+                    self.emit(Instruction::Guess);
+                    self.narrow(it, *tag, other)
+                })
+                .collect();
+            self.emit(Instruction::Guess);
             tried.push(tags);
             match self.typed(Use { operands: &narrowed, ..given }) {
                 None => self.rewind(start, depth),
@@ -132,10 +144,14 @@ impl Compiler<'_, '_> {
                 }
             }
         }
+        if !merge.is_empty() {
+            self.emit(Instruction::Guess);
+        }
         let mixed = self.mixed_numbers(given);
         self.arm(&mut merge, mixed.clone());
         if mixed.is_some() {
             self.end();
+            self.emit(Instruction::Guess);
         }
         let result = self.call_host(given, &result_type(operation, operands));
         self.arm(&mut merge, result);
@@ -155,6 +171,7 @@ impl Compiler<'_, '_> {
         let are_numbers = self.apply(Op::Eq, sum, INT + FLOAT);
         let is_mixed = self.apply(Op::And, differ, are_numbers);
         self.when(is_mixed);
+        self.emit(Instruction::Guess);
         let floats = [(*a, *x), (*b, *y)].map(|(tag, word)| {
             let (is_int, converted) = (self.apply(Op::Eq, tag, INT), self.apply(Op::ToFloat, word, 0));
             Val::float(self.select(is_int, converted, word))
@@ -181,7 +198,19 @@ impl Compiler<'_, '_> {
 
     pub(super) fn call_host(&mut self, Use { operation, operands, span }: Use, result: &Ty) -> Option<Val> {
         let arguments = self.all_boxed(operands);
-        self.attempt(&arguments, result, move |context, arguments| context.operate(operation, arguments, span))
+        // A site that knows its operation when Rust compiles it has no choice left to make, which saves a third of a call.
+        macro_rules! specialised {
+            ($($kind:ident($($name:path),*)),*) => {
+                match operation {
+                    $($(Operation::$kind($name) => {
+                        self.attempt(&arguments, result, move |context, it| context.operate(Operation::$kind($name), it, span))
+                    })*)*
+                    _ => self.attempt(&arguments, result, move |context, it| context.operate(operation, it, span)),
+                }
+            };
+        }
+        use {BinaryOp as O, Builtin as B};
+        specialised!(Binary(O::Add, O::Concat, O::Index), Builtin(B::Slice, B::Get, B::Contains, B::Put, B::Str))
     }
 
     /// Lets the host explain the error that the operation has under this condition.

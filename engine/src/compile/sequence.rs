@@ -1,6 +1,6 @@
 //! Lists, strings and tuples: reading them, making lists, and looping over them.
 
-use language::ir::{BinaryOp, Builtin, Expr, ExprKind, Item, Pattern, Span};
+use language::ir::{BinaryOp, Builtin, Expr, ExprKind, Pattern, Span};
 use language::ops::MAX_ELEMENTS;
 use language::value::Value;
 
@@ -11,7 +11,7 @@ use crate::cost;
 use crate::fault::{Fault, Outcome};
 use crate::ir::{FRAME, Label, Op, Operand, WORK, Width};
 use crate::vm::object::*;
-use crate::vm::{Cell, Context, Operation, class_of};
+use crate::vm::{Cell, Context, Operation};
 
 /// Of a solution at least this large, `for` sorts only the shapes that can match.
 const LARGE: usize = 64;
@@ -21,11 +21,8 @@ const SHORT_SCAN: i64 = 64;
 /// Is given each element of a loop, and where to go for the next.
 pub(super) type Body<'b, 'a, 'c> = &'b mut dyn FnMut(&mut Compiler<'a, 'c>, &Val, Label);
 
-/// The `x` of `[x]`.
-pub(super) fn only_element(list: &Expr) -> Option<&Expr> {
-    let ExprKind::List(items) = &list.kind else { return None };
-    if let [Item::One(element)] = &items[..] { Some(element) } else { None }
-}
+/// Is given the number of elements, before a loop.
+pub(super) type Start<'s> = &'s mut dyn FnMut(&mut Compiler, Operand);
 
 /// The list or the solution that a site is given, or a map's pairs. `what` is the syntax that wants one.
 pub(super) fn sequence(context: &mut Context, arguments: &[i64], what: &str, span: Span) -> Outcome<Cell> {
@@ -44,6 +41,7 @@ pub(super) fn sequence(context: &mut Context, arguments: &[i64], what: &str, spa
 
 impl<'a, 'c> Compiler<'a, 'c> {
     pub(super) fn on_sequences(&mut self, given: Use) -> Option<Val> {
+        use BinaryOp::{Greater, GreaterOrEqual, Less, LessOrEqual};
         match (given.operation, given.operands) {
             (Operation::Builtin(Builtin::Length), [Val::Fields(fields)]) => Some(Val::int(fields.len() as i64)),
             (Operation::Builtin(Builtin::Length), [Val::Word(Ty::STRING, text)]) => {
@@ -60,6 +58,14 @@ impl<'a, 'c> Compiler<'a, 'c> {
             (Operation::Binary(BinaryOp::Concat), [Val::Word(Ty::List(a), left), Val::Word(Ty::List(b), right)]) => {
                 let known = Ty::list(a.join(b)).bounded();
                 self.or_else(given, |this, other| Val::Word(known, this.join_single(*left, *right, other)))
+            }
+            (Operation::Builtin(Builtin::Contains), [Val::Word(Ty::STRING, text), Val::Word(Ty::STRING, part)]) => {
+                self.or_else(given, |this, other| Val::bool(this.has_character(*text, *part, other)))
+            }
+            (Operation::Binary(op), [Val::Word(Ty::STRING, a), Val::Word(Ty::STRING, b)])
+                if matches!(op, Less | LessOrEqual | Greater | GreaterOrEqual) =>
+            {
+                self.or_else(given, |this, other| this.compare_characters(op, *a, *b, other))
             }
             (Operation::Builtin(Builtin::Slice), _) => self.slice(given),
             (Operation::Builtin(Builtin::Sum), [Val::Word(Ty::List(element), list)])
@@ -182,93 +188,6 @@ impl<'a, 'c> Compiler<'a, 'c> {
         counts
     }
 
-    /// A list of these values, with at least so many free cells after them. Unless it `is_final`, its header is new.
-    pub(super) fn list_of(&mut self, elements: &[Val], room: i64, is_final: bool) -> Val {
-        let (cells, count) = (self.all_boxed(elements), elements.len() as i64);
-        let known = Ty::list(elements.iter().fold(Ty::Never, |all, element| all.join(&element.ty())));
-        let constant = |cell: &[Operand; 2]| match *cell {
-            [Operand::Const(tag @ ..=SYMBOL), Operand::Const(word)] => Some(Cell::new(tag, word)),
-            _ => None,
-        };
-        if is_final
-            && count > 1
-            && let Some(cells) = cells.as_chunks().0.iter().map(constant).collect::<Option<Vec<_>>>()
-        {
-            let list = self.context.list_of(&cells);
-            let list = self.settle(list);
-            return Val::Word(known, self.context.pin(list).into());
-        }
-        let bytes = HEADER + CELL * (count + room + 1);
-        let list = self.allocate(bytes);
-        let data = self.apply(Op::Add, list, HEADER);
-        self.store(list, LENGTH, count | count << 32);
-        self.store(list, DATA, data);
-        self.store(list, class_of(bytes as usize).map_or(bytes, |(_, size)| size as i64) - CELL, EDGE);
-        self.fill(LIST, list, HEADER, &cells);
-        Val::Word(known, list)
-    }
-
-    /// `list @ [element]`.
-    pub(super) fn append(&mut self, list: &Val, element: &Val, span: Span) -> Option<Val> {
-        self.unit.span = span;
-        let (mut merge, other) = (self.begin_merge(), self.block());
-        if let Some(Val::Word(known, list)) = self.narrow(list, LIST, other) {
-            let longer = self.push(list, element, false);
-            self.arm(&mut merge, Some(Val::Word(Ty::list(known.element().join(&element.ty())), longer)));
-        }
-        self.end();
-        if list.tag() != Some(LIST) {
-            let operands = [list.clone(), self.list_of(std::slice::from_ref(element), 0, true)];
-            self.unit.doubtful_calls += 1;
-            self.call_host(
-                Use { operation: Operation::Binary(BinaryOp::Concat), operands: &operands, span },
-                &Ty::Never,
-            );
-        }
-        let longer = self.merged(merge)?;
-        self.keep(&longer);
-        Some(longer)
-    }
-
-    /// A list with one more element, which is yet to be kept. If no one else has the header, it is used again.
-    pub(super) fn push(&mut self, list: Operand, element: &Val, is_own: bool) -> Operand {
-        self.charge(cost::PUSH);
-        let (cell, span, result) = (self.boxed(element), self.unit.span, self.mutable(list));
-        let (length, data) = (self.load_as(Width::Half, list, FLAT_LENGTH), self.load(list, DATA));
-        let (done, offset) = (self.block(), self.apply(Op::Mul, length, CELL));
-        // Without cells this is address 0, which is never free.
-        let tip = self.apply(Op::Add, data, offset);
-        let neighbour = self.load(tip, 0);
-        self.rarely(neighbour);
-        let longer = self.attempt(&[cell[0], cell[1], list], &Ty::list(Ty::Any), move |context, arguments| {
-            if context.length(Cell::new(LIST, arguments[2])) == MAX_ELEMENTS {
-                return Err(Fault::too_many(span));
-            }
-            let longer = context.append(arguments[2], Cell::new(arguments[0], arguments[1]))?;
-            context.check_limits(Cell::new(LIST, longer), span)
-        });
-        if let Some(Val::Word(_, longer)) = longer {
-            self.set(result, longer);
-        }
-        self.jump(done);
-        self.end();
-        self.store_cell(tip, 0, cell);
-        let (before, lengths) = (self.load(list, SUMMARY), self.load(list, LENGTH));
-        let (after, lengths) = (self.include(before, cell), self.apply(Op::Add, lengths, 1 + (1 << 32)));
-        if !is_own {
-            let header = self.allocate(HEADER);
-            self.store(header, DATA, data);
-            self.set(result, header);
-        }
-        self.store(result, SUMMARY, after);
-        self.store(result, LENGTH, lengths);
-        if !matches!(cell[0], Operand::Const(..STRING)) {
-            self.check_limits(LIST, result, after);
-        }
-        self.end();
-        result
-    }
-
     /// A list without its first elements, which it has.
     pub(super) fn tail(&mut self, list: &Val, count: i64) -> Option<Val> {
         let [_, object] = self.boxed(list);
@@ -294,10 +213,19 @@ impl<'a, 'c> Compiler<'a, 'c> {
     }
 
     /// Loops over a range, a list, or those molecules of a solution that may match.
-    pub(super) fn each(&mut self, source: &Expr, pattern: &Pattern, body: Body<'_, 'a, 'c>) -> Option<()> {
+    pub(super) fn each(
+        &mut self,
+        source: &Expr,
+        pattern: &Pattern,
+        start: Start,
+        body: Body<'_, 'a, 'c>,
+    ) -> Option<()> {
         let ExprKind::Binary(BinaryOp::Range, first, last) = &source.kind else {
             let value = self.expression(source)?;
             let list = self.elements(&value, pattern, source.span)?;
+            let [_, object] = self.boxed(&list);
+            let count = self.stored_length(object);
+            start(self, count);
             self.each_element(&list, body);
             return Some(());
         };
@@ -309,6 +237,9 @@ impl<'a, 'c> Compiler<'a, 'c> {
         self.unit.doubtful_calls += usize::from(wrong != 0.into());
         self.fails_if(wrong, given);
         let (done, is_empty, span) = (self.block(), self.apply(Op::Lt, last, first), self.apply(Op::Sub, last, first));
+        let count = self.apply(Op::Add, span, 1);
+        let count = self.select(is_empty, 0, count);
+        start(self, count);
         self.jump_if(is_empty, done);
         let is_endless = self.apply(Op::LtUnsigned, MAX_ELEMENTS as i64 - 1, span);
         self.fails_if(is_endless, given);

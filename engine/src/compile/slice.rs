@@ -109,7 +109,7 @@ impl Compiler<'_, '_> {
         // The host says whether a list that is this heavy breaks a limit. No deeper list than its parts is made here.
         let is_heavy = self.apply(Op::Le, summary::WEIGHT << 30, bound);
         self.jump_if(is_heavy, other);
-        self.store_cell(tip, 0, cell);
+        self.store_tip(tip, cell);
         let (header, start) = (self.allocate(HEADER), self.select(grows_back, a, before));
         for (field, word) in [(SUMMARY, bound), (LENGTH, lengths), (DATA, start)] {
             self.store(header, field, word);

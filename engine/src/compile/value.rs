@@ -5,9 +5,10 @@ use std::rc::Rc;
 use language::value::{MAX_DEPTH, MAX_WEIGHT, Value};
 
 use super::{Compiler, Ty};
+use crate::fault::Outcome;
 use crate::ir::{FRAME, Instruction, Label, Op, Operand, Width};
 use crate::vm::object::{self, CELL, FIELDS, FLOAT, STRING, SUMMARY, TUPLE, summary};
-use crate::vm::{Cell, MAGIC, Tag, class_of};
+use crate::vm::{Cell, Context, MAGIC, MOST_REMEMBERED, Tag, address, class_of};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Val {
@@ -89,12 +90,33 @@ pub(super) struct Merge {
     arms: Vec<(usize, Val)>,
 }
 
+impl Merge {
+    pub fn is_empty(&self) -> bool {
+        self.arms.is_empty()
+    }
+}
+
 impl Compiler<'_, '_> {
     /// A value that code holds as a constant.
     pub(super) fn embed(&mut self, value: &Value, known: &Ty) -> Val {
         let cell = self.context.import(value).map(|cell| cell.word);
         let word = self.settle(cell);
         Val::Word(known.clone(), self.context.pin(word).into())
+    }
+
+    /// A tuple or list that is made while compiling, if these cells are all constants and it is within the limits.
+    pub(super) fn made_once(
+        &mut self,
+        cells: &[Operand],
+        make: fn(&mut Context, &[Cell]) -> Outcome<i64>,
+    ) -> Option<Operand> {
+        let constant = |cell: &[Operand; 2]| match *cell {
+            [Operand::Const(tag), Operand::Const(word)] => Some(Cell::new(tag, word)),
+            _ => None,
+        };
+        let object = make(self.context, &cells.as_chunks().0.iter().map(constant).collect::<Option<Vec<_>>>()?);
+        let object = self.settle(object);
+        object::is_within_limits(self.context.get(object + SUMMARY)).then(|| self.context.pin(object).into())
     }
 
     /// Shows the collector a value that may be new. What an older value holds needs no keeping.
@@ -118,7 +140,7 @@ impl Compiler<'_, '_> {
     }
 
     /// A new object of zeros. It is yet to be kept.
-    pub(super) fn allocate(&mut self, bytes: i64) -> Operand {
+    pub fn allocate(&mut self, bytes: i64) -> Operand {
         let slowly =
             |this: &mut Self| this.host(&[], move |context, _| context.allocate(bytes as usize).map(Cell::int))[1];
         let Some((cursor, size)) = class_of(bytes as usize) else { return slowly(self) };
@@ -141,6 +163,9 @@ impl Compiler<'_, '_> {
             Val::Fields(fields) => fields,
         };
         let cells = self.all_boxed(fields);
+        if let Some(tuple) = self.made_once(&cells, |context, cells| Ok(context.tuple(cells)?.word)) {
+            return [TUPLE.into(), tuple];
+        }
         let tuple = self.allocate(FIELDS + CELL * fields.len() as i64);
         self.store(tuple, object::LENGTH, fields.len() as i64);
         self.fill(TUPLE, tuple, FIELDS, &cells);
@@ -160,6 +185,7 @@ impl Compiler<'_, '_> {
             all = self.include(all, *cell);
         }
         self.store(object, SUMMARY, all);
+        self.unit.summaries.insert(object, all);
         self.keep(&Val::Word(Ty::of_tag(tag), object));
         if cells.as_chunks().0.iter().any(|[tag, _]| !matches!(tag, Operand::Const(..STRING))) {
             self.check_limits(tag, object, all);
@@ -169,6 +195,28 @@ impl Compiler<'_, '_> {
     pub(super) fn store_cell(&mut self, base: Operand, offset: i64, [tag, word]: [Operand; 2]) {
         self.store(base, offset, tag);
         self.store(base, offset + 8, word);
+    }
+
+    /// Writes the word of a value with this tag into an object that may be old, with the collector's write barrier.
+    pub fn store_remembered(&mut self, base: Operand, offset: i64, [tag, word]: [Operand; 2]) {
+        self.store(base, offset, word);
+        let points = match tag {
+            Operand::Const(..STRING) => return,
+            Operand::Const(TUPLE..) => 1.into(),
+            _ => self.is_pointer(word),
+        };
+        self.when(points);
+        let (filled, slot) = (self.load(address::REMEMBERED_BYTES, 0), self.apply(Op::Add, base, offset));
+        let (place, more) = (self.apply(Op::And, filled, 4 * MOST_REMEMBERED - 1), self.apply(Op::Add, filled, 4));
+        self.store_as(Width::Half, place, address::REMEMBERED, slot);
+        self.store(address::REMEMBERED_BYTES, 0, more);
+        self.end();
+    }
+
+    /// Writes a free cell of a buffer.
+    pub(super) fn store_tip(&mut self, tip: Operand, cell: [Operand; 2]) {
+        self.store(tip, 0, cell[0]);
+        self.store_remembered(tip, 8, cell);
     }
 
     pub(super) fn load_cell(&mut self, base: Operand, offset: i64, known: &Ty) -> Option<Val> {
@@ -200,6 +248,7 @@ impl Compiler<'_, '_> {
             Operand::Const(STRING) if matches!(word, Operand::Const(0..0x0800_0000_0000_0000)) => {
                 summary::WEIGHT.into()
             }
+            Operand::Const(6..) if let Some(known) = self.unit.summaries.get(&word) => *known,
             Operand::Const(6..) => self.load(word, SUMMARY),
             _ => {
                 let (is_float, is_odd) = (self.apply(Op::Eq, tag, FLOAT), self.is_odd(word));

@@ -90,15 +90,22 @@ impl StaleRows {
     }
 }
 
+/// The order of a shape that has a range index, in which neighbouring searches find that index in the cache.
+pub(super) struct FeedingOrder {
+    pub shape: Shape,
+    /// It goes by these fields, and then in Z-order through the plane of two more.
+    pub fields: Vec<usize>,
+    pub plane: Option<[usize; 2]>,
+}
+
 pub(super) struct Agenda {
     /// Groups of rules go first, so that the other molecules meet them as they come.
     pub rules: VecDeque<Group>,
     groups: VecDeque<Group>,
     /// The rows of the first group that have been taken.
     taken: usize,
-    /// The shapes that have a range index, each with the fields to feed it by, and whether the first group is in that
-    /// order. Neighbouring searches then find the index in the cache.
-    pub orders: Vec<(Shape, Vec<usize>)>,
+    pub orders: Vec<FeedingOrder>,
+    /// Whether the first group is in its order.
     is_ordered: bool,
     pub stale: Rc<RefCell<StaleRows>>,
     /// Its place among the runtime's queues.
@@ -152,9 +159,9 @@ impl Agenda {
 
     fn take_fed(&mut self, context: &mut Context) -> Outcome<bool> {
         if let Some(group) = self.groups.front_mut().filter(|_| !self.is_ordered)
-            && let Some((_, fields)) = self.orders.iter().find(|(shape, _)| *shape == group.shape)
+            && let Some(order) = self.orders.iter().find(|order| order.shape == group.shape)
         {
-            group.table = group.sorted_by(fields.iter().copied(), self.taken);
+            group.table = group.sorted_by(order.fields.iter().copied(), order.plane, self.taken);
             (self.taken, self.is_ordered) = (0, true);
         }
         let (are_rules, height) = (!self.rules.is_empty(), context.get(TOP) - context.get(BASE));
@@ -202,6 +209,17 @@ impl Agenda {
     pub fn unread(&self) -> impl Iterator<Item = (&Group, std::ops::Range<usize>)> {
         let groups = self.groups.iter().zip([self.taken].into_iter().chain(std::iter::repeat(0)));
         self.rules.iter().map(|group| (group, 0)).chain(groups).map(|(group, taken)| (group, taken..group.table.rows))
+    }
+
+    /// How many rows a store will have that has so many now, if most of the group in hand has stayed in it so far.
+    pub fn forecast(&self, shape: &Shape, rows: usize) -> usize {
+        match self.groups.front() {
+            Some(group) if group.shape == *shape && rows >= 16 * CHUNK && 2 * rows >= self.taken => {
+                let (left, taken) = (group.table.rows - self.taken + CHUNK, self.taken.saturating_sub(CHUNK));
+                rows + left.min(left * (rows + rows / 4) / taken.max(1))
+            }
+            _ => 0,
+        }
     }
 
     /// The molecules that wait outside the stack and the stores.

@@ -6,7 +6,7 @@
 use std::rc::Rc;
 
 use foldhash::HashMap;
-use language::value::{Value, mix};
+use language::value::{Solution as Molecules, Value, mix};
 
 use super::reaction::Whereabouts;
 use super::record::Record;
@@ -20,7 +20,7 @@ use crate::cost;
 use crate::fault::Outcome;
 use crate::host::Failure;
 use crate::vm::address::{self, BASE, COMMITTED_TOP, COMMITTED_WORK, PAUSE_AT, POLL_AT, TOP};
-use crate::vm::{BOTTOM, Context, Head, NESTED};
+use crate::vm::{BOTTOM, BULK, Context, Head, NESTED};
 
 /// The least and the most work between two reviews.
 const REVIEW_INTERVAL: (u64, u64) = (400, 100_000);
@@ -232,7 +232,8 @@ impl Driver {
     /// Starts on the first unreacted solution in the top molecule.
     fn descend(&mut self, context: &mut Context) -> Outcome<()> {
         let top = context.get(TOP);
-        let (inner, around) = nest::first_active(&Self::holder(context, top));
+        let holder = Self::holder(context, top);
+        let (inner, around) = nest::first_active(&holder);
         let (batch, depth, nesting) = (
             crate::vm::batch_of(inner.molecules(), context.memory_cap)?,
             self.path.len(),
@@ -243,7 +244,15 @@ impl Driver {
             self.solutions.push(Solution::new(context, depth, self.most_levels)?);
             self.by_rules.insert(key.clone(), self.solutions.len() - 1);
         }
+        // The holder lets go of a large solution, so that each part of it is freed once it has been taken in.
+        let emptied = || nest::replace_first_active(&holder, Molecules::with_inertia(Default::default(), false));
+        let emptied = (inner.len() >= BULK).then(emptied).map(|holder| context.import(&holder)).transpose()?;
         context.push_row(BOTTOM, &[])?;
+        if let Some(cell) = emptied {
+            let row = context.get(TOP) - context.layout(BOTTOM).bytes() - context.layout(NESTED).bytes();
+            context.set_cell(row, cell);
+            context.account(32 * inner.len());
+        }
         context.set_nesting(nesting);
         context.charge(cost::NESTING + cost::MOLECULE * inner.len() as u64);
         self.path.push(self.by_rules[&key]);

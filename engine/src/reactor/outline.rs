@@ -89,6 +89,20 @@ impl<'p> Outline<'p> {
         slots
     }
 
+    /// Whether a product may hold the very value that a reactant has in a column.
+    pub fn may_keep(&self, layout: &Layout, column: usize) -> bool {
+        let is_kept = |part: &Pattern| match part.kind {
+            PatternKind::Bind(Some(slot), _) => {
+                self.mentions[slot] > 1
+                    || self.new_products().any(|it| Survey::of_items(std::slice::from_ref(it)).may_keep(slot))
+            }
+            PatternKind::Bind(None, _) | PatternKind::List(..) => false,
+            _ => true,
+        };
+        let mut patterns = self.rule.reactants.patterns.iter().enumerate().filter(|(_, it)| layout.admits(it));
+        patterns.any(|(position, _)| self.parts(position, layout).is_none_or(|parts| is_kept(&parts[column])))
+    }
+
     /// Whether the value in a column can decide if the rule reacts.
     pub fn tests(&self, layout: &Layout, column: usize) -> bool {
         let is_free = |pattern: &Pattern| match pattern.kind {

@@ -263,11 +263,21 @@ impl<'p> Planner<'_, 'p> {
     }
 }
 
+/// On how many sides a column is bounded.
+fn ends(constraints: &[(usize, Constraint)], column: usize) -> usize {
+    (0..2).filter(|side| constraints.iter().any(|(at, it)| *at == column && it.sides()[*side])).count()
+}
+
+impl Level<'_> {
+    /// Whether each range of its index is bounded on both sides.
+    pub fn is_closed(&self) -> bool {
+        self.index.ranges.iter().all(|column| ends(&self.constraints, *column) == 2)
+    }
+}
+
 /// Up to two columns for a range index: those with both ends bounded, if there are any.
 fn best_columns(constraints: &[(usize, Constraint)]) -> Vec<usize> {
-    let ends = |column: usize| {
-        (0..2).filter(|side| constraints.iter().any(|(at, it)| *at == column && it.sides()[*side])).count()
-    };
+    let ends = |column: usize| ends(constraints, column);
     let mut columns: Vec<_> = constraints.iter().map(|(column, _)| *column).collect();
     columns.sort_unstable();
     columns.dedup();

@@ -4,8 +4,12 @@
 //! that contain a point. Work mostly goes on near where it last was, so it climbs from the latest leaf only as far as
 //! it must, where a plain B-tree would come down from its root.
 
+mod finger;
 mod node;
+#[cfg(test)]
+mod tests;
 
+use self::finger::Finger;
 pub(super) use self::node::{Bounds, Entry};
 use self::node::{Children, FANOUT, Node, places};
 
@@ -31,11 +35,22 @@ pub(super) struct Tree {
     leaves: Vec<u32>,
     /// The leaf that was changed last.
     latest: u32,
+    finger: Finger,
+    /// The key and the box of the last search, if that has ended since the last change, and the rows that it found.
+    last: Option<(i64, Bounds)>,
+    last_rows: Vec<u32>,
 }
 
 impl Default for Tree {
     fn default() -> Self {
-        let mut tree = Self { levels: vec![Level::default()], leaves: Vec::new(), latest: 0 };
+        let mut tree = Self {
+            levels: vec![Level::default()],
+            leaves: Vec::new(),
+            latest: 0,
+            finger: Finger::default(),
+            last: None,
+            last_rows: Vec::new(),
+        };
         tree.add_node(0);
         tree
     }
@@ -164,6 +179,12 @@ impl Tree {
         }
     }
 
+    /// Makes room for about so many rows in all, since each outgrown copy of the leaves would take memory too.
+    pub fn reserve(&mut self, rows: usize) {
+        let leaves = &mut self.levels[0].nodes;
+        let _ = leaves.try_reserve((2 * rows / FANOUT).saturating_sub(leaves.len()));
+    }
+
     pub fn insert(&mut self, entry: Entry) {
         if self.leaves.len() <= entry.row as usize {
             self.leaves.resize(entry.row as usize + 1, NONE);
@@ -184,8 +205,16 @@ impl Tree {
         }
         if self.node(leaf).len == FANOUT {
             self.split(leaf, at);
+            self.finger.searches = 0;
         }
         self.latest = self.leaves[entry.row as usize];
+        self.note_change(leaf.1);
+    }
+
+    #[inline(always)]
+    fn note_change(&mut self, leaf: u32) {
+        self.last = None;
+        self.finger.searches *= u32::from(leaf == self.finger.leaf);
     }
 
     /// Closes the gap that a row or a child leaves.
@@ -198,12 +227,14 @@ impl Tree {
     /// Removes a row that is there.
     pub fn remove(&mut self, row: u32) {
         let mut id = (0, self.leaves[row as usize]);
+        self.note_change(id.1);
         self.close((0, id.1), self.node(id).place_of(row));
         while self.node(id).len == 0 {
             let Some((parent, at)) = self.parent(id) else {
                 return *self = Self { leaves: std::mem::take(&mut self.leaves), ..Self::default() };
             };
             self.levels[id.0].free.push(id.1);
+            self.finger.searches = 0;
             self.close(parent, at);
             id = parent;
         }
@@ -256,6 +287,8 @@ pub(super) struct Search {
     given: usize,
     batch: usize,
     is_over: bool,
+    /// Whether the box lacks a side, so that the order of the tree says little of where its rows lie.
+    is_open: bool,
     /// For each height, the place of the child that was last gone into.
     way: [u32; FANOUT],
 }
@@ -264,56 +297,33 @@ impl Search {
     #[inline]
     pub fn start(&mut self, key: i64, wanted: Bounds) {
         (self.wanted, self.from) = (wanted, Entry { key, point: wanted.low, row: 0 });
+        self.is_open = [wanted.low, wanted.high].as_flattened().iter().any(|side| side.is_infinite());
         (self.given, self.batch, self.is_over) = (self.found.len(), FIRST_BATCH / 2, false);
     }
 
     /// The next row. It may have been removed since the search began.
     #[inline]
-    pub fn next(&mut self, tree: &Tree) -> Option<u32> {
+    pub fn next(&mut self, tree: &mut Tree) -> Option<u32> {
         if self.given >= self.found.len() && !self.is_over {
             self.found.clear();
             (self.given, self.batch) = (0, (2 * self.batch).min(256));
-            let last = Entry { point: self.wanted.high, row: u32::MAX, ..self.from };
-            self.is_over = tree.search(tree.covering(&self.from, &last), self);
-        }
-        self.given += 1;
-        self.found.get(self.given - 1).copied()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_search_finds_what_a_scan_finds() {
-        for (seed, keys, side) in [(1, 3, 300), (2, 1, 20), (3, 2000, 300), (4, 1, 5000)] {
-            let (mut random, mut tree, mut all) =
-                (fastrand::Rng::with_seed(seed), Tree::default(), Vec::<Entry>::new());
-            for row in 0..24_000 {
-                let key = random.i64(0..keys) - 1;
-                let mut point = |from: i32| [0; 2].map(|_| f64::from(random.i32(from..from + side)));
-                let (low, size, entry) = (point(-side / 3), point(0), Entry { key, point: point(-side / 3), row });
-                // The tree grows, empties and grows again.
-                if !all.is_empty() && random.u32(..9000) < row % 12_000 {
-                    tree.remove(all.swap_remove(random.usize(..all.len())).row);
-                } else {
-                    tree.insert(entry);
-                    all.push(entry);
-                }
-                if row % 20 < 2 {
-                    let (low, scale) = if row % 2 == 0 { (low, 1.0) } else { (entry.point.map(|x| x - 2.0), 0.03) };
-                    let wanted = Bounds { low, high: [0, 1].map(|axis| low[axis] + scale * size[axis]) };
-                    let mut search = Search::default();
-                    search.start(key, wanted);
-                    let mut found: Vec<_> = std::iter::from_fn(|| search.next(&tree)).collect();
-                    let fits = |it: &&Entry| it.key == key && wanted.with(Bounds::of(it.point)) == wanted;
-                    let mut expected: Vec<_> = all.iter().filter(fits).map(|it| it.row).collect();
-                    found.sort_unstable();
-                    expected.sort_unstable();
-                    assert_eq!(found, expected);
+            let (asked, is_first) = ((self.from.key, self.wanted), self.batch == FIRST_BATCH);
+            if is_first && tree.last == Some(asked) {
+                // A rule that is the same both ways round asks twice.
+                self.found.extend_from_slice(&tree.last_rows);
+                self.is_over = true;
+            } else if self.is_open && tree.is_local(asked.0, &asked.1) {
+                self.is_over = tree.search((0, tree.latest), self);
+            } else {
+                let last = Entry { point: self.wanted.high, row: u32::MAX, ..self.from };
+                self.is_over = tree.search(tree.covering(&self.from, &last), self);
+                if is_first && self.is_over && !self.is_open {
+                    tree.last = Some(asked);
+                    tree.last_rows.clone_from(&self.found);
                 }
             }
         }
+        self.given += 1;
+        self.found.get(self.given - 1).copied()
     }
 }

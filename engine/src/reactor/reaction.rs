@@ -6,9 +6,11 @@
 use language::value::Value;
 
 use super::Reaction;
+use super::outline::Outline;
 use super::plan::Plan;
-use super::store::{ACTIVE, ROWS, STALE, Store};
+use super::store::{ACTIVE, OWNED_COLUMNS, ROWS, STALE, Store};
 use super::turn::{CURSORS, RESUMES, ROLE, START, Turn, Turns, WRAPS};
+use crate::analysis::most_products;
 use crate::compile::{Compiler, Receiver, Row, Sink};
 use crate::cost;
 use crate::fault::Outcome;
@@ -18,6 +20,9 @@ use crate::survey::Survey;
 use crate::vm::address::{COMMITTED_TOP, TOP};
 use crate::vm::object::{FLOAT, INT, LIST, SYMBOL};
 use crate::vm::{Cell, Context, Head, LayoutId};
+
+/// For products of so many bytes it pays to read ahead.
+const MANY_PRODUCTS: i64 = 160;
 
 /// A level of a match that is whole.
 pub(super) struct Participant {
@@ -243,6 +248,24 @@ impl Turns<'_, '_> {
         answer
     }
 
+    /// Reads the fields of the outer levels again. Otherwise Cranelift would work out whatever the products take from those
+    /// before each search, however seldom that finds a partner.
+    fn write_reloads(&self, code: &mut Compiler, participants: &[Participant]) {
+        let mut done = Vec::new();
+        for (level, participant) in participants.iter().enumerate().take(participants.len() - 1) {
+            let store = &self.stores[participant.store];
+            let (base, first) =
+                if level == 0 { (store.header.into(), ACTIVE) } else { (participant.row, store.schema.field(0)) };
+            for (word, offset) in participant.words.iter().zip((first..).step_by(8)) {
+                if matches!(word, Operand::Var(_)) && !done.contains(word) {
+                    let field = code.load(base, offset);
+                    code.set(*word, field);
+                    done.push(*word);
+                }
+            }
+        }
+    }
+
     pub(super) fn write_reaction(
         &self,
         code: &mut Compiler,
@@ -253,6 +276,7 @@ impl Turns<'_, '_> {
     ) -> Option<()> {
         let (rule, active) = (plan.role.rule, &self.stores[participants[0].store]);
         let (outline, layout) = (self.outlines[rule].as_ref()?, active.id);
+        self.write_reloads(code, participants);
         let successors = participants.iter().map(|participant| Successor {
             is_made: code.mutable(0),
             words: participant.words.iter().map(|_| Operand::Var(code.var(false))).collect(),
@@ -330,6 +354,17 @@ impl Turns<'_, '_> {
                 }
             }
         }
+        if most_products(&outline.rule.products).is_none() && !self.lookups.is_empty() {
+            let (lookups, [start, top]) = (self.lookups.clone(), [COMMITTED_TOP, TOP].map(|at| code.load(at, 0)));
+            let made = code.apply(Op::Sub, top, start);
+            let are_many = code.apply(Op::Le, MANY_PRODUCTS, made);
+            code.when(are_many);
+            code.host(&[], move |context, _| {
+                lookups.prefetch(context, context.get(COMMITTED_TOP));
+                Ok(Cell::DONE)
+            });
+            code.end();
+        }
         code.increase(self.record.reactions(rule), 1);
         turn.write_tally(code);
         code.jump(turn.reacted);
@@ -392,7 +427,17 @@ impl Turns<'_, '_> {
     ) -> Operand {
         let (store, mut differs, mut priority) = (&self.stores[participant.store], Operand::from(0), None);
         for column in (0..words.len()).filter(|column| changed[*column]) {
-            code.store(participant.row, store.schema.field(column), words[column]);
+            let tag = store.layout.tags[column];
+            let is_kept = |outline: &Outline| outline.may_keep(&store.layout, column);
+            if tag == LIST
+                && column < OWNED_COLUMNS
+                && !self.tested[participant.store][column]
+                && !self.outlines.iter().flatten().any(is_kept)
+            {
+                store.write_owned_list(code, participant.row, column, words[column]);
+            } else {
+                code.store_remembered(participant.row, store.schema.field(column), [tag.into(), words[column]]);
+            }
             if self.tested[participant.store][column] {
                 let is_new = code.apply(Op::Ne, words[column], participant.words[column]);
                 differs = code.apply(Op::Or, differs, is_new);

@@ -14,8 +14,8 @@ use super::plan::{Level, Plan, Probe};
 use super::range_index::{Bounds, Search};
 use super::reaction::Participant;
 use super::record::Record;
-use super::store::{DEAD, ENDS, KeyPart, LEN, Schema, Store, combine};
-use super::turn::{CURSORS, FAILED, RESUMES, ROLE, Turn, Turns};
+use super::store::{DEAD, ENDS, EXTENT, KeyPart, LEN, ROWS, Schema, Store, combine};
+use super::turn::{CURSORS, FAILED, PASSED, RESUMES, ROLE, Turn, Turns};
 use crate::compile::{Compiler, Ty, Val};
 use crate::cost;
 use crate::fault::{Fault, FaultKind};
@@ -50,6 +50,8 @@ struct Join<'j, 'a, 'p> {
 enum Walk {
     /// The offset of the link, and the row at which the chain ends.
     Chain(i64, i64),
+    /// Through the array of rows, given the store's header, its stride, and the count of dead rows.
+    Rows(i64, i64, i64),
     Tree(Rc<dyn Fn(&crate::vm::Runtime) -> i64>),
 }
 
@@ -57,6 +59,21 @@ impl Walk {
     fn write_step(&self, code: &mut Compiler, row: Operand) {
         let next = match self {
             Self::Chain(links, _) => code.load_as(Width::Half, row, *links),
+            Self::Rows(header, stride, passed) => {
+                let (extent, found, again) = (code.load(*header, EXTENT), code.block(), code.repeat());
+                code.update(row, Op::Add, *stride);
+                let is_end = code.apply(Op::Eq, row, extent);
+                code.jump_if(is_end, found);
+                let state = code.load_as(Width::Half, row, 0);
+                code.jump_if(state, found);
+                code.increase(*passed, 1);
+                code.charge(1);
+                code.jump(again);
+                code.end();
+                code.end();
+                let is_end = code.apply(Op::Eq, row, extent);
+                code.select(is_end, 0, row)
+            }
             Self::Tree(next) => {
                 let next = next.clone();
                 code.host(&[], move |context, _| Ok(Cell::int(next(context))))[1]
@@ -247,7 +264,14 @@ impl Join<'_, '_, '_> {
         row: Operand,
     ) -> Option<Walk> {
         if level.index.ranges.is_empty() {
-            let chain = store.schema.chains.iter().position(|(key, _)| *key == level.index.key)?;
+            let Some(chain) = store.schema.chains.iter().position(|(key, _)| *key == level.index.key) else {
+                let (stride, first) = (store.schema.stride(), code.load_as(Width::Half, store.header, ROWS));
+                let (walk, before) =
+                    (Walk::Rows(store.header, stride, self.turns.shared + PASSED), code.apply(Op::Sub, first, stride));
+                code.set(row, before);
+                walk.write_step(code, row);
+                return Some(walk);
+            };
             let head = if key.is_empty() { (store.header + ENDS).into() } else { store.write_bucket(code, chain, key) };
             let first = code.load_as(Width::Half, head, 0);
             code.set(row, first);
@@ -266,9 +290,13 @@ impl Join<'_, '_, '_> {
         let search = Rc::new(RefCell::new(Search::default()));
         let state = search.clone();
         let next = Rc::new(move |runtime: &crate::vm::Runtime| {
-            let (index, search) = (tree.borrow(), &mut *state.borrow_mut());
-            let mut rows = std::iter::from_fn(|| search.next(&index.tree)).map(|number| index.row(runtime, number));
-            rows.find(|row| runtime.memory.half(*row) != DEAD).unwrap_or(0)
+            let (index, search) = (&mut *tree.borrow_mut(), &mut *state.borrow_mut());
+            while let Some(row) = search.next(&mut index.tree).map(|number| index.row(runtime, number)) {
+                if runtime.memory.half(row) != DEAD {
+                    return row;
+                }
+            }
+            0
         });
         let (arguments, first) = ([ends.as_flattened(), key].concat(), next.clone());
         let [_, found] = code.host(&arguments, move |context, arguments| {

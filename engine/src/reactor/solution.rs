@@ -14,7 +14,7 @@ use super::prefetch::Lookups;
 use super::record::Record;
 use super::search::ROW_PRICE;
 use super::store::{Index, SEARCHED, STALE, Store};
-use super::turn::{CURSORS, START, Turns};
+use super::turn::{CURSORS, PASSED, START, Turns};
 use crate::batch::Batch;
 use crate::compile::Library;
 use crate::fault::Outcome;
@@ -25,12 +25,18 @@ use crate::vm::{Context, Head, LayoutId, NESTED, Runtime};
 
 /// A scan gets a range index once it has wasted this much, in a store with this many rows.
 const RANGED_FROM: (i64, usize) = (20_000, 1024);
+/// Its waste must also have come to what building the index will cost, unless most molecules are yet to come.
+const WASTE_TO_INDEX_A_ROW: i64 = 64;
 /// A store with this many rows outgrows the cache, and each row of a key's chain then costs about so many times as much.
 const UNCACHED: (usize, i64) = (1 << 15, 16);
 /// The work that the stack may take without getting lower. It grows each time that it runs out.
 const PATIENCE: u64 = 100_000;
 /// How many molecules are then put in their stores.
 const GATHERED: usize = 32;
+
+/// From this much work on, code is written for the molecules that are yet to come too, so that it is compiled only once.
+const FORESIGHT_FROM: u64 = 10_000;
+const FORESIGHT_ROUNDS: usize = 4;
 
 /// What the code of a role depends on: the participants in their order, each with its index.
 type Signature = (Role, Vec<(usize, Index)>);
@@ -49,9 +55,14 @@ pub(super) struct Solution {
     /// For each store, its roles and the function that takes its turns.
     pub roles: Vec<Vec<Signature>>,
     pub functions: Vec<FunctionId>,
-    lookups: Lookups,
+    /// The layouts that the latest code is known to make.
+    products: Vec<LayoutId>,
+    lookups: Rc<Lookups>,
     /// Whether a store has come into being or into use since the code was written.
     is_outdated: bool,
+    has_foresight: bool,
+    /// Whether a new rule's scans follow a chain too. Keeping one up costs each row a cache miss, and most rules scan once.
+    chains_for_rules: bool,
     /// The work count from which joins are ordered anew.
     plan_at: u64,
     waste: HashMap<(Role, usize), i64>,
@@ -75,8 +86,11 @@ impl Solution {
             agenda: Agenda::new(context),
             roles,
             functions,
-            lookups: Lookups::default(),
+            products: Vec::new(),
+            lookups: Rc::default(),
             is_outdated: false,
+            has_foresight: false,
+            chains_for_rules: false,
             plan_at: u64::MAX,
             waste,
             ranged,
@@ -103,6 +117,9 @@ impl Solution {
         let number = self.store_for(context, id)?;
         let store = &mut self.stores[number];
         let (fields, was_used) = (store.words(context, top - store.layout.bytes()), store.is_used);
+        if store.is_full(context) {
+            store.grow(context, self.agenda.forecast(&store.layout.shape, store.len(context)))?;
+        }
         let row = store.insert(context, &fields, state)?;
         let below = context.get(TOP) - store.layout.bytes();
         context.set(TOP, below);
@@ -118,7 +135,7 @@ impl Solution {
         self.progress = (context.work(), context.get(TOP) - context.get(BASE));
         self.stalls = 0;
         let floor = context.get(BASE) + self.floor;
-        self.lookups.prefetch(context, &self.stores, floor);
+        self.lookups.prefetch(context, floor);
         Ok(is_filled)
     }
 
@@ -130,10 +147,16 @@ impl Solution {
             let is_scattered =
                 self.roles.iter().flatten().any(|(role, levels)| *role == key.0 && levels.iter().any(is_keyed));
             context.set(*counter + ROW_PRICE, if is_scattered && rows >= UNCACHED.0 { UNCACHED.1 } else { 1 });
-            if waste > RANGED_FROM.0 && rows >= RANGED_FROM.1 {
+            let is_early = self.agenda.len(context) >= rows;
+            let price = RANGED_FROM.0.max(if is_early { 0 } else { WASTE_TO_INDEX_A_ROW * rows as i64 });
+            if waste > price && rows >= RANGED_FROM.1 {
                 self.plan_at = if self.ranged.insert(key.clone()) { 0 } else { self.plan_at };
             }
-            context.set(*counter, waste.clamp(-RANGED_FROM.0, RANGED_FROM.0));
+            context.set(*counter, waste.clamp(-RANGED_FROM.0, price));
+        }
+        let extents: usize = self.stores.iter().map(|store| store.extent(context).size_hint().0).sum();
+        if !self.chains_for_rules && context.get(self.shared + PASSED) > RANGED_FROM.0 + 4 * extents as i64 {
+            (self.chains_for_rules, self.is_outdated, self.roles) = (true, true, Vec::new());
         }
         let (work, height) = (context.work(), context.get(TOP) - context.get(BASE));
         if work - self.progress.0 < self.patience {
@@ -176,9 +199,36 @@ impl Solution {
         record: &Rc<Record>,
         is_review: bool,
     ) -> Outcome<()> {
-        if !(self.is_outdated || (is_review && context.work() >= self.plan_at)) {
+        let gains_foresight = !self.has_foresight && context.work() >= FORESIGHT_FROM;
+        if !(self.is_outdated || is_review && (gains_foresight || context.work() >= self.plan_at)) {
             return Ok(());
         }
+        self.has_foresight |= gains_foresight;
+        for round in 0..if self.has_foresight { FORESIGHT_ROUNDS } else { 1 } {
+            if self.has_foresight && !self.foresee(context)? && round > 0 {
+                break;
+            }
+            self.plan(context, library, record)?;
+        }
+        Ok(())
+    }
+
+    /// Takes the stores into use that the waiting batches and the products will need.
+    fn foresee(&mut self, context: &mut Context) -> Outcome<bool> {
+        let waiting = self.agenda.unread().filter(|(group, _)| !group.holds_rules());
+        let mut layouts = waiting.map(|(group, _)| context.layout_of(&group.shape)).collect::<Outcome<Vec<_>>>()?;
+        layouts.append(&mut self.products);
+        // A store that has seen molecules and kept none, as in a depth-first search, is left alone.
+        for id in layouts {
+            if !self.by_layout.contains_key(&id) {
+                let number = self.store_for(context, id)?;
+                self.stores[number].is_used = true;
+            }
+        }
+        Ok(self.is_outdated)
+    }
+
+    fn plan(&mut self, context: &mut Context, library: &mut Library, record: &Rc<Record>) -> Outcome<()> {
         let environment = library.environment.clone();
         let (program, facts) = (environment.program(), environment.facts());
         let mut outlines: Vec<_> = program.rules.iter().map(|_| None).collect();
@@ -203,7 +253,11 @@ impl Solution {
         let signature =
             |plan: &Plan| (plan.role.clone(), plan.levels.iter().map(|it| (it.position, it.index.clone())).collect());
         let roles: Vec<Vec<Signature>> = plans.iter().map(|plans| plans.iter().map(signature).collect()).collect();
-        if roles == self.roles {
+        // A rule seldom has a second turn, so a better order for that is not worth compiling.
+        let is_same = |((new, old), store): ((&Vec<Signature>, &Vec<Signature>), &Store)| {
+            new == old || !self.is_outdated && matches!(store.layout.head, Head::Rule(_)) && store.len(context) > 0
+        };
+        if roles.len() == self.roles.len() && roles.iter().zip(&self.roles).zip(&self.stores).all(is_same) {
             self.is_outdated = false;
             return Ok(());
         }
@@ -213,7 +267,9 @@ impl Solution {
             plans.iter().flatten().flat_map(|plan| plan.levels[1..].iter().map(move |level| (plan, level)))
         {
             let known = &mut indexes[level.store];
-            known.extend((!known.contains(&level.index)).then(|| level.index.clone()));
+            let is_new_rule = plan.role.active + 1 == plan.role.stores.len() && !self.chains_for_rules;
+            let needs_none = is_new_rule && level.index.key.is_empty() && level.index.ranges.is_empty();
+            known.extend((!needs_none && !known.contains(&level.index)).then(|| level.index.clone()));
             if !level.constraints.is_empty() && !self.waste.contains_key(&(plan.role.clone(), level.position)) {
                 let counter = context.allocate_static(2)?;
                 context.set(counter + ROW_PRICE, 1);
@@ -232,9 +288,13 @@ impl Solution {
                 store.rebuild(context, Some(schema), None)?;
             }
         }
-        self.agenda.orders = self.stores.iter().filter_map(Store::feeding_order).collect();
-        self.lookups = Lookups::of(&plans, &self.stores, &outlines);
-        self.functions = self.write(context, library, record, &outlines, &plans)?;
+        let levels = || plans.iter().flatten().flat_map(|plan| &plan.levels);
+        let order = |(number, store): (usize, &Store)| {
+            store.feeding_order(|index| levels().any(|it| it.store == number && it.index == *index && it.is_closed()))
+        };
+        self.agenda.orders = self.stores.iter().enumerate().filter_map(order).collect();
+        self.lookups = Rc::new(Lookups::of(&plans, &self.stores, &outlines));
+        (self.functions, self.products) = self.write(context, library, record, &outlines, &plans)?;
         (self.roles, self.is_outdated) = (roles, false);
         Ok(())
     }
@@ -247,7 +307,7 @@ impl Solution {
         record: &Rc<Record>,
         outlines: &[Option<Outline<'p>>],
         plans: &[Vec<Plan<'p>>],
-    ) -> Outcome<Vec<FunctionId>> {
+    ) -> Outcome<(Vec<FunctionId>, Vec<LayoutId>)> {
         let is_tested =
             |store: &Store, column| outlines.iter().flatten().any(|outline| outline.tests(&store.layout, column));
         let tested = self
@@ -265,6 +325,7 @@ impl Solution {
             record,
             stale,
             queue: self.agenda.queue,
+            lookups: &self.lookups,
             waste,
         };
         let is_data = |(number, _): &(usize, &[Plan])| {
@@ -273,7 +334,9 @@ impl Solution {
         let all = || plans.iter().map(Vec::as_slice).enumerate();
         library.compile(context, |code| {
             let common = turns.write(code, &all().filter(is_data).collect::<Vec<_>>());
-            all().map(|store| if is_data(&store) { common } else { turns.write(code, &[store]) }).collect()
+            let functions =
+                all().map(|store| if is_data(&store) { common } else { turns.write(code, &[store]) }).collect();
+            (functions, std::mem::take(&mut code.products))
         })
     }
 
@@ -289,6 +352,7 @@ impl Solution {
     pub fn clear(&mut self, runtime: &mut Runtime) {
         self.stores.iter_mut().for_each(|store| store.clear(runtime));
         self.agenda.stale.take();
+        runtime.set(self.shared + PASSED, 0);
         self.patience = PATIENCE;
     }
 

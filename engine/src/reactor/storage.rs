@@ -4,6 +4,7 @@ use super::store::*;
 use crate::compile::Compiler;
 use crate::ir::{Label, Op, Operand, Width};
 use crate::vm::Cell;
+use crate::vm::object::{CELL, DATA, HEADER, LENGTH, LIST, STRING, SUMMARY, TWIN};
 
 /// Puts a row into a chain, behind the link at the address `before`.
 fn write_link(code: &mut Compiler, row: Operand, links: i64, before: Operand) {
@@ -35,9 +36,9 @@ impl Store {
             code.apply(Op::Add, spread, *part)
         });
         let (bits, table) = (code.load(self.header, BITS), code.load_as(Width::Half, self.schema.chains[chain].1, 0));
-        let (high, rest) = (code.apply(Op::Shr, key, bits), code.apply(Op::Sub, 64, bits));
+        let (high, rest) = (code.apply(Op::Shr, key, bits), code.load(self.header, OTHER_BITS));
         let mixed = code.apply(Op::Mul, high, KEY_FACTOR);
-        let (shift, mask) = (code.apply(Op::ShrUnsigned, mixed, rest), code.apply(Op::ShrUnsigned, -1, rest));
+        let (shift, mask) = (code.apply(Op::ShrUnsigned, mixed, rest), code.load(self.header, MASK));
         let sum = code.apply(Op::Add, key, shift);
         let bucket = code.apply(Op::And, sum, mask);
         let offset = code.apply(Op::Shl, bucket, 2);
@@ -63,7 +64,12 @@ impl Store {
         code.set(row, extent);
         code.end();
         code.store(row, 0, SEARCHED);
-        words.iter().zip(0..).for_each(|(word, column)| code.store(row, schema.field(column), *word));
+        // A derived key may be the address of a text.
+        for ((word, tag), column) in
+            words.iter().zip(self.layout.tags.iter().chain(std::iter::repeat(&STRING))).zip(0..)
+        {
+            code.store_remembered(row, schema.field(column), [(*tag).into(), *word]);
+        }
         for (chain, (key, _)) in schema.chains.iter().enumerate() {
             let parts: Vec<_> =
                 key.iter().map(|part| words[(schema.offset(part) - schema.field(0)) as usize / 8]).collect();
@@ -75,6 +81,40 @@ impl Store {
         }
         self.write_for_trees(code, row, RangeIndex::insert);
         code.increase(header + LEN, 1);
+    }
+
+    /// Gives a row another list in a column that no rule passes on as it is. The row keeps a header of its own, and
+    /// overwrites that, so gathering values into long-lived lists leaves only young garbage.
+    pub fn write_owned_list(&self, code: &mut Compiler, row: Operand, column: usize, list: Operand) {
+        let (field, bit) = (self.schema.field(column), 1 << column);
+        let (flags, header, done) = (code.load_as(Width::Half, row, OWNED), code.load(row, field), code.block());
+        let (owns, twins) = (code.apply(Op::And, flags, bit), [header, list].map(|it| code.load(it, TWIN)));
+        let (is_shared, has_twin) = (code.not(owns), code.apply(Op::Or, twins[0], twins[1]));
+        let needs_header = code.apply(Op::Or, is_shared, has_twin);
+        code.when(needs_header);
+        let boxed = code.block();
+        code.jump_unless(twins[1], boxed);
+        let without = code.apply(Op::And, flags, !bit);
+        code.store_as(Width::Half, row, OWNED, without);
+        code.store_remembered(row, field, [LIST.into(), list]);
+        code.jump(done);
+        code.end();
+        let (own, with) = (code.allocate(HEADER), code.apply(Op::Or, flags, bit));
+        code.store_as(Width::Half, row, OWNED, with);
+        code.store_remembered(row, field, [LIST.into(), own]);
+        code.set(header, own);
+        code.end();
+
+        let (old, new) =
+            (code.load(header, DATA), [SUMMARY, LENGTH, DATA].map(|offset| (offset, code.load(list, offset))));
+        new.into_iter().for_each(|(offset, word)| code.store(header, offset, word));
+        // Cells that start where the old ones did, or one before, lie in the same buffer.
+        let moved = code.apply(Op::Sub, old, new[2].1);
+        let is_elsewhere = code.apply(Op::LtUnsigned, CELL, moved);
+        code.when(is_elsewhere);
+        code.store_remembered(header, DATA, [LIST.into(), new[2].1]);
+        code.end();
+        code.end();
     }
 
     pub fn write_remove(&self, code: &mut Compiler, row: Operand) {

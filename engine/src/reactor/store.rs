@@ -12,11 +12,12 @@ use std::rc::Rc;
 use language::ir::Slot;
 use smallvec::SmallVec;
 
+use super::agenda::FeedingOrder;
 use super::bounds::coordinate;
 use super::range_index::{Entry, Tree};
 use crate::fault::{Fault, Outcome};
 use crate::ir::FunctionId;
-use crate::shape::Shape;
+
 use crate::vm::object::STRING;
 use crate::vm::{Context, Layout, LayoutId, Runtime, Tag, address};
 
@@ -28,6 +29,10 @@ pub(super) const STALE: i64 = 2;
 pub(super) const NEXT_FREE: i64 = 4;
 pub(super) const BACK: i64 = 4;
 
+/// The offset of a live row's flags: a bit for each of the first columns, set if no one else has the header of its list.
+pub(super) const OWNED: i64 = 4;
+pub(super) const OWNED_COLUMNS: usize = 32;
+
 /// The words of a store's header. Rows from `EXTENT` on have never been used.
 pub(super) const LEN: i64 = 0;
 pub(super) const FREE: i64 = 8;
@@ -36,10 +41,13 @@ pub(super) const END: i64 = 24;
 pub(super) const ROWS: i64 = 32;
 /// Each hash table has 2 to the power of this many buckets.
 pub(super) const BITS: i64 = 40;
+/// The other bits of a word, and the number of the last bucket.
+pub(super) const OTHER_BITS: i64 = 48;
+pub(super) const MASK: i64 = 56;
 /// Stands in for a row at both ends of the chain of all rows, so these are its links.
-pub(super) const ENDS: i64 = 48;
+pub(super) const ENDS: i64 = 64;
 /// The fields of the molecule that is having its turn.
-pub(super) const ACTIVE: i64 = 56;
+pub(super) const ACTIVE: i64 = 72;
 
 pub(super) const KEY_FACTOR: i64 = 0x9e37_79b9_7f4a_7c15_u64 as i64;
 const FIRST_ROWS: i64 = 16;
@@ -117,9 +125,34 @@ impl RangeIndex {
     }
 }
 
+/// A hash table has at least one and a half buckets for each row, and twice as many while it fits in the cache, where a
+/// row with another key costs more than an empty bucket.
+fn bucket_bits(capacity: i64) -> i64 {
+    i64::from((3 * capacity.max(1)).ilog2()) + i64::from(capacity <= 1 << 14)
+}
+
 /// A key of one part is that part.
 pub(super) fn combine(parts: impl Iterator<Item = i64>) -> i64 {
     parts.fold(0, |key: i64, part| key.wrapping_mul(KEY_FACTOR).wrapping_add(part))
+}
+
+/// A hash index: the addresses of its store's header and of the pointer to its buckets, and the offset of a row's links.
+#[derive(PartialEq)]
+pub(super) struct Chain {
+    pub header: i64,
+    table: i64,
+    pub links: i64,
+}
+
+impl Chain {
+    /// The address of a key's bucket. Neighbouring keys get neighbouring buckets, so that small Ints never collide and
+    /// share their cache lines.
+    #[inline]
+    pub fn bucket(&self, runtime: &Runtime, key: i64) -> i64 {
+        let bits = runtime.get(self.header + BITS);
+        let shift = ((key >> bits).wrapping_mul(KEY_FACTOR) as u64) >> (64 - bits);
+        runtime.memory.half(self.table) + 4 * (key.wrapping_add(shift as i64) & ((1 << bits) - 1))
+    }
 }
 
 /// How a store's rows are laid out, and what leads to them.
@@ -168,7 +201,7 @@ pub(super) struct Store {
     pub header: i64,
     pub schema: Schema,
     capacity: i64,
-    /// Whether it ever held a row, and so may supply partners.
+    /// Whether it ever held a row or is expected to, and so may supply partners.
     pub is_used: bool,
 }
 
@@ -244,7 +277,7 @@ impl Store {
         let rows = context.allocate_block((capacity * stride) as usize, has_pointers)?;
         let mut tables = Vec::new();
         for (key, _) in &schema.chains {
-            tables.push(if key.is_empty() { 0 } else { context.allocate_block(8 * capacity as usize, false)? });
+            tables.push(if key.is_empty() { 0 } else { context.allocate_block(4 << bucket_bits(capacity), false)? });
         }
         if is_new {
             // Deriving a key may collect garbage.
@@ -254,7 +287,11 @@ impl Store {
                 let (state, fields) = (context.memory.half(old), self.words(context, old + self.schema.field(0)));
                 let keys = if state == DEAD { SmallVec::new() } else { self.derive(context, &schema, &fields)? };
                 context.set(row, state);
-                fields.iter().chain(&keys).zip(0..).for_each(|(word, at)| context.set(row + schema.field(at), *word));
+                fields
+                    .iter()
+                    .chain(&keys)
+                    .zip(0..)
+                    .for_each(|(word, at)| context.set_remembered(row + schema.field(at), *word));
             }
             blocks().for_each(|block| context.unpin(*block));
         } else {
@@ -270,6 +307,8 @@ impl Store {
         (self.schema, self.capacity) = (schema, capacity);
         context.set(self.header + ROWS, rows);
         self.reset(context, count);
+        context.scan_only_to(rows, self.header + EXTENT);
+        self.schema.trees.iter().for_each(|(_, index)| index.borrow_mut().tree.reserve(capacity as usize));
         for row in self.extent(context) {
             match context.memory.half(row) {
                 DEAD => self.release(context, row),
@@ -285,10 +324,15 @@ impl Store {
 
     fn reset(&self, runtime: &mut Runtime, extent: i64) {
         let (start, stride) = (self.row(runtime, 0), self.schema.stride());
-        let bits = (2 * self.capacity.max(1)).ilog2().into();
-        for (offset, word) in
-            [(FREE, 0), (EXTENT, start + extent * stride), (END, start + self.capacity * stride), (BITS, bits)]
-        {
+        let bits = bucket_bits(self.capacity);
+        for (offset, word) in [
+            (FREE, 0),
+            (EXTENT, start + extent * stride),
+            (END, start + self.capacity * stride),
+            (BITS, bits),
+            (OTHER_BITS, 64 - bits),
+            (MASK, (1 << bits) - 1),
+        ] {
             runtime.set(self.header + offset, word);
         }
         if let Some(chain) = self.schema.chains.iter().position(|(key, _)| key.is_empty()) {
@@ -301,21 +345,18 @@ impl Store {
         self.header + ENDS - Schema::links(chain)
     }
 
-    /// The address of a key's bucket. Neighbouring keys get neighbouring buckets, so that small Ints never collide and
-    /// share their cache lines.
-    #[inline]
-    pub fn bucket(&self, runtime: &Runtime, chain: usize, key: i64) -> i64 {
-        let bits = runtime.get(self.header + BITS);
-        let shift = ((key >> bits).wrapping_mul(KEY_FACTOR) as u64) >> (64 - bits);
-        runtime.memory.half(self.schema.chains[chain].1) + 4 * (key.wrapping_add(shift as i64) & ((1 << bits) - 1))
+    pub fn chain(&self, chain: usize) -> Chain {
+        Chain { header: self.header, table: self.schema.chains[chain].1, links: Schema::links(chain) }
     }
 
-    /// Its shape, and the fields that its first range index is sorted by.
-    pub fn feeding_order(&self) -> Option<(Shape, Vec<usize>)> {
+    /// How to feed it, if it has a range index. `is_closed` says whether an index is searched by boxes with four sides.
+    pub fn feeding_order(&self, is_closed: impl Fn(&Index) -> bool) -> Option<FeedingOrder> {
         let (index, _) = self.schema.trees.first()?;
         let key =
             index.key.iter().filter_map(|part| if let KeyPart::Column(column) = part { Some(*column) } else { None });
-        Some((self.layout.shape.clone(), key.chain([index.ranges[0]]).collect()))
+        let plane = index.ranges.as_array().copied().filter(|_| is_closed(index));
+        let fields = key.chain(plane.is_none().then_some(index.ranges[0])).collect();
+        Some(FeedingOrder { shape: self.layout.shape.clone(), fields, plane })
     }
 
     fn release(&self, runtime: &mut Runtime, row: i64) {
@@ -330,7 +371,7 @@ impl Store {
                 true => runtime.memory.half(self.header + ENDS + BACK),
                 false => {
                     let key = combine(key.iter().map(|part| runtime.get(row + self.schema.offset(part))));
-                    self.bucket(runtime, chain, key)
+                    self.chain(chain).bucket(runtime, key)
                 }
             };
             let next = runtime.memory.half(before);
@@ -340,13 +381,19 @@ impl Store {
         }
     }
 
-    /// Adds a row, and gives its number. After a fault nothing has changed.
+    pub fn is_full(&self, runtime: &Runtime) -> bool {
+        runtime.get(self.header + FREE) == 0 && runtime.get(self.header + EXTENT) == runtime.get(self.header + END)
+    }
+
+    /// Makes room for more rows, and for at least as many as are expected.
+    pub fn grow(&mut self, context: &mut Context, expected: usize) -> Outcome<()> {
+        let factor = if self.capacity < 1 << 18 { 4 } else { 2 };
+        self.rebuild(context, None, Some((factor * self.capacity).max(FIRST_ROWS).max(expected as i64)))
+    }
+
+    /// Adds a row to a store that is not full, and gives its number. After a fault nothing has changed.
     pub fn insert(&mut self, context: &mut Context, fields: &[i64], state: i64) -> Outcome<u32> {
         let header = self.header;
-        if context.get(header + FREE) == 0 && context.get(header + EXTENT) == context.get(header + END) {
-            let factor = if self.capacity < 1 << 18 { 4 } else { 2 };
-            self.rebuild(context, None, Some((factor * self.capacity).max(FIRST_ROWS)))?;
-        }
         let keys = self.derive(context, &self.schema, fields)?;
         let (free, extent, len) = (context.get(header + FREE), context.get(header + EXTENT), self.len(context));
         let (row, next_free) = (if free == 0 { extent } else { free }, context.memory.half(free + NEXT_FREE));
@@ -356,7 +403,11 @@ impl Store {
             context.set(header + FREE, next_free)
         }
         context.set(row, state);
-        fields.iter().chain(&keys).zip(0..).for_each(|(word, at)| context.set(row + self.schema.field(at), *word));
+        fields
+            .iter()
+            .chain(&keys)
+            .zip(0..)
+            .for_each(|(word, at)| context.set_remembered(row + self.schema.field(at), *word));
         self.link(context, row);
         self.schema.trees.iter().for_each(|(_, tree)| tree.borrow_mut().insert(context, row));
         context.set(header + LEN, len as i64 + 1);
@@ -381,10 +432,10 @@ impl Store {
         if self.capacity > 8 * used.max(FIRST_ROWS) {
             self.capacity = 0;
         }
-        runtime.memory.slice_mut(start, (used * self.schema.stride()) as usize).fill(0);
+        runtime.memory.zero(start, (used * self.schema.stride()) as usize);
         for (_, table) in self.schema.chains.iter().filter(|(key, _)| !key.is_empty() && self.capacity > 0) {
             let table = runtime.get(*table);
-            runtime.memory.slice_mut(table, 8 * self.capacity as usize).fill(0);
+            runtime.memory.zero(table, 4 << bucket_bits(self.capacity));
         }
         self.schema.trees.iter().for_each(|(_, index)| index.borrow_mut().tree = Tree::default());
         self.reset(runtime, 0);

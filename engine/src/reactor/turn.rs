@@ -12,6 +12,7 @@ use language::ir::{BinaryOp, ExprKind, PatternKind};
 use super::agenda::StaleRows;
 use super::outline::Outline;
 use super::plan::{Plan, Role};
+use super::prefetch::Lookups;
 use super::record::Record;
 use super::store::{ACTIVE, KeyPart, Schema, Store};
 use crate::compile::{Compiler, Ty, Val};
@@ -29,8 +30,10 @@ pub(super) const WRAPS: i64 = 2;
 pub(super) const ROLE: i64 = 4;
 /// The store of the molecule that is having its turn.
 pub(super) const CURRENT: i64 = 8;
+/// How many dead rows the scans without a chain have passed over.
+pub(super) const PASSED: i64 = 16;
 /// For each level the row at which the last search ended.
-pub(super) const CURSORS: i64 = 16;
+pub(super) const CURSORS: i64 = 24;
 
 /// Why the code returned: the next turn is not its own or not yet due, or the molecule in hand has been searched and
 /// its store is full. From `FAILED` up, that role of the molecule in hand has failed.
@@ -49,6 +52,7 @@ pub(super) struct Turns<'a, 'p> {
     pub record: &'a Rc<Record>,
     pub stale: &'a Rc<RefCell<StaleRows>>,
     pub queue: usize,
+    pub lookups: &'a Rc<Lookups>,
     /// The addresses at which scans count what a range index would have spared them.
     pub waste: &'a HashMap<(Role, usize), i64>,
 }

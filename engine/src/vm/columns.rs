@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashMapExt};
 use language::value::{Column, Type, Value};
 
 use super::heap::Twin;
@@ -23,7 +23,7 @@ impl Runtime {
             INT => Column::Int(words),
             FLOAT => Column::Float(words.into_iter().map(|word| f64::from_bits(word as u64)).collect()),
             BOOL | STRING | SYMBOL => {
-                let (mut codes, mut dictionary) = (HashMap::default(), Vec::new());
+                let (mut codes, mut dictionary) = (HashMap::with_capacity(words.len().min(1 << 12)), Vec::new());
                 let code = |word: i64| {
                     *codes.entry(word).or_insert_with(|| {
                         dictionary.push(self.export(Cell::new(tag, word)));
@@ -76,13 +76,43 @@ impl Context<'_> {
     }
 
     /// Some rows of a nested column.
-    fn import_nested(&mut self, kind: Type, parts: &[Rc<Column>], rows: Range<usize>) -> Outcome<Vec<Cell>> {
-        let mut cells = vec![Cell::NONE; rows.len() * parts.len()];
-        for (place, part) in parts.iter().enumerate() {
-            self.import_column(part, rows.clone(), |_, row, cell| cells[row as usize * parts.len() + place] = cell)?;
+    fn import_nested(&mut self, kind: Type, parts: &[Rc<Column>], rows: Range<usize>) -> Outcome<Vec<i64>> {
+        let (width, is_tuple) = (parts.len() as i64, kind == Type::Tuple);
+        let first = if is_tuple { FIELDS } else { HEADER + CELL };
+        let mut objects = Vec::with_capacity(rows.len());
+        for _ in rows.clone() {
+            let object = if is_tuple {
+                self.allocate((first + CELL * width) as usize)
+            } else {
+                self.new_list(0, parts.len(), 0)
+            }?;
+            if is_tuple {
+                self.set(object + LENGTH, width);
+            }
+            self.set(object + SUMMARY, summary::EMPTY + summary::WEIGHT * width);
+            objects.push(object);
         }
-        let whole = |row| if kind == Type::Tuple { self.tuple(row) } else { Ok(Cell::new(LIST, self.list_of(row)?)) };
-        cells.chunks(parts.len()).map(whole).collect()
+        for (part, offset) in parts.iter().zip((first..).step_by(CELL as usize)) {
+            self.import_part(part, rows.clone(), offset, &objects)?;
+        }
+        Ok(objects)
+    }
+
+    /// Writes a column into one cell of some new tuples or lists, whose summaries count it as a plain word so far.
+    pub(super) fn import_part(
+        &mut self,
+        column: &Column,
+        rows: Range<usize>,
+        offset: i64,
+        objects: &[i64],
+    ) -> Outcome<()> {
+        self.import_column(column, rows, |runtime, row, cell| {
+            let (object, own) = (objects[row as usize], runtime.summary(cell));
+            runtime.set_cell(object + offset, cell);
+            if own != summary::WEIGHT {
+                runtime.set(object + SUMMARY, summary::include(runtime.get(object + SUMMARY) - summary::WEIGHT, own));
+            }
+        })
     }
 
     /// Calls `put` with each of these rows' place among them, and its value.
@@ -121,8 +151,8 @@ impl Context<'_> {
                 self.dictionaries.insert(0, (entries, words));
             }
             Column::Nested(kind, parts) => {
-                let cells = self.import_nested(*kind, parts, rows)?;
-                cells.into_iter().zip(0..).for_each(|(cell, at)| put(self, at, cell));
+                let (tag, objects) = (tag_of(*kind), self.import_nested(*kind, parts, rows)?);
+                objects.into_iter().zip(0..).for_each(|(object, at)| put(self, at, Cell::new(tag, object)));
             }
             _ => {
                 for (row, at) in rows.zip(0..) {

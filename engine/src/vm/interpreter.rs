@@ -29,6 +29,8 @@ pub(super) struct Routine {
     /// For each label, the instruction that a jump leads to.
     targets: Vec<u32>,
     too_deep: Option<Box<Fault>>,
+    /// For each instruction, whether it has been interpreted.
+    pub has_run: Vec<Cell<bool>>,
     pub native: RefCell<Option<Native>>,
     /// Versions that take over at the start of a loop, by its place in the code.
     pub resumptions: RefCell<Vec<(usize, Native)>>,
@@ -51,13 +53,13 @@ impl Routine {
                 _ => {}
             }
         }
-        Self { function, targets, too_deep, ..Self::default() }
+        Self { has_run: vec![Cell::new(false); function.code.len()], function, targets, too_deep, ..Self::default() }
     }
+}
 
-    /// Whether compiled code may run it in this frame. The native stack has room for any frames that pass.
-    pub fn native_depth(&self) -> i64 {
-        ((24 << 20) / (128 + 8 * self.function.floats.len() as i64)).min(i64::from(MAX_CALL_DEPTH) / 2)
-    }
+/// Compiled code runs a function only with fewer calls under way. The native stack has room for any frames that pass.
+pub(super) fn native_depth(function: &Function) -> i64 {
+    ((24 << 20) / (128 + 8 * function.floats.len() as i64)).min(i64::from(MAX_CALL_DEPTH) / 2)
 }
 
 struct Frame {
@@ -88,13 +90,14 @@ impl Context<'_> {
         Ok(results)
     }
 
-    fn price(&mut self, id: FunctionId) -> u64 {
+    pub(super) fn price(&mut self, id: FunctionId) -> u64 {
         let routine = self.routines[id].clone();
         if routine.price.get() == 0 {
             let size: usize = self.reachable(id).iter().map(|id| self.routines[*id].function.code.len()).sum();
             routine.price.set(match self.compilation {
                 Compilation::Never => u64::MAX,
                 Compilation::WhenHot => COMPILE_COST.0 + COMPILE_COST.1 * size as u64,
+                Compilation::Early => 400,
                 Compilation::AtOnce => 1,
             });
         }
@@ -104,14 +107,18 @@ impl Context<'_> {
     /// Runs a call in compiled code, if there is some or it is time to make it. `root` is the outermost function.
     fn call_native(&mut self, id: FunctionId, root: FunctionId, words: &[i64]) -> Option<Outcome<Words>> {
         let routine = self.routines[id].clone();
-        if words[0] >> 32 >= routine.native_depth() {
+        if words[0] >> 32 >= native_depth(&routine.function) {
             return None;
         }
         if routine.native.borrow().is_none() {
             let price = self.price(root);
             if self.interpreted + 1 >= price {
                 self.compile(root, None);
-            } else if self.interpreted >= price / 8 && !self.routines[root].was_looked_up.replace(true) {
+                // Another step's module may have been pruned of this function.
+                if routine.native.borrow().is_none() {
+                    self.compile(id, None);
+                }
+            } else if self.interpreted >= price / 32 && !self.routines[root].was_looked_up.replace(true) {
                 self.compile_if_known(root);
             }
         }
@@ -124,7 +131,7 @@ impl Context<'_> {
     fn resume_native(&mut self, frame: &Frame, variables: &[i64]) -> Option<Outcome<Words>> {
         let find =
             || frame.routine.resumptions.borrow().iter().find(|(at, _)| *at == frame.next).map(|it| it.1.clone());
-        if variables[0] >> 32 >= frame.routine.native_depth() {
+        if variables[0] >> 32 >= native_depth(&frame.routine.function) {
             return None;
         }
         if find().is_none() {
@@ -133,9 +140,26 @@ impl Context<'_> {
         Some(self.enter(&find()?, variables, frame.routine.function.results))
     }
 
-    pub(super) fn interpret(&mut self, root: FunctionId, mut words: Words) -> Outcome<Words> {
-        let (mut frames, mut registers) = (Vec::<Frame>::new(), Vec::new());
-        let mut callee = Some(root);
+    pub(super) fn interpret(&mut self, root: FunctionId, words: Words) -> Outcome<Words> {
+        self.run_frames(root, Vec::new(), Vec::new(), words)
+    }
+
+    /// Finishes a call that compiled code has left at a place. `root` is the function that it was compiled for.
+    pub(super) fn take_over(&mut self, root: FunctionId, id: FunctionId, place: usize) -> Outcome<Words> {
+        let routine = self.routines[id].clone();
+        let registers = self.memory.words(address::SCRATCH, routine.function.floats.len()).collect();
+        self.run_frames(root, vec![Frame { id, routine, base: 0, next: place, heat: 0 }], registers, Words::new())
+    }
+
+    /// Goes on with some frames or, if there are none, calls `root` with these words.
+    fn run_frames(
+        &mut self,
+        root: FunctionId,
+        mut frames: Vec<Frame>,
+        mut registers: Vec<i64>,
+        mut words: Words,
+    ) -> Outcome<Words> {
+        let mut callee = frames.is_empty().then_some(root);
         loop {
             if let Some(id) = callee.take() {
                 let routine = self.routines[id].clone();
@@ -189,13 +213,14 @@ impl Context<'_> {
         let exit = loop {
             let read = |operand: &Operand| match operand {
                 Operand::Var(var) => variables[*var as usize],
-                Operand::Const(word) => *word,
+                Operand::Const(word) | Operand::Relocated(_, word) => *word,
             };
             let mut pass = |operands: &[Operand]| {
                 words.clear();
                 words.extend(operands.iter().map(read));
             };
             let instruction = &routine.function.code[next];
+            routine.has_run[next].set(true);
             (next, count) = (next + 1, count + 1);
             let label = match instruction {
                 Instruction::Set(var, operand) => {
@@ -230,7 +255,7 @@ impl Context<'_> {
                 }
                 Instruction::Host(site, arguments, [tag, word]) => {
                     pass(arguments);
-                    let site = self.sites[*site as usize].0.clone();
+                    let site = self.sites[read(site) as usize].0.clone();
                     let result = self.call_site(&site, words)?;
                     (variables[*tag as usize], variables[*word as usize]) = (result.tag, result.word);
                     continue;

@@ -17,6 +17,12 @@ const SHORT: usize = 256;
 const PIECE: usize = 512;
 const LONGEST_FLAT: usize = 1 << 25;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum End {
+    Front,
+    Back,
+}
+
 impl Context<'_> {
     /// A list of cells that are yet to be written, with free cells before and after them.
     #[inline]
@@ -29,8 +35,26 @@ impl Context<'_> {
         Ok(object)
     }
 
+    /// An empty list with room for so many elements, as far as that is a small part of the memory.
+    pub fn empty_list(&mut self, room: usize) -> Outcome<i64> {
+        self.new_list(0, 0, room.min(self.memory_cap / 256))
+    }
+
+    /// A list with the same elements and no free cells.
+    pub fn shrunk(&mut self, list: i64) -> Outcome<i64> {
+        let (length, data) = (self.list_length(list), self.get(list + DATA));
+        if data == 0 {
+            return Ok(list);
+        }
+        let copy = self.new_list(0, length, 0)?;
+        let (cells, bound) = (self.get(copy + DATA), self.get(list + SUMMARY));
+        self.memory.copy(data, cells, CELL as usize * length);
+        self.set(copy + SUMMARY, bound);
+        Ok(copy)
+    }
+
     #[inline]
-    fn set_header(&mut self, object: i64, summary: i64, length: usize, data: i64) {
+    pub(super) fn set_header(&mut self, object: i64, summary: i64, length: usize, data: i64) {
         self.set(object + SUMMARY, summary);
         self.set(object + LENGTH, length as i64 | (length as i64) << 32);
         self.set(object + DATA, data);
@@ -92,19 +116,14 @@ impl Context<'_> {
         let stride = FIELDS + CELL * width;
         let block = self.allocate((stride * count) as usize)?;
         let plain = summary::EMPTY + summary::WEIGHT * width;
-        for (tuple, row) in (0..count).map(|row| (block + stride * row, row)) {
+        let tuples: Vec<_> = (0..count).map(|row| block + stride * row).collect();
+        for (&tuple, row) in tuples.iter().zip(0..) {
             self.set(tuple + SUMMARY, plain);
             self.set(tuple + LENGTH, width);
             self.set_cell(cells + CELL * row, Cell::new(TUPLE, tuple));
         }
         for (column, field) in table.columns.iter().zip((FIELDS..).step_by(CELL as usize)) {
-            self.import_column(column, rows.clone(), |runtime, row, cell| {
-                let (tuple, own) = (block + stride * row, runtime.summary(cell));
-                runtime.set_cell(tuple + field, cell);
-                if own != summary::WEIGHT {
-                    runtime.set(tuple + SUMMARY, summary::include(runtime.get(tuple + SUMMARY) - summary::WEIGHT, own));
-                }
-            })?;
+            self.import_part(column, rows.clone(), field, &tuples)?;
         }
         Ok(())
     }
@@ -130,6 +149,7 @@ impl Context<'_> {
         let flat = self.lay_out(&elements)?;
         let (summary, data) = (self.get(list + SUMMARY), self.get(flat + DATA));
         self.set_header(list, summary, length, data);
+        self.set_remembered(list + DATA, data);
         Ok(Some(data))
     }
 
@@ -203,20 +223,53 @@ impl Context<'_> {
         self.concat(start, right)
     }
 
-    /// `list @ [last]`, where the cell after the list is not free.
-    pub fn append(&mut self, list: i64, last: Cell) -> Outcome<i64> {
+    /// Adds an element at an end where the neighbouring cell is not free.
+    pub fn add_element(&mut self, list: i64, element: Cell, end: End) -> Outcome<i64> {
         let (length, data) = (self.list_length(list), self.get(list + DATA));
-        if data == 0 || length >= SHORT || self.get(data + CELL * length as i64) == EDGE {
-            let last = self.list_of(&[last])?;
-            return self.concat(list, last);
+        if data == 0 || length >= SHORT || end == End::Back && self.get(data + CELL * length as i64) == EDGE {
+            let single = self.list_of(&[element])?;
+            return if end == End::Back { self.concat(list, single) } else { self.concat(single, list) };
         }
         // Another list has taken that cell, as happens wherever a search branches.
-        let longer = self.new_list(0, length + 1, 1 + length / 8)?;
-        let (copy, bound) = (self.get(longer + DATA), summary::include(self.get(list + SUMMARY), self.summary(last)));
-        self.memory.copy(data, copy, CELL as usize * length);
-        self.set_cell(copy + CELL * length as i64, last);
+        let (before, after) = if end == End::Back { (0, 1 + length / 8) } else { (3 + length / 4, 0) };
+        let longer = self.new_list(before, length + 1, after)?;
+        let (copy, bound) =
+            (self.get(longer + DATA), summary::include(self.get(list + SUMMARY), self.summary(element)));
+        let (others, own) = if end == End::Back { (0, CELL * length as i64) } else { (CELL, 0) };
+        self.memory.copy(data, copy + others, CELL as usize * length);
+        self.set_cell(copy + own, element);
         self.set(longer + SUMMARY, bound);
         Ok(longer)
+    }
+
+    /// Tuples of the elements of some flat lists, given by the addresses of their cells. They share one block.
+    pub(super) fn zip(&mut self, lists: &[i64], length: usize) -> Outcome<i64> {
+        let stride = FIELDS + CELL * lists.len() as i64;
+        let (list, mut all) = (self.new_list(0, length, 0)?, summary::EMPTY);
+        let (data, block) = (self.get(list + DATA), self.allocate(stride as usize * length)?);
+        for row in 0..length as i64 {
+            let (tuple, mut own) = (block + stride * row, summary::EMPTY);
+            for (cells, field) in lists.iter().zip((tuple + FIELDS..).step_by(CELL as usize)) {
+                let cell = self.cell(cells + CELL * row);
+                own = summary::include(own, self.summary(cell));
+                self.set_cell(field, cell);
+            }
+            self.set(tuple + SUMMARY, own);
+            self.set(tuple + LENGTH, lists.len() as i64);
+            self.set_cell(data + CELL * row, Cell::new(TUPLE, tuple));
+            all = summary::include(all, own);
+        }
+        self.set(list + SUMMARY, all);
+        Ok(list)
+    }
+
+    /// Copies cells into a buffer that may be old.
+    fn fill_free_cells(&mut self, from: i64, to: i64, count: usize) {
+        for at in (0..count as i64).map(|place| CELL * place) {
+            let cell = self.cell(from + at);
+            self.set(to + at, cell.tag);
+            self.set_remembered(to + at + 8, cell.word);
+        }
     }
 
     /// Joins two lists under a header that no one else has.
@@ -230,10 +283,10 @@ impl Context<'_> {
             let (tip, step) = if grows_back { (a + a_bytes, CELL) } else { (b - CELL, -CELL) };
             let obstacle = self.obstacle(tip, step, if grows_back { second } else { first });
             if obstacle == 0 && grows_back {
-                self.memory.copy(b, tip, b_bytes as usize);
+                self.fill_free_cells(b, tip, second);
                 return self.header(bound, total, a);
             } else if obstacle == 0 {
-                self.memory.copy(a, b - a_bytes, a_bytes as usize);
+                self.fill_free_cells(a, b - a_bytes, first);
                 return self.header(bound, total, b - a_bytes);
             }
             let is_balanced = 4 * first.min(second) >= total && total <= 1 << 16;

@@ -1,5 +1,6 @@
 //! The linear memory, which Wasmtime owns and both back ends use.
 
+use std::ops::Range;
 use std::ptr::NonNull;
 
 use wasmtime::{MemoryType, Store};
@@ -10,6 +11,9 @@ use crate::fault::{Fault, Outcome};
 const WASM_PAGE: usize = 1 << 16;
 /// The memory grows by whole huge pages.
 const GROWTH: usize = 2 << 20;
+
+/// So many bytes after the heap are valid, so that a wide read may pass the end of a text.
+const SLACK: usize = 16;
 
 /// A view of the memory. Going through Wasmtime's store for each word would cost more than most of the host's calls.
 pub(crate) struct Memory {
@@ -57,6 +61,24 @@ impl Memory {
 
     #[cfg(not(target_os = "linux"))]
     fn prefer_huge_pages(&mut self, _from: usize) {}
+
+    /// Returns the whole huge pages among some bytes to the system, after which they read as zeros. Gives their place
+    /// among those bytes.
+    #[cfg(target_os = "linux")]
+    pub fn give_back(&mut self, address: i64, len: usize) -> Range<usize> {
+        let bytes = self.slice_mut(address, len);
+        let start = bytes.as_ptr().align_offset(GROWTH).min(len);
+        let pages = &mut bytes[start..start + (len - start) / GROWTH * GROWTH];
+        // SAFETY: the range lies in Wasmtime's private anonymous mapping, so this is no more than writing zeros to it.
+        let is_done = !pages.is_empty()
+            && unsafe { libc::madvise(pages.as_mut_ptr().cast(), pages.len(), libc::MADV_DONTNEED) } == 0;
+        start..start + if is_done { pages.len() } else { 0 }
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    pub fn give_back(&mut self, _address: i64, _len: usize) -> Range<usize> {
+        0..0
+    }
 }
 
 impl Memory {
@@ -97,6 +119,13 @@ impl Memory {
         self.slice_mut(address, 4).copy_from_slice(&(half as u32).to_le_bytes());
     }
 
+    /// Room that is never written takes no memory, so a large block is not filled.
+    pub fn zero(&mut self, address: i64, len: usize) {
+        let (done, bytes) = (self.give_back(address, len), self.slice_mut(address, len));
+        bytes[..done.start].fill(0);
+        bytes[done.end..].fill(0);
+    }
+
     #[inline]
     pub fn copy(&mut self, from: i64, to: i64, len: usize) {
         let from = from as u32 as usize;
@@ -108,8 +137,8 @@ impl Context<'_> {
     /// Makes the addresses below `end` valid.
     pub(super) fn reach(&mut self, end: usize) -> Outcome<()> {
         let (Some(handle), len) = (self.memory.handle, self.memory.bytes().len()) else { return Ok(()) };
-        if end > len {
-            // The slack keeps whole huge pages ahead of the heap, wherever the memory starts.
+        if end + SLACK > len {
+            // Growing by more keeps whole huge pages ahead of the heap, wherever the memory starts.
             let more = (end + GROWTH).next_multiple_of(GROWTH) - len;
             handle.grow(&mut self.0, (more / WASM_PAGE) as u64).map_err(|_| Fault::out_of_memory())?;
             self.memory.bytes = NonNull::from(handle.data_mut(&mut self.0));

@@ -9,7 +9,6 @@
 //! | any other | a pointer to a header with a boxed twin |
 
 use std::cmp::Ordering;
-use std::hash::BuildHasher;
 
 use language::value::{MAX_DEPTH, MAX_WEIGHT, Traits, Type, Value, compare_int_float, mix, with_stack};
 
@@ -49,7 +48,7 @@ pub const LENGTH: i64 = 8;
 pub const FLAT_LENGTH: i64 = 12;
 pub const TEXT_BYTES: i64 = 12;
 pub const DATA: i64 = 16;
-const TEXT_HASH: i64 = 16;
+pub const TEXT_HASH: i64 = 16;
 pub const TWIN: i64 = 24;
 pub const HEADER: i64 = 32;
 pub const FIELDS: i64 = 16;
@@ -88,7 +87,7 @@ pub(super) fn summary_of(traits: Traits) -> i64 {
 }
 
 #[inline]
-pub(super) fn is_within_limits(summary: i64) -> bool {
+pub fn is_within_limits(summary: i64) -> bool {
     summary / summary::WEIGHT <= MAX_WEIGHT as i64 && (summary & summary::DEPTHS) / summary::DEPTH <= MAX_DEPTH.into()
 }
 
@@ -153,7 +152,7 @@ impl Cell {
 
 /// The word of a text that needs no room in the heap.
 #[inline(always)]
-fn short_text(text: &[u8]) -> Option<i64> {
+pub(super) fn short_text(text: &[u8]) -> Option<i64> {
     let word = (text.len() <= SHORT_TEXT).then(|| text.iter().rfold(0, |word, byte| word << 8 | i64::from(*byte)))?;
     (word & 0x80_8080_8080_8080 == 0).then_some(word | (text.len() as i64) << 56)
 }
@@ -185,6 +184,10 @@ impl Runtime {
         cells.iter().map(|[tag, word]| Cell::new(i64::from_le_bytes(*tag), i64::from_le_bytes(*word)))
     }
 
+    pub fn with_text<T>(&self, word: i64, read: impl FnOnce(&[u8]) -> T) -> T {
+        read(text_bytes(self, word, &mut [0; 8]))
+    }
+
     /// Characters, fields, elements, keys or molecules.
     #[inline(always)]
     pub fn length(&self, cell: Cell) -> usize {
@@ -202,32 +205,6 @@ impl Runtime {
 }
 
 impl Context<'_> {
-    /// The word of a text.
-    #[inline]
-    pub fn text(&mut self, text: &[u8]) -> Outcome<i64> {
-        short_text(text).map_or_else(|| self.long_text(text), Ok)
-    }
-
-    fn long_text(&mut self, text: &[u8]) -> Outcome<i64> {
-        let hash = foldhash::fast::FixedState::default().hash_one(text);
-        let spread = |short: u32| u64::from(short).wrapping_mul(0x9e37_79b9_0000_0001);
-        let same = |(known, short): &(u32, u32)| {
-            *short == hash as u32 && text_bytes(self, MAGIC | i64::from(*known), &mut [0; 8]) == text
-        };
-        if let Some((known, _)) = self.heap.texts.find(spread(hash as u32), same) {
-            return Ok(MAGIC | i64::from(*known));
-        }
-        let object = self.allocate_block(HEADER as usize + text.len(), false)?;
-        let characters =
-            if text.is_ascii() { text.len() } else { text.iter().filter(|byte| **byte as i8 >= -64).count() };
-        self.set(object + SUMMARY, (1 + text.len() as i64 / 8) * summary::WEIGHT);
-        self.set(object + LENGTH, characters as i64 | (text.len() as i64) << 32);
-        self.set(object + TEXT_HASH, hash as i64);
-        self.memory.slice_mut(object + HEADER, text.len()).copy_from_slice(text);
-        self.heap.texts.insert_unique(spread(hash as u32), (object as u32, hash as u32), |(_, short)| spread(*short));
-        Ok(object)
-    }
-
     pub fn tuple(&mut self, fields: &[Cell]) -> Outcome<Cell> {
         let (object, mut all) = (self.allocate((FIELDS + CELL * fields.len() as i64) as usize)?, summary::EMPTY);
         for (field, place) in fields.iter().zip(0..) {
@@ -253,7 +230,21 @@ impl Context<'_> {
         if self.summary(cell) & summary::DEPTHS > 16 * summary::DEPTH { with_stack(|| walk(self)) } else { walk(self) }
     }
 
+    #[inline]
     pub fn identical(&mut self, a: Cell, b: Cell) -> Outcome<bool> {
+        // Most tuples are told apart, or found the same, by their words alone.
+        if a.tag == TUPLE && b.tag == TUPLE && self.length(a) == self.length(b) {
+            let [left, right] = [a, b].map(|tuple| self.cells(tuple.word + FIELDS, self.length(a)));
+            match left.zip(right).find(|(x, y)| x != y) {
+                None => return Ok(true),
+                Some((x, _)) if matches!(x.tag, BOOL | INT | STRING | SYMBOL) => return Ok(false),
+                _ => {}
+            }
+        }
+        self.identical_in_depth(a, b)
+    }
+
+    fn identical_in_depth(&mut self, a: Cell, b: Cell) -> Outcome<bool> {
         Ok(match a.tag {
             _ if a == b => true,
             _ if a.tag != b.tag => false,

@@ -87,6 +87,11 @@ impl Context<'_> {
         cost::BOXED_CALL
             + match operation {
                 Call(Builtin::Length) | Binary(BinaryOp::Index) => return 0,
+                // A text that was only looked up may lie outside the cache, so its length is not read.
+                Call(Builtin::Slice) if result.tag == STRING => {
+                    let to = if operands.len() > 4 { Cell::at(operands, 2).word as usize } else { usize::MAX };
+                    cost::of_text(to.min(self.length(first)).saturating_sub(Cell::at(operands, 1).word as usize))
+                }
                 Call(Builtin::Slice) | Binary(BinaryOp::Concat | BinaryOp::Range | BinaryOp::Add) => {
                     if result.tag == LIST { cost::LIST } else { self.size(result) }
                 }
@@ -135,6 +140,7 @@ impl Context<'_> {
             (Call(Builtin::Contains), LIST, _) => self.find(a, b)?.map_or(Cell::NONE, |place| Cell::bool(place >= 0)),
             (Call(Builtin::Find), LIST, _) => self.find(a, b)?.map_or(Cell::NONE, Cell::int),
             (Call(Builtin::Reverse), LIST, _) => self.reverse(a)?.unwrap_or(Cell::NONE),
+            (Call(Builtin::Zip), LIST, LIST) => self.zip_lists(operands)?.unwrap_or(Cell::NONE),
             (Call(builtin), MAP, _) => self.operate_on_map(builtin, a, b, c)?,
             (Call(Builtin::Sort), LIST, _) => self.sort(a)?.unwrap_or(Cell::NONE),
             (_, STRING, _) | (_, _, STRING) | (Call(Builtin::Str), INT, _) => {
@@ -178,6 +184,18 @@ impl Context<'_> {
         let mut terms = self.cells(data, length);
         let total = terms.clone().try_fold(0, ints).map(Cell::int);
         Ok(total.or_else(|| Some(Cell::new(FLOAT, terms.try_fold(0.0, floats)?.to_bits() as i64))))
+    }
+
+    #[inline(never)]
+    fn zip_lists(&mut self, operands: &[i64]) -> Outcome<Option<Cell>> {
+        let (mut lists, mut length) = (SmallVec::<[i64; 4]>::new(), usize::MAX);
+        for list in Cell::all(operands) {
+            let data = if list.tag == LIST { self.cells_to_read(list.word, self.length(list))? } else { None };
+            let Some(data) = data else { return Ok(None) };
+            lists.push(data);
+            length = length.min(self.length(list));
+        }
+        (length <= MAX_BOXED_ELEMENTS).then(|| Ok(Cell::new(LIST, self.zip(&lists, length)?))).transpose()
     }
 
     #[inline(never)]

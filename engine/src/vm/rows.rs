@@ -345,6 +345,15 @@ impl Context<'_> {
         self.set(DEPTH_LEFT, (i64::from(MAX_DEPTH) - i64::from(nesting)) * summary::DEPTH);
     }
 
+    /// The layout of a shape that is not a rule's.
+    pub fn layout_of(&mut self, shape: &Shape) -> Outcome<LayoutId> {
+        let head = match &shape.tag {
+            Some(tag) => Head::Symbol(self.text(tag.as_bytes())?),
+            None => Head::None,
+        };
+        Ok(self.layout_id(head, shape.fields.iter().map(|field| tag_of(*field)), None))
+    }
+
     /// Puts some rows of a group on the stack, the first on top.
     pub fn push_group(&mut self, group: &Group, rows: Range<usize>) -> Outcome<()> {
         let is_active = |column: &Rc<Column>| match &**column {
@@ -354,11 +363,7 @@ impl Context<'_> {
         if group.holds_rules() || group.fields().iter().any(is_active) {
             return rows.rev().try_for_each(|row| self.push_value(&group.table.get(row)));
         }
-        let head = match &group.shape.tag {
-            Some(tag) => Head::Symbol(self.text(tag.as_bytes())?),
-            None => Head::None,
-        };
-        let id = self.layout_id(head, group.shape.fields.iter().map(|field| tag_of(*field)), None);
+        let id = self.layout_of(&group.shape)?;
         let (stride, count) = (self.layout(id).bytes(), rows.len() as i64);
         let first = self.reserve(stride * count)? + stride * (count - 1);
         for (column, offset) in group.fields().iter().zip((0..).step_by(8)) {

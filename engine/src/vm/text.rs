@@ -2,7 +2,9 @@
 
 use language::ir::{BinaryOp, Builtin};
 use memchr::memmem;
+use wide::u8x16;
 
+use super::address::SCRATCH;
 use super::object::*;
 use super::{Context, Operation, Runtime};
 use crate::fault::Outcome;
@@ -14,7 +16,14 @@ const LONGEST: usize = 1 << 18;
 #[derive(Default)]
 pub(super) struct Workspace {
     bytes: Vec<u8>,
-    cells: Vec<Cell>,
+    /// Where the pieces of a text end.
+    ends: Vec<usize>,
+}
+
+/// `memmem` prepares for each search, which costs more than a short one does.
+#[inline]
+fn position(text: &[u8], part: &[u8]) -> Option<usize> {
+    if let [byte] = part { memchr::memchr(*byte, text) } else { memmem::find(text, part) }
 }
 
 impl Runtime {
@@ -52,8 +61,8 @@ impl Runtime {
         match which {
             StartsWith => Some(Cell::bool(text.starts_with(part))),
             EndsWith => Some(Cell::bool(text.ends_with(part))),
-            Contains => Some(Cell::bool(memmem::find(text, part).is_some())),
-            _ => self.is_ascii(a).then(|| Cell::int(memmem::find(text, part).map_or(-1, |at| at as i64))),
+            Contains => Some(Cell::bool(position(text, part).is_some())),
+            _ => self.is_ascii(a).then(|| Cell::int(position(text, part).map_or(-1, |at| at as i64))),
         }
     }
 
@@ -74,6 +83,17 @@ impl Runtime {
                     self.print(part, bytes)?;
                 }
             }
+            Operation::Builtin(Builtin::ReplaceAll) if [a.tag, b.tag, c.tag] == [STRING; 3] && self.length(b) > 0 => {
+                let [mut first, mut second] = [[0; 8]; 2];
+                let (mut rest, old) = (text_bytes(self, a.word, &mut first), text_bytes(self, b.word, &mut second));
+                (rest.len() <= LONGEST).then_some(())?;
+                while let Some(at) = position(rest, old) {
+                    bytes.extend_from_slice(&rest[..at]);
+                    self.print(c, bytes)?;
+                    rest = &rest[at + old.len()..];
+                }
+                bytes.extend_from_slice(rest);
+            }
             _ if a.tag != STRING || !self.is_ascii(a) => return None,
             Operation::Builtin(Builtin::Lower) => self.print(a, bytes).map(|()| bytes.make_ascii_lowercase())?,
             Operation::Builtin(Builtin::Reverse) => self.print(a, bytes).map(|()| bytes.reverse())?,
@@ -82,12 +102,6 @@ impl Runtime {
                 bytes.extend_from_slice(str::from_utf8(text_bytes(self, a.word, spare)).ok()?.trim().as_bytes());
             }
             Operation::Builtin(Builtin::Upper) => self.print(a, bytes).map(|()| bytes.make_ascii_uppercase())?,
-            Operation::Builtin(Builtin::Slice) if b.tag == INT && matches!(c.tag, 0 | INT) => {
-                let to = if c.tag == INT { usize::try_from(c.word).ok()? } else { usize::MAX }.min(self.length(a));
-                let from = usize::try_from(b.word).ok()?.min(to);
-                (to - from <= LONGEST)
-                    .then(|| bytes.extend_from_slice(&text_bytes(self, a.word, &mut [0; 8])[from..to]))?;
-            }
             _ => return None,
         }
         Some(())
@@ -101,14 +115,43 @@ impl Context<'_> {
         if let Some(found) = self.search_text(operation, a, b) {
             return Ok(found);
         }
+        if operation == Operation::Builtin(Builtin::Slice) {
+            return self.slice_text(a, b, c);
+        }
         let mut workspace = self.workspace.take().unwrap_or_default();
         workspace.bytes.clear();
         let outcome = match self.write_text(operation, [a, b, c], &mut workspace.bytes) {
+            // A text that comes out as it went in, as it mostly does from `trim`, need not be looked up.
+            Some(()) if a.tag == STRING && a.is_pointer() && self.with_text(a.word, |old| *old == workspace.bytes) => {
+                Ok(a)
+            }
             Some(()) => self.text(&workspace.bytes).map(|word| Cell::new(STRING, word)),
             None => self.read_text(operation, a, b, &mut workspace).map(|result| result.unwrap_or(Cell::NONE)),
         };
         self.workspace = Some(workspace);
         outcome
+    }
+
+    /// The address of a text's bytes. Those of a short one are put in the scratch area.
+    #[inline(always)]
+    fn bytes_of(&mut self, text: Cell) -> i64 {
+        self.set(SCRATCH, text.word);
+        if text.is_pointer() { text.word + HEADER } else { SCRATCH }
+    }
+
+    #[inline(always)]
+    fn slice_text(&mut self, text: Cell, from: Cell, to: Cell) -> Outcome<Cell> {
+        let are_positions = from.tag == INT && matches!(to.tag, 0 | INT) && from.word >= 0 && to.word >= 0;
+        if !are_positions || text.tag != STRING || !self.is_ascii(text) {
+            return Ok(Cell::NONE);
+        }
+        let end = if to.tag == INT { to.word as usize } else { usize::MAX }.min(self.length(text));
+        let start = end.min(from.word as usize);
+        if end - start > LONGEST {
+            return Ok(Cell::NONE);
+        }
+        let bytes = self.bytes_of(text);
+        Ok(Cell::new(STRING, self.ascii_at(bytes + start as i64, end - start)?))
     }
 
     /// The operations that take a string apart, or look into it.
@@ -119,28 +162,57 @@ impl Context<'_> {
         b: Cell,
         workspace: &mut Workspace,
     ) -> Outcome<Option<Cell>> {
-        let (Operation::Builtin(builtin), Workspace { bytes, cells }) = (operation, workspace) else { return Ok(None) };
-        bytes.clear();
-        cells.clear();
-        let is_handled = matches!(builtin, Builtin::Words | Builtin::Split | Builtin::Int) && a.tag == STRING;
-        if !is_handled || !self.is_ascii(a) || self.print(a, bytes).is_none() {
+        let Operation::Builtin(builtin @ (Builtin::Words | Builtin::Split | Builtin::Int)) = operation else {
+            return Ok(None);
+        };
+        if a.tag != STRING || !self.is_ascii(a) || self.length(a) > LONGEST {
             return Ok(None);
         }
-        let mut add = |part: &[u8]| self.text(part).map(|word| cells.push(Cell::new(STRING, word)));
+        let (address, len, ends) = (self.bytes_of(a), self.length(a), &mut workspace.ends);
+        let (bytes, mut gap) = (self.memory.slice(address, len), 1);
+        ends.clear();
         match (builtin, b.tag, b.word >> 56) {
             (Builtin::Int, ..) => {
                 return Ok(str::from_utf8(bytes).ok().and_then(|text| text.parse().ok()).map(Cell::int));
             }
-            (Builtin::Words, ..) => {
-                bytes
-                    .split(|byte| char::from(*byte).is_whitespace())
-                    .filter(|word| !word.is_empty())
-                    .try_for_each(add)?;
+            (Builtin::Words, ..) => self.find_all(address, len, ends, |block| {
+                let is_control =
+                    (block - u8x16::splat(b'\t')).saturating_sub(u8x16::splat(b'\r' - b'\t')).simd_eq(u8x16::ZERO);
+                is_control | block.simd_eq(u8x16::splat(b' '))
+            }),
+            (_, STRING, 0) => {
+                ends.extend(1..len);
+                gap = 0;
             }
-            (_, STRING, 0) => bytes.chunks(1).try_for_each(&mut add)?,
-            (_, STRING, 1) => bytes.split(|byte| *byte == b.word as u8).try_for_each(add)?,
+            (_, STRING, 1) => self.find_all(address, len, ends, |block| block.simd_eq(u8x16::splat(b.word as u8))),
             _ => return Ok(None),
         }
-        Ok(Some(Cell::new(LIST, self.list_of(cells)?)))
+        ends.push(len);
+        // The list has room for the empty pieces too, which `words` leaves out.
+        let (list, keeps_empty) = (self.new_list(0, ends.len(), 0)?, builtin == Builtin::Split && gap == 1);
+        let (data, mut start, mut count, mut weight) = (self.get(list + DATA), 0, 0, 0);
+        for end in ends {
+            if keeps_empty || *end > start {
+                let word = self.ascii_at(address + start as i64, *end - start)?;
+                self.set_cell(data + CELL * count, Cell::new(STRING, word));
+                (count, weight) = (count + 1, weight + 1 + (*end - start) as i64 / 8);
+            }
+            start = *end + gap;
+        }
+        self.set_header(list, summary::EMPTY + summary::WEIGHT * weight, count as usize, data);
+        Ok(Some(Cell::new(LIST, list)))
+    }
+
+    /// Lists the positions of the bytes that pass a test, sixteen at a time.
+    #[inline(always)]
+    fn find_all(&self, address: i64, len: usize, found: &mut Vec<usize>, test: impl Fn(u8x16) -> u8x16) {
+        let blocks = self.memory.slice(address, len.next_multiple_of(16)).as_chunks().0;
+        for (block, first) in blocks.iter().zip((0..).step_by(16)) {
+            let mut bits = test(u8x16::from(*block)).to_bitmask() & !(u32::MAX << (len - first).min(16));
+            while bits != 0 {
+                found.push(first + bits.trailing_zeros() as usize);
+                bits &= bits - 1;
+            }
+        }
     }
 }

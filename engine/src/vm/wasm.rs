@@ -1,23 +1,26 @@
 //! Translates functions to a WebAssembly module, instruction by instruction.
 
-use std::rc::Rc;
+use std::collections::BTreeMap;
 
 use wasm_encoder::Instruction::*;
 use wasm_encoder::{
-    BlockType, BranchHint, BranchHints, CodeSection, EntityType, ExportKind, ExportSection, FunctionSection,
-    ImportSection, Instruction as Wasm, MemArg, MemoryType, Module, TypeSection, ValType,
+    BlockType, BranchHint, BranchHints, CodeSection, ConstExpr, EntityType, ExportKind, ExportSection, FunctionSection,
+    GlobalSection, GlobalType, ImportSection, Instruction as Wasm, MemArg, MemoryType, Module, TypeSection, ValType,
 };
 
-use super::address::{HEAP, SCRATCH};
-use super::interpreter::Routine;
-use crate::ir::{FRAME, Function, FunctionId, Instruction, Label, Op, Operand, Var, Width};
+use super::address::{HEAP, SAVED, SCRATCH};
+use super::interpreter::native_depth;
+use crate::ir::{FRAME, Function, FunctionId, Instruction, Label, Op, Operand, Pruned, Var, Width};
 
 /// A site's other arguments go through the scratch area.
 pub(super) const REGISTER_ARGUMENTS: usize = 6;
 /// The imported functions.
 const CALL_SITE: u32 = 0;
 const INTERPRET: u32 = 1;
-const IMPORTS: u32 = 2;
+const SIDE_EXIT: u32 = 2;
+const IMPORTS: u32 = 3;
+/// With more live Floats than this, most are in memory anyway.
+const MOST_SAVED: usize = 24;
 /// Names the loop around a whole function, which a tail call to itself jumps to.
 const START: Label = Label::MAX;
 const UNNAMED: Label = Label::MAX - 1;
@@ -28,24 +31,49 @@ fn at(offset: i64) -> MemArg {
 
 /// A module of these functions, and last of one that resumes a function at a loop with its variables from the scratch
 /// area. Its entry calls any of them by its place, with the arguments and results in the scratch area.
-pub(super) fn module(routines: &[Rc<Routine>], members: &[FunctionId], resume: Option<(FunctionId, usize)>) -> Vec<u8> {
+pub(super) fn module(
+    source: &[Function],
+    relocations: u32,
+    callees: &BTreeMap<FunctionId, Pruned>,
+    resume: Option<(FunctionId, usize, Pruned)>,
+) -> Vec<u8> {
+    let members = &Vec::from_iter(callees.keys().copied());
     let (mut types, mut functions) = (TypeSection::new(), FunctionSection::new());
     let words = |count: usize| vec![ValType::I64; count];
     types.ty().function([ValType::I32].into_iter().chain(words(REGISTER_ARGUMENTS)).collect::<Vec<_>>(), words(2));
     types.ty().function([ValType::I32], []);
     let (mut code, mut hints) = (CodeSection::new(), BranchHints::new());
     let mut entry = wasm_encoder::Function::new([(2, ValType::I64)]);
-    let all = members.iter().map(|id| (*id, None)).chain(resume.map(|(id, at)| (id, Some(at))));
-    for ((id, at_loop), place) in all.zip(0..) {
-        let function = &routines[id].function;
+    types.ty().function([ValType::I32; 2], [ValType::I32]);
+    let all = callees.iter().map(|(id, pruned)| (*id, None, pruned));
+    let all = all.chain(resume.as_ref().map(|(id, at, pruned)| (*id, Some(*at), pruned)));
+    let has_exits = all.clone().any(|(.., pruned)| !pruned.exits.is_empty());
+    for ((id, at_loop, pruned), place) in all.zip(0..) {
+        let function = &source[id];
         let parameters = if at_loop.is_some() { 0 } else { function.parameters };
         functions.function(types.len());
         types.ty().function(words(parameters), words(function.results));
         let floats = function.floats.iter().map(|float| if *float { ValType::F64 } else { ValType::I64 });
         let body = wasm_encoder::Function::new_with_locals_types(floats.chain([ValType::I32, ValType::I64]));
         let (open, rare) = Default::default();
-        let mut emitter = Emitter { function, members, id, first: parameters as u32, body, open, rare };
-        emitter.function(routines[id].native_depth(), at_loop);
+        let follows_call =
+            |place: usize| matches!(pruned.code[place.max(1) - 1], Some(Instruction::Host(..) | Instruction::Call(..)));
+        let live = function.live_variables(|at| Some(at) == at_loop || follows_call(at) || pruned.exits.contains(&at));
+        let mut emitter = Emitter {
+            function,
+            pruned,
+            has_exits,
+            is_outdated: relocations,
+            members,
+            id,
+            first: parameters as u32,
+            body,
+            open,
+            rare,
+            live,
+            rare_from: None,
+        };
+        emitter.function(native_depth(function), at_loop);
         hints.function_hints(IMPORTS + place, emitter.rare);
         code.function(&emitter.body);
 
@@ -65,18 +93,31 @@ pub(super) fn module(routines: &[Rc<Routine>], members: &[FunctionId], resume: O
     code.function(entry.instruction(&End));
     let minimum = HEAP as u64 >> 16;
     imports.import("", "site", EntityType::Function(0)).import("", "interpret", EntityType::Function(1));
+    imports.import("", "exit", EntityType::Function(2));
+    let mut globals = GlobalSection::new();
+    globals.global(GlobalType { val_type: ValType::I32, mutable: true, shared: false }, &ConstExpr::i32_const(0));
     imports.import(
         "",
         "memory",
         MemoryType { minimum, maximum: None, memory64: false, shared: false, page_size_log2: None },
     );
+    for _ in 0..relocations {
+        imports.import("", "distance", GlobalType { val_type: ValType::I64, mutable: false, shared: false });
+    }
     let mut module = Module::new();
-    module.section(&types).section(&imports).section(&functions).section(&exports).section(&hints).section(&code);
+    module.section(&types).section(&imports).section(&functions).section(&globals);
+    module.section(&exports).section(&hints).section(&code);
     module.finish()
 }
 
 struct Emitter<'a> {
     function: &'a Function,
+    pruned: &'a Pruned,
+    /// Whether any function of the module has a side exit.
+    has_exits: bool,
+    /// A global that is set once the module is outdated. Its callers that are under way then take side exits too. The
+    /// globals before it are the distances of the relocations.
+    is_outdated: u32,
     members: &'a [FunctionId],
     id: FunctionId,
     /// The local of the first variable. Two follow the last: whether a loop is being resumed, and a spare word.
@@ -84,6 +125,9 @@ struct Emitter<'a> {
     body: wasm_encoder::Function,
     open: Vec<Label>,
     rare: Vec<BranchHint>,
+    live: foldhash::HashMap<usize, Vec<Var>>,
+    /// Within a rare block, how many blocks lie around the outermost such.
+    rare_from: Option<usize>,
 }
 
 impl Emitter<'_> {
@@ -95,6 +139,10 @@ impl Emitter<'_> {
         match operand {
             Operand::Const(word) if float => self.emit([F64Const(f64::from_bits(word as u64).into())]),
             Operand::Const(word) => self.emit([I64Const(word)]),
+            Operand::Relocated(group, word) => {
+                self.emit([GlobalGet(group), I64Const(word), I64Add]);
+                self.convert(false, float);
+            }
             Operand::Var(var) => {
                 self.emit([LocalGet(self.first + var)]);
                 self.convert(self.function.floats[var as usize], float);
@@ -120,7 +168,7 @@ impl Emitter<'_> {
     fn address(&mut self, operand: Operand) {
         match operand {
             Operand::Const(word) => self.emit([I32Const(word as i32)]),
-            Operand::Var(_) => {
+            _ => {
                 self.get(&[operand]);
                 self.emit([I32WrapI64]);
             }
@@ -138,12 +186,14 @@ impl Emitter<'_> {
     }
 
     fn begin_rare(&mut self, label: Label) {
+        self.rare_from.get_or_insert(self.open.len());
         self.rare.push(BranchHint { branch_func_offset: self.body.byte_len() as u32, branch_hint_value: 0 });
         self.begin(label, If(BlockType::Empty));
     }
 
     fn end(&mut self) {
         self.open.pop();
+        self.rare_from.take_if(|depth| *depth == self.open.len());
         self.emit([End]);
     }
 
@@ -165,14 +215,14 @@ impl Emitter<'_> {
 
     fn function(&mut self, native_depth: i64, at_loop: Option<usize>) {
         let (function, resuming) = (self.function, self.first + self.function.floats.len() as u32);
-        for var in 0..if at_loop.is_some() { function.floats.len() } else { function.parameters } as u32 {
+        for var in at_loop.map_or_else(|| (0..function.parameters as Var).collect(), |at| self.live[&at].clone()) {
             match at_loop {
                 Some(_) => self.emit([I32Const(0), I64Load(at(SCRATCH + 8 * i64::from(var)))]),
                 None => self.emit([LocalGet(var)]),
             }
             self.set(var, false);
         }
-        if at_loop.is_none() && function.code.iter().any(|instruction| matches!(instruction, Instruction::Call(..))) {
+        if at_loop.is_none() && self.pruned.code.iter().any(|it| matches!(it, Some(Instruction::Call(..)))) {
             self.leave_deep_calls(native_depth);
         }
         // On the way to the loop, each stretch of code between the blocks around it is skipped.
@@ -190,23 +240,23 @@ impl Emitter<'_> {
         for place in around {
             self.emit([LocalGet(resuming), I32Eqz]);
             self.begin(UNNAMED, If(BlockType::Empty));
-            function.code[next..place].iter().for_each(|instruction| self.instruction(instruction));
+            (next..place).for_each(|place| self.instruction(place));
             self.end();
-            match function.code[place] {
-                Instruction::If { label, condition, .. } => {
+            match self.pruned.code[place] {
+                Some(Instruction::If { label, condition, .. }) => {
                     self.condition(condition);
                     self.emit([LocalGet(resuming), I32Or]);
                     self.begin(label, If(BlockType::Empty));
                 }
-                ref other if Some(place) == at_loop => {
+                _ if Some(place) == at_loop => {
                     self.emit([I32Const(0), LocalSet(resuming)]);
-                    self.instruction(other);
+                    self.instruction(place);
                 }
-                ref other => self.instruction(other),
+                _ => self.instruction(place),
             }
             next = place + 1;
         }
-        function.code[next..].iter().for_each(|instruction| self.instruction(instruction));
+        (next..function.code.len()).for_each(|place| self.instruction(place));
         self.emit([End, Unreachable, End]);
     }
 
@@ -217,12 +267,52 @@ impl Emitter<'_> {
         self.begin_rare(UNNAMED);
         self.store_scratch((0..self.function.parameters as Var).map(Operand::Var));
         self.emit([I32Const(self.id as i32), Call(INTERPRET)]);
-        (0..self.function.results as i64).for_each(|place| self.emit([I32Const(0), I64Load(at(SCRATCH + 8 * place))]));
-        self.emit([Return]);
+        self.return_from_scratch();
         self.end();
     }
 
-    fn instruction(&mut self, instruction: &Instruction) {
+    fn return_from_scratch(&mut self) {
+        (0..self.function.results as i64).for_each(|place| self.emit([I32Const(0), I64Load(at(SCRATCH + 8 * place))]));
+        self.emit([Return]);
+    }
+
+    /// If the condition on the stack holds, hands the rest of the call to the interpreter.
+    fn side_exit(&mut self, place: usize) {
+        self.begin_rare(UNNAMED);
+        for var in self.live[&place].clone() {
+            self.emit([I32Const(0)]);
+            self.get(&[Operand::Var(var)]);
+            self.emit([I64Store(at(SCRATCH + 8 * i64::from(var)))]);
+        }
+        self.emit([I32Const(self.id as i32), I32Const(place as i32), Call(SIDE_EXIT), GlobalSet(self.is_outdated)]);
+        self.return_from_scratch();
+        self.end();
+    }
+
+    /// Calls a site. No call preserves a floating-point register, so Cranelift would keep every live Float in memory on
+    /// the usual path too, unless a rare call saves them itself.
+    fn call_site(&mut self, site: Operand, arguments: &[Operand], mut saved: Vec<Var>) {
+        saved.retain(|var| self.rare_from.is_some() && self.function.floats[*var as usize]);
+        saved.truncate(MOST_SAVED);
+        for (var, offset) in saved.iter().zip((SAVED..).step_by(8)) {
+            self.emit([I32Const(0), LocalGet(self.first + var), F64Store(at(offset))]);
+        }
+        self.store_scratch(arguments.iter().skip(REGISTER_ARGUMENTS).copied());
+        self.address(site);
+        (0..REGISTER_ARGUMENTS).for_each(|at| self.get(&[arguments.get(at).copied().unwrap_or(Operand::Const(0))]));
+        self.emit([Call(CALL_SITE)]);
+        for (var, offset) in saved.iter().zip((SAVED..).step_by(8)) {
+            self.emit([I32Const(0), F64Load(at(offset)), LocalSet(self.first + var)]);
+        }
+    }
+
+    fn instruction(&mut self, place: usize) {
+        if self.pruned.exits.binary_search(&place).is_ok() {
+            self.emit([I32Const(1)]);
+            self.side_exit(place);
+            self.emit([Unreachable]);
+        }
+        let Some(instruction) = &self.pruned.code[place] else { return };
         match *instruction {
             Instruction::Set(var, operand) => {
                 let float = self.function.floats[var as usize];
@@ -255,11 +345,15 @@ impl Emitter<'_> {
             }
             Instruction::Block(label) => self.begin(label, Block(BlockType::Empty)),
             Instruction::Loop(label) => self.begin(label, Loop(BlockType::Empty)),
+            Instruction::If { label, condition: Operand::Const(1), rare: false } => {
+                self.begin(label, Block(BlockType::Empty))
+            }
             Instruction::If { label, condition, rare } => {
                 self.condition(condition);
                 if rare { self.begin_rare(label) } else { self.begin(label, If(BlockType::Empty)) }
             }
             Instruction::End => self.end(),
+            Instruction::Guess => {}
             Instruction::Jump(label) => self.emit([Br(self.distance(label))]),
             Instruction::JumpIf(condition, label) => {
                 self.condition(condition);
@@ -269,6 +363,10 @@ impl Emitter<'_> {
                 self.get(arguments);
                 self.emit([Call(self.callee(id))]);
                 results.iter().rev().for_each(|result| self.set(*result, false));
+                if self.has_exits {
+                    self.emit([GlobalGet(self.is_outdated)]);
+                    self.side_exit(place + 1);
+                }
             }
             Instruction::TailCall(id, ref arguments) if id == self.id => {
                 let floats = &self.function.floats;
@@ -285,11 +383,7 @@ impl Emitter<'_> {
                 self.emit([Return]);
             }
             Instruction::Host(site, ref arguments, [tag, word]) => {
-                self.store_scratch(arguments.iter().skip(REGISTER_ARGUMENTS).copied());
-                self.emit([I32Const(site as i32)]);
-                (0..REGISTER_ARGUMENTS)
-                    .for_each(|at| self.get(&[arguments.get(at).copied().unwrap_or(Operand::Const(0))]));
-                self.emit([Call(CALL_SITE)]);
+                self.call_site(site, arguments, self.live[&(place + 1)].clone());
                 [word, tag].into_iter().for_each(|var| self.set(var, false));
             }
         }

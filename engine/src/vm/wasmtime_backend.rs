@@ -1,22 +1,30 @@
 //! Compiles functions with Wasmtime, and carries calls between them and the host.
 
-use std::sync::{Mutex, OnceLock};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
-use foldhash::HashMap;
-use wasmtime::{AsContextMut, Caller, Config, Engine, Func, Instance, Module, Trap, TypedFunc};
+use wasmtime::{
+    AsContextMut, Caller, Config, Engine, Func, Global, GlobalType, Instance, Mutability, Trap, TypedFunc, ValType,
+};
 
 use super::address::SCRATCH;
 use super::interpreter::Words;
+use super::modules::{Module, Profile, Relocations, Source};
 use super::wasm::{self, REGISTER_ARGUMENTS};
 use super::{Cell, Compilation, Context, Runtime, Site};
 use crate::fault::{Fault, Outcome};
-use crate::ir::FunctionId;
+use crate::ir::{FunctionId, Instruction};
 
 /// The stack that compiled code may use, and what the host needs beyond it.
 const STACK: usize = 56 << 20;
 const HEADROOM: usize = 8 << 20;
-/// A program keeps so many modules for its later steps.
-const MOST_MODULES: usize = 256;
+/// What a side exit costs beyond the instructions that are interpreted.
+const EXIT_COST: u64 = 150;
+/// A call that takes a side exit stays on the stack until it ends, so a module with so many such calls is outdated.
+const MOST_OPEN_EXITS: u32 = 32;
 
 /// Runs `body` with room for compiled code on the stack.
 pub(crate) fn with_native_stack<T>(body: impl FnOnce() -> T) -> T {
@@ -35,32 +43,17 @@ pub(super) fn engine() -> Option<&'static Engine> {
     ENGINE.get_or_init(configure).as_ref()
 }
 
-/// The compiled modules of one program, by their WebAssembly.
-#[derive(Default)]
-pub(crate) struct Modules(Mutex<HashMap<Vec<u8>, Module>>);
-
-impl Modules {
-    fn lock(&self) -> std::sync::MutexGuard<'_, HashMap<Vec<u8>, Module>> {
-        self.0.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-    }
-
-    fn get(&self, wasm: Vec<u8>) -> wasmtime::Result<Module> {
-        if let Some(module) = self.lock().get(&wasm) {
-            return Ok(module.clone());
-        }
-        let module = Module::new(engine().ok_or(Trap::Interrupt)?, &wasm)?;
-        let mut modules = self.lock();
-        if modules.len() >= MOST_MODULES {
-            modules.clear();
-        }
-        modules.insert(wasm, module.clone());
-        Ok(module)
-    }
+/// A module in one virtual machine.
+struct Loaded {
+    entry: TypedFunc<i32, ()>,
+    module: Arc<Module>,
+    /// The numbers here of the functions of its source.
+    ids: Vec<FunctionId>,
 }
 
-/// A module's entry, and which of its functions to ask for.
+/// A module, and which of its functions to ask its entry for.
 #[derive(Clone)]
-pub(super) struct Native(std::rc::Rc<TypedFunc<i32, ()>>, i32);
+pub(super) struct Native(Rc<Loaded>, i32);
 
 /// Ends all compiled code that is running.
 fn unwind(context: &mut Context, fault: Box<Fault>) -> wasmtime::Error {
@@ -81,11 +74,11 @@ fn call_site(mut caller: Caller<Runtime>, site: u32, first: [i64; REGISTER_ARGUM
 }
 
 /// Takes over a call that is too deep for the native stack.
-fn interpret(mut caller: Caller<Runtime>, id: u32) -> wasmtime::Result<()> {
+fn interpret(mut caller: Caller<Runtime>, id: FunctionId) -> wasmtime::Result<()> {
     let context = &mut Context(caller.as_context_mut());
-    let arguments = context.memory.words(SCRATCH, context.routines[id as usize].function.parameters).collect();
+    let arguments = context.memory.words(SCRATCH, context.routines[id].function.parameters).collect();
     let compilation = std::mem::replace(&mut context.compilation, Compilation::Never);
-    let results = context.interpret(id as usize, arguments);
+    let results = context.interpret(id, arguments);
     context.compilation = compilation;
     results.map(|results| context.write_scratch(&results)).map_err(|fault| unwind(context, fault))
 }
@@ -112,21 +105,34 @@ impl Context<'_> {
     pub(super) fn reachable(&self, root: FunctionId) -> Vec<FunctionId> {
         let (mut found, mut seen, mut next) = (vec![root], foldhash::HashSet::from_iter([root]), 0);
         while let Some(id) = found.get(next) {
-            found.extend(self.routines[*id].function.callees().filter(|callee| seen.insert(*callee)));
+            found.extend(
+                self.routines[*id]
+                    .function
+                    .code
+                    .iter()
+                    .filter_map(Instruction::callee)
+                    .filter(|callee| seen.insert(*callee)),
+            );
             next += 1;
         }
         found
     }
 
-    /// Takes up the compiled code of a function at once, if an earlier step has paid for the very same.
+    /// The source of a function with its constants, and the numbers of the functions in it.
+    fn source(&self, root: FunctionId, at_loop: Option<usize>) -> ((Source, Vec<i64>), Vec<FunctionId>) {
+        let ids = self.reachable(root);
+        (Source::new(&ids, ids.iter().map(|id| self.routines[*id].function.clone()).collect(), at_loop), ids)
+    }
+
+    /// Takes up the compiled code of a function at once, if an earlier step has paid for it.
     pub(super) fn compile_if_known(&mut self, root: FunctionId) {
-        let write = || wasm::module(&self.routines, &self.reachable(root), None);
-        let has_modules = !self.modules.lock().is_empty();
-        if has_modules
-            && let module = write()
-            && self.modules.lock().contains_key(&module)
+        if !self.modules.is_empty()
+            && let ((source, constants), ids) = self.source(root, None)
+            && let Some(module) = self.modules.get(&source)
+            && let Some(distances) = module.fit(&constants)
         {
-            self.compile(root, None);
+            let loaded = self.load(module, &distances, ids);
+            self.install(loaded, None);
         }
     }
 
@@ -136,41 +142,126 @@ impl Context<'_> {
         if self.compilation == Compilation::Never {
             return;
         }
-        let routine = self.routines[root].clone();
-        let mut members = self.reachable(root);
-        let calls_root = |id: &FunctionId| self.routines[*id].function.callees().any(|callee| callee == root);
-        if at_loop.is_some() && !members.iter().any(calls_root) {
-            members.remove(0);
-        }
-        let module = wasm::module(&self.routines, &members, at_loop.map(|at| (root, at)));
-        match self.instantiate(module) {
-            Ok(entry) => {
-                let entry = std::rc::Rc::new(entry);
-                for (id, place) in members.iter().zip(0..) {
-                    self.routines[*id].native.replace(Some(Native(entry.clone(), place)));
+        let ((source, constants), ids) = self.source(root, at_loop);
+        let loaded =
+            self.module(source, &constants, &ids).and_then(|(module, distances)| self.load(module, &distances, ids));
+        self.install(loaded, at_loop);
+    }
+
+    fn install(&mut self, loaded: wasmtime::Result<Rc<Loaded>>, at_loop: Option<usize>) {
+        self.interpreted = 0;
+        match loaded {
+            Ok(loaded) => {
+                for (member, place) in loaded.module.members.iter().zip(0..) {
+                    self.routines[loaded.ids[*member]].native.replace(Some(Native(loaded.clone(), place)));
                 }
-                routine.resumptions.borrow_mut().extend(at_loop.map(|at| (at, Native(entry, members.len() as i32))));
+                let last = Native(loaded.clone(), loaded.module.members.len() as i32);
+                self.routines[loaded.ids[0]].resumptions.borrow_mut().extend(at_loop.map(|at| (at, last)));
             }
             // Where code is too large or cannot be made executable, the interpreter goes on alone.
             Err(error) => {
-                assert!(self.compilation != Compilation::AtOnce, "{error:?}");
+                assert!(self.compilation == Compilation::WhenHot, "{error:?}");
                 self.compilation = Compilation::Never;
             }
         }
     }
 
-    fn instantiate(&mut self, wasm: Vec<u8>) -> wasmtime::Result<TypedFunc<i32, ()>> {
-        let (module, memory) = (self.modules.get(wasm)?, self.memory.handle.ok_or(Trap::Interrupt)?);
+    /// A module that is fit, with its distances. A new one keeps what has run here, and what the one before it had.
+    fn module(
+        &mut self,
+        source: Source,
+        constants: &[i64],
+        ids: &[FunctionId],
+    ) -> wasmtime::Result<(Arc<Module>, Vec<i64>)> {
+        let (mut profile, relocations) = match self.modules.get(&source) {
+            Some(module) if let Some(distances) = module.fit(constants) => return Ok((module, distances)),
+            Some(old) => {
+                let failures = old.profile.failures + u32::from(old.is_outdated.load(Relaxed));
+                (Profile { failures, ..old.profile.clone() }, old.relocations.widened(constants))
+            }
+            None => (Profile::empty(&source), Relocations::none(constants)),
+        };
+        ids.iter()
+            .zip(0..)
+            .for_each(|(id, place)| profile.add(place, self.routines[*id].has_run.iter().map(|it| it.get())));
+        let functions = source.with_constants(&relocations);
+        let prune = |place: usize, at_loop| functions[place].pruned(&profile.has_run[place], at_loop);
+        let callees =
+            |code: &[Option<Instruction>]| Vec::from_iter(code.iter().flatten().filter_map(Instruction::callee));
+        let resume = source.at_loop.map(|at| (0, at, prune(0, Some(at))));
+        let (mut members, mut wanted) = (BTreeMap::new(), resume.as_ref().map_or(vec![0], |it| callees(&it.2.code)));
+        while let Some(id) = wanted.pop() {
+            members.entry(id).or_insert_with(|| {
+                let pruned = prune(id, None);
+                wanted.extend(callees(&pruned.code));
+                pruned
+            });
+        }
+        let wasm = wasm::module(&functions, relocations.groups, &members, resume);
+        let start = Instant::now();
+        let code = wasmtime::Module::new(engine().ok_or(Trap::Interrupt)?, &wasm)?;
+        let (members, patience) = (members.into_keys().collect(), self.price(ids[0]));
+        let distances = relocations.distances(constants).expect("the relocations were made for these constants");
+        let module = Arc::new(Module {
+            code,
+            members,
+            relocations,
+            profile,
+            patience,
+            wasted: 0.into(),
+            is_outdated: false.into(),
+        });
+        self.modules.insert(source, module.clone(), start.elapsed());
+        Ok((module, distances))
+    }
+
+    fn load(&mut self, module: Arc<Module>, distances: &[i64], ids: Vec<FunctionId>) -> wasmtime::Result<Rc<Loaded>> {
         let site = |caller: Caller<'_, Runtime>, site: u32, a: i64, b: i64, c: i64, d: i64, e: i64, f: i64| {
             call_site(caller, site, [a, b, c, d, e, f])
         };
-        let imports = [Func::wrap(&mut self.0, site).into(), Func::wrap(&mut self.0, interpret).into(), memory.into()];
-        Instance::new(&mut self.0, &module, &imports)?.get_typed_func(&mut self.0, "entry")
+        let numbers = ids.clone();
+        let interpret = move |caller: Caller<'_, Runtime>, function: u32| interpret(caller, numbers[function as usize]);
+        let (own, numbers, open) = (module.clone(), ids.clone(), AtomicU32::new(0));
+        let exit = move |mut caller: Caller<'_, Runtime>, function: u32, place: u32| {
+            let context = &mut Context(caller.as_context_mut());
+            let is_deep = open.fetch_add(1, Relaxed) >= MOST_OPEN_EXITS;
+            if own.waste(if is_deep { own.patience } else { EXIT_COST }) {
+                context.unload(&own, &numbers);
+            }
+            let before = context.interpreted;
+            let results = context.take_over(numbers[0], numbers[function as usize], place as usize);
+            open.fetch_sub(1, Relaxed);
+            let results = results.map_err(|fault| unwind(context, fault))?;
+            context.write_scratch(&results);
+            wasmtime::Result::Ok(u32::from(own.waste(context.interpreted.saturating_sub(before))))
+        };
+        let functions =
+            [Func::wrap(&mut self.0, site), Func::wrap(&mut self.0, interpret), Func::wrap(&mut self.0, exit)];
+        let memory = self.memory.handle.ok_or(Trap::Interrupt)?;
+        let mut imports = Vec::from_iter(functions.map(Into::into).into_iter().chain([memory.into()]));
+        for distance in distances {
+            imports.push(
+                Global::new(&mut self.0, GlobalType::new(ValType::I64, Mutability::Const), (*distance).into())?.into(),
+            );
+        }
+        let entry = Instance::new(&mut self.0, &module.code, &imports)?.get_typed_func(&mut self.0, "entry")?;
+        Ok(Rc::new(Loaded { entry, module, ids }))
+    }
+
+    /// Sends the functions of an outdated module back to the interpreter, which learns what they do now.
+    fn unload(&mut self, module: &Arc<Module>, ids: &[FunctionId]) {
+        let is_its = |native: &Native| Arc::ptr_eq(&native.0.module, module);
+        for id in ids {
+            let routine = self.routines[*id].clone();
+            let was_loaded = routine.native.borrow_mut().take_if(|native| is_its(native)).is_some();
+            routine.resumptions.borrow_mut().retain(|(_, native)| !is_its(native));
+            self.interpreted *= u64::from(!was_loaded);
+        }
     }
 
     pub(super) fn enter(&mut self, native: &Native, words: &[i64], results: usize) -> Outcome<Words> {
         self.write_scratch(words);
-        match native.0.call(&mut self.0, native.1) {
+        match native.0.entry.call(&mut self.0, native.1) {
             Ok(()) => Ok(self.memory.words(SCRATCH, results).collect()),
             Err(error) => Err(match error.downcast_ref() {
                 Some(Trap::Interrupt) => self.fault.take().expect("an interruption has a cause"),

@@ -27,6 +27,11 @@ pub fn check_replay(text: &str, seed: u64) {
     let (machine, mut random) = (machine(text), fastrand::Rng::with_seed(seed));
     let mut whole = reactor(&machine, seed, compiling(Compilation::AtOnce));
     run_out(&mut whole);
+    // On a machine of its own, the second run meets the pruned modules of the first, which had another seed.
+    let apart = super::machine(text);
+    let [mut earlier, mut pruned] = [seed ^ 1, seed].map(|seed| reactor(&apart, seed, compiling(Compilation::Early)));
+    earlier.run(whole.work(), u64::MAX, &mut Unattended);
+    run_out(&mut pruned);
     let [mut by_work, mut by_reactions, mut abandoned] = [(); 3].map(|()| reactor(&machine, seed, Options::default()));
     by_work.run(random.u64(..=whole.work()), u64::MAX, &mut Unattended);
     let most = random.u64(..=whole.reactions());
@@ -35,7 +40,7 @@ pub fn check_replay(text: &str, seed: u64) {
     abandoned.run(u64::MAX, u64::MAX, &mut |_| Poll::Abandon);
 
     let (fresh, bytes) = (super::machine(text), machine.first_solution(&mut Unattended).unwrap().encode());
-    for first in [whole, by_work, by_reactions, abandoned] {
+    for first in [whole, pruned, by_work, by_reactions, abandoned] {
         let plain = Options { log: true, ..compiling(Compilation::Never) };
         let mut second = Reactor::new(&fresh, seed, plain);
         second.add(Batch::decode(&bytes, fresh.program(), &files::Files::temporary()).unwrap());

@@ -3,8 +3,10 @@
 mod arithmetic;
 mod behaviour;
 mod checks;
+mod collector;
 mod generated;
 mod programs;
+mod side_exits;
 
 use language::Value;
 

@@ -220,3 +220,39 @@ fn keys_that_are_derived_outlive_collections() {
     assert_eq!(run_out(&mut reactor), Stop::Inert);
     assert_eq!(contents(reactor), [Value::Int(1)]);
 }
+
+/// Each expression is tried on every pair of some values, whose types the compiler knows or does not.
+#[test]
+fn characters_and_short_lists_agree_with_the_reference() {
+    let texts =
+        r#"["", "a", "z", "(", "~", "é", "ab", "a.b.c", "(az)", " a long text, with é. ", "aaaaaaaaaaaz", "."]"#;
+    let lists =
+        r#"[[], [1], [1, 2], [1:2, 1:3], [1:2.0, 1:[2]], ["a", "a long text"], [for i in 1..300 yield i], 1..40]"#;
+    let on_texts = r#"contains(a, b):contains("([{az", b):contains("a long text, with é~", b):(a < b):(a >= b):find(a, b):
+        try(replaceAll(a, b, "é-")):replaceAll(a, ".", b):trim(a):lower(a):words(a + b):split(a, "."):split(a, "")"#;
+    let on_lists = r#"zip(a, b):zip(b, a, b):[7, ...a]:[b, 1:2, ...a]:([1] @ b):contains(a, 1:2):contains(a, 1:[2]):
+        [for x in a yield x:b]:[for 1:y in a @ b yield y]:[for i in 2..length(b) yield i]:
+        (if length(a) < 2 then [] else let [x, y, ...more] = a in [[y, ...more], [x, ...more], [x, y, ...more], a])"#;
+    for (values, expression) in [(texts, on_texts), (lists, on_lists)] {
+        for (source, others) in [(values.to_string(), ""), (format!("slice([0] @ {values}, 1)"), ", 5")] {
+            let text = format!(
+                "let all = {source} in
+                 < (replace-one Go by for a in all yield for b in [...all{others}] yield R:try({expression})), Go >"
+            );
+            check_replay(&text, 1);
+            check_against_the_reference(&Sample { text, unique: true }, 1);
+        }
+    }
+}
+
+/// The store is large and nearly empty, and a new rule looks through it again and again.
+#[test]
+fn a_rule_that_comes_often_does_not_pass_over_dead_rows_each_time() {
+    let text = "let drop = replace Clear, X:n by Clear if n > 1 in
+        < drop, (replace Go:i by Go:i + 1, (replace-one X:n by X:n, Seen if n + i > 0) if i < 3000),
+          for n in 2..30_000 yield X:n, X:1, Clear, Go:0 >";
+    let mut reactor = reactor(&machine(text), 1, Options::default());
+    assert_eq!(run_out(&mut reactor), Stop::Inert);
+    assert!(reactor.work() < 10_000_000, "{}", reactor.work());
+    assert_eq!(contents(reactor).iter().filter(|it| it.to_string() == "Seen").count(), 3000);
+}

@@ -19,6 +19,9 @@ use crate::value::{self, Column, Interner, List, Table, Type, Value};
 
 /// A column with more distinct strings than this is no longer searched for repeats.
 const MAX_INTERNED: usize = 1 << 19;
+/// Nor is a longer text, in a column where hardly any of more than so many has come twice. Such are lines, not names.
+const LONGEST_KEY: usize = 40;
+const PROSE_SAMPLE: usize = 1 << 13;
 /// Every whole number of up to this many digits is a Float exactly.
 pub(super) const EXACT_DIGITS: usize = 15;
 
@@ -31,7 +34,9 @@ pub(super) struct Strings {
 impl Strings {
     #[inline(always)]
     pub fn push(&mut self, whole: &str, part: Range<usize>) {
-        self.codes.push(if self.dictionary.extent() < MAX_INTERNED {
+        let distinct = self.dictionary.extent();
+        let is_prose = part.len() > LONGEST_KEY && distinct > PROSE_SAMPLE && distinct > self.codes.len() / 16 * 15;
+        self.codes.push(if distinct < MAX_INTERNED && !is_prose {
             self.dictionary.number_of_part(whole, part)
         } else {
             self.dictionary.add_unlisted(value::Text::new(&whole[part]))

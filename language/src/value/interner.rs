@@ -8,21 +8,43 @@ use hashbrown::HashTable;
 
 use super::Text;
 
-const SHORT: usize = 11;
+const SHORT: usize = Digest::WHOLE;
 /// Stands where a short text has its length.
 const LONG: u32 = u32::MAX;
 
 /// A short text whole, then its length, which spares a look at the text itself. Of a long one, the hash.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 #[repr(C, packed(4))]
-struct Digest(u64, u32);
+pub struct Digest(u64, u32);
 
 impl Digest {
+    /// The most bytes that it holds whole.
+    pub const WHOLE: usize = 11;
+
     /// Of the first `len` of these bytes.
     #[inline(always)]
-    fn short(bytes: u128, len: usize) -> Self {
+    pub fn short(bytes: u128, len: usize) -> Self {
         let bytes = bytes & !(u128::MAX << (8 * len));
         Self(bytes as u64, (bytes >> 64) as u32 | (len as u32) << 24)
+    }
+
+    #[inline]
+    pub fn of(text: &[u8], hasher: &impl BuildHasher) -> Self {
+        let len = text.len();
+        // The two ends overlap, and agree where they do.
+        let ends = |head: u64, tail: u64, width: usize| u128::from(head) | u128::from(tail) << (8 * (len - width));
+        let bytes = match (text.first_chunk().zip(text.last_chunk()), text.first_chunk().zip(text.last_chunk())) {
+            _ if len > SHORT => return Self(hasher.hash_one(text), LONG),
+            (Some((head, tail)), _) => ends(u64::from_le_bytes(*head), u64::from_le_bytes(*tail), 8),
+            (_, Some((head, tail))) => ends(u32::from_le_bytes(*head).into(), u32::from_le_bytes(*tail).into(), 4),
+            _ => text.iter().rfold(0, |word, byte| word << 8 | u128::from(*byte)),
+        };
+        Self::short(bytes, len)
+    }
+
+    #[inline]
+    pub fn is_whole(self) -> bool {
+        self.1 != LONG
     }
 }
 
@@ -38,23 +60,9 @@ pub struct Interner {
 const TEXT_BYTES: usize = 96;
 
 impl Interner {
-    #[inline]
-    fn digest(&self, text: &[u8]) -> Digest {
-        let len = text.len();
-        // The two ends overlap, and agree where they do.
-        let ends = |head: u64, tail: u64, width: usize| u128::from(head) | u128::from(tail) << (8 * (len - width));
-        let bytes = match (text.first_chunk().zip(text.last_chunk()), text.first_chunk().zip(text.last_chunk())) {
-            _ if len > SHORT => return Digest(self.hasher.hash_one(text), LONG),
-            (Some((head, tail)), _) => ends(u64::from_le_bytes(*head), u64::from_le_bytes(*tail), 8),
-            (_, Some((head, tail))) => ends(u32::from_le_bytes(*head).into(), u32::from_le_bytes(*tail).into(), 4),
-            _ => text.iter().rfold(0, |word, byte| word << 8 | u128::from(*byte)),
-        };
-        Digest::short(bytes, len)
-    }
-
     fn find(&self, digest: Digest, text: &[u8]) -> Option<u32> {
         let same = |(known, number): &(Digest, u32)| {
-            *known == digest && (text.len() <= SHORT || self.text(*number).as_bytes() == text)
+            *known == digest && (digest.is_whole() || self.text(*number).as_bytes() == text)
         };
         self.numbers.find(self.hasher.hash_one(digest), same).map(|(_, number)| *number)
     }
@@ -79,10 +87,8 @@ impl Interner {
         // One wide read has no branch on the length to mispredict.
         if let Some(bytes) = whole.as_bytes()[part.start..].first_chunk().filter(|_| part.len() <= SHORT) {
             let digest = Digest::short(u128::from_le_bytes(*bytes), part.len());
-            for (known, number) in self.numbers.iter_hash(self.hasher.hash_one(digest)) {
-                if *known == digest {
-                    return *number;
-                }
+            if let Some((_, number)) = self.numbers.find(self.hasher.hash_one(digest), |(known, _)| *known == digest) {
+                return *number;
             }
         }
         self.number_of_copy(&whole[part])
@@ -90,7 +96,7 @@ impl Interner {
 
     #[inline(never)]
     fn number_of_copy(&mut self, text: &str) -> u32 {
-        let digest = self.digest(text.as_bytes());
+        let digest = Digest::of(text.as_bytes(), &self.hasher);
         self.find(digest, text.as_bytes()).unwrap_or_else(|| self.insert(digest, Text::new(text)))
     }
 

@@ -81,7 +81,7 @@ impl Drop for Entries {
 }
 
 /// Neighbouring Ints lie side by side in the table, eight at a time, which saves a search of a graph many cache misses.
-#[inline]
+#[inline(always)]
 fn hash_of(key: &Value) -> u64 {
     match key {
         Value::Int(number) => hash_int(number >> 3) ^ ((*number as u64 & 7) * (1 << 57 | 1)),
@@ -91,7 +91,7 @@ fn hash_of(key: &Value) -> u64 {
 }
 
 impl Entries {
-    #[inline]
+    #[inline(always)]
     fn find(&self, hash: u64, key: Key) -> Option<&Value> {
         let entry = match key {
             Key::Int(wanted) => self.table.find(hash, |(key, _)| matches!(key, Value::Int(it) if *it == wanted)),
@@ -208,7 +208,7 @@ impl Map {
         entries
     }
 
-    #[inline]
+    #[inline(always)]
     fn read<T>(&self, read: impl FnOnce(&Entries) -> T) -> T {
         if let State::Holds(entries) = &*self.0.state.borrow() {
             return read(entries);
@@ -224,7 +224,7 @@ impl Map {
     }
 
     /// Shows `read` the key's value, if it has one. `read` must not use any map.
-    #[inline]
+    #[inline(always)]
     pub fn look_up<T>(&self, key: Key, read: impl FnOnce(Option<&Value>) -> T) -> T {
         // Hashing lists the pairs of any map in the key, so comparing the key later needs no table.
         let hash = match key {

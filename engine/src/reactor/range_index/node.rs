@@ -41,6 +41,11 @@ impl Bounds {
     pub const ALL: Self = Self { low: [f64::NEG_INFINITY; 2], high: [f64::INFINITY; 2] };
     pub(super) const EMPTY: Self = Self { low: Self::ALL.high, high: Self::ALL.low };
 
+    #[inline(always)]
+    pub(super) fn meets(&self, other: &Self) -> bool {
+        (0..2).all(|axis| self.low[axis] <= other.high[axis] && other.low[axis] <= self.high[axis])
+    }
+
     pub(super) fn of(point: Point) -> Self {
         Self { low: point, high: point }
     }
@@ -122,6 +127,15 @@ impl Node {
         low - start
     }
 
+    /// A bit for each child that may hold a key. A child holds the keys from its own entry's to the next one's.
+    #[inline(always)]
+    pub fn holders(&self, key: i64) -> u32 {
+        let keys = &self.keys[1..self.len];
+        let first = keys.iter().take_while(|other| **other < key).count();
+        let last = keys.len() - keys.iter().rev().take_while(|other| **other > key).count();
+        (2 << last) - (1 << first)
+    }
+
     pub fn place_of(&self, row: u32) -> usize {
         self.rows.iter().take_while(|other| **other != row).count()
     }
@@ -159,10 +173,6 @@ impl Children {
     /// A bit for each child that may hold an entry with this key in the box.
     #[inline(always)]
     pub fn candidates(&self, node: &Node, key: i64, wanted: &Bounds) -> u32 {
-        // A child holds the keys from its own entry's to the next one's.
-        let keys = &node.keys[1..node.len];
-        let first = keys.iter().take_while(|other| **other < key).count();
-        let last = keys.len() - keys.iter().rev().take_while(|other| **other > key).count();
-        meeting(&self.low, &self.high, wanted) & ((2 << last) - (1 << first))
+        meeting(&self.low, &self.high, wanted) & node.holders(key)
     }
 }
