@@ -18,6 +18,8 @@ use crate::vm::{Context, LayoutId, Runtime};
 /// How many molecules go on the stack at a time: of a batch or the queue, and of the stale rows.
 const CHUNK: usize = 1024;
 const FEW: usize = 32;
+/// A forecast adds no more rows than this, since the rest of a group may react away after all.
+const MOST_FORECAST: usize = 1 << 20;
 
 /// A priority, a store and the number of one of its rows.
 type Reminder = (i64, u32, u32);
@@ -216,7 +218,7 @@ impl Agenda {
         match self.groups.front() {
             Some(group) if group.shape == *shape && rows >= 16 * CHUNK && 2 * rows >= self.taken => {
                 let (left, taken) = (group.table.rows - self.taken + CHUNK, self.taken.saturating_sub(CHUNK));
-                rows + left.min(left * (rows + rows / 4) / taken.max(1))
+                rows + left.min(left * (rows + rows / 4) / taken.max(1)).min(MOST_FORECAST)
             }
             _ => 0,
         }

@@ -275,7 +275,8 @@ impl Runtime {
         let is_major = heap.young.has_lost_slots
             || heap.promoted + bytes_in_maps().saturating_sub(2 * heap.maps)
                 > heap.major_effort.max(heap.live / 4).max(LEAST_PROMOTED)
-            || held(heap) + heap.young.bytes > cap && heap.promoted + heap.young.bytes > cap / 8;
+            || held(heap) + heap.young.bytes > cap
+                && (held(heap) + heap.young.bytes).saturating_sub(heap.live + heap.maps) > cap / 8;
         self.collect(frame, is_major);
 
         if is_major && held(&self.heap) > cap { Err(Fault::out_of_memory()) } else { Ok(()) }
