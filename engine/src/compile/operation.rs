@@ -198,7 +198,7 @@ impl Compiler<'_, '_> {
 
     pub(super) fn call_host(&mut self, Use { operation, operands, span }: Use, result: &Ty) -> Option<Val> {
         let arguments = self.all_boxed(operands);
-        // A site that knows its operation when Rust compiles it has no choice left to make, which saves a third of a call.
+        // A site that knows its operation when Rust compiles it has no choice left to make at each call.
         macro_rules! specialised {
             ($($kind:ident($($name:path),*)),*) => {
                 match operation {

@@ -110,7 +110,7 @@ impl Heap {
         }
     }
 
-    /// Bits the object that a word points into, if it is a pointer and that is young.
+    /// Marks the object that a word points into, if it is a pointer and that is young.
     #[inline(always)]
     fn mark(&mut self, word: i64, unscanned: &mut Vec<(usize, usize)>) {
         if is_pointer(word)
@@ -126,7 +126,8 @@ impl Heap {
         }
     }
 
-    /// Bits what some words point to, outside themselves, and says whether there is any. Finding the pointers takes no branch for each word.
+    /// Marks what some words point to, outside themselves, and says whether there is any. Finding the pointers takes no
+    /// branch for each word.
     #[inline(always)]
     fn scan(&mut self, memory: &Memory, start: i64, bytes: usize, unscanned: &mut Vec<(usize, usize)>) -> bool {
         let mut has_pointers = false;
